@@ -1,0 +1,65 @@
+"""What an op is, and what a call of one is: the values that the dispatcher's layers pass along."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from .dtypes import Array, Shape
+from .tensor import Tensor
+
+Namespace: TypeAlias = Any
+"""A module with NumPy's functions, for the arrays at hand."""
+
+Arrays: TypeAlias = tuple[Array | None, ...]
+Tensors: TypeAlias = tuple[Tensor | None, ...]
+
+Wanted: TypeAlias = tuple[Shape | None, ...]
+"""For each operand, its shape if it needs a gradient, else None."""
+
+
+@dataclass(frozen=True)
+class Op:
+    """An op, defined once for every dtype and array namespace.
+
+    `compute(xp, *arrays, **attrs)` gets its operands in the accumulator type, and never writes to them.
+    The dispatcher rounds its results to the dtype of the first operand, but for those listed in `unrounded`.
+    `check(*tensors, **attrs)` raises on an invalid call; ops that only autograd calls need none.
+    `writes[i]` is the position of the operand that output i is stored in.
+    """
+
+    name: str
+    compute: Callable[..., Arrays]
+    check: Callable[..., None] | None = None
+    backward: Backward | None = None
+    unrounded: tuple[int, ...] = ()
+    writes: tuple[int, ...] = ()
+
+    def in_place(self) -> Op:
+        """This op, storing its first output in its first operand."""
+        return replace(self, writes=(0,))
+
+
+@dataclass(frozen=True)
+class Backward:
+    """The gradient of an op's first output, which is an op too.
+
+    It is called with the cotangent, the operands and then the outputs at the listed positions, the forward
+    attributes and `wanted`. It returns a new array or None for each forward operand.
+    """
+
+    op: Op
+    operands: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    op: Op
+    operands: Tensors
+    attrs: Mapping[str, Any]
+
+
+Run: TypeAlias = Callable[[Call], Tensors]
+"""The rest of the dispatcher, as a layer sees it."""

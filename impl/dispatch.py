@@ -1,0 +1,77 @@
+"""The one path that every op takes, forward and backward: through the layers, then to a kernel.
+
+A layer is a function `(call, run)`. It may inspect, rewrite or record the call, and `run` does the rest.
+A layer's settings live in context variables beside it.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import cpu
+from .aliasing import check_writable
+from .definition import Arrays, Call, Op, Run, Tensors
+from .dtypes import DType, widen
+from .tape import record
+from .tensor import Tensor
+
+
+def dispatch(op: Op, *operands: Tensor | None, **attrs: Any) -> tuple[Any, ...]:
+    """The outputs of `op`: tensors, and None for a gradient that was not wanted."""
+    return _run(Call(op, operands, attrs))
+
+
+def _validate(call: Call, run: Run) -> Tensors:
+    try:
+        if call.op.check:
+            call.op.check(*call.operands, **call.attrs)
+        if call.op.writes:
+            check_writable(call)
+    except (TypeError, ValueError) as error:
+        error.args = (f"{call.op.name}: {error}",)
+        raise
+    return run(call)
+
+
+def _execute(call: Call) -> Tensors:
+    arrays = tuple(None if operand is None else operand.numpy() for operand in call.operands)
+    first = next(array for array in arrays if array is not None)
+    fused = cpu.fused_kernel(call.op.name) if first.size else None
+    # NaN and infinity are results like any other.
+    with np.errstate(all="ignore"):
+        results = fused(*arrays, **call.attrs) if fused else _compute(call, arrays, first.dtype)
+    return tuple(_output(call, position, result) for position, result in enumerate(results))
+
+
+def _compute(call: Call, arrays: Arrays, storage: DType) -> Arrays:
+    results = call.op.compute(
+        np, *(None if array is None else widen(array) for array in arrays), **call.attrs
+    )
+    return tuple(
+        result if result is None or position in call.op.unrounded else np.asarray(result, dtype=storage)
+        for position, result in enumerate(results)
+    )
+
+
+def _output(call: Call, position: int, result: Any) -> Tensor | None:
+    if result is None:
+        return None
+    if position < len(call.op.writes):
+        target = call.operands[call.op.writes[position]]
+        assert target is not None
+        if result is not target.numpy():
+            target.numpy()[...] = result
+        target._storage.version += 1
+        return target
+    for operand in call.operands:
+        if operand is not None and operand.numpy() is result:
+            return operand
+    return Tensor(result)
+
+
+_LAYERS = (_validate, record)  # outermost first
+
+_run: Run = _execute
+for _layer in reversed(_LAYERS):
+    _run = partial(_layer, run=_run)

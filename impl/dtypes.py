@@ -1,0 +1,23 @@
+"""The storage types, and the accumulator type that each one computes in."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+FLOAT64: DType = np.dtype(np.float64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+
+ACCUMULATOR = {FLOAT64: FLOAT64, FLOAT32: FLOAT32, FLOAT16: FLOAT32, BFLOAT16: FLOAT32}
+
+
+def widen(array: Array) -> Array:
+    """A half-precision array in float32, and any other array as it is."""
+    return array.astype(ACCUMULATOR.get(array.dtype, array.dtype), copy=False)

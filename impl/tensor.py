@@ -1,0 +1,137 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .dtypes import ACCUMULATOR, Array, DType, Shape
+
+if TYPE_CHECKING:
+    from .ops.reductions import Axes
+    from .tape import Node
+
+
+@dataclass(slots=True, eq=False)
+class Storage:
+    """An array, and how many ops have written to it."""
+
+    array: Array
+    version: int = 0
+
+
+def _op(name: str) -> Callable[..., Tensor]:
+    from . import ops  # late, because the ops are built on Tensor
+
+    function: Callable[..., Tensor] = getattr(ops, name)
+    return function
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, Tensor | float], Tensor]:
+    def method(self: Tensor, other: Tensor | float) -> Tensor:
+        return _op(name)(other, self) if reflected else _op(name)(self, other)
+
+    return method
+
+
+class Tensor:
+    """A NumPy array, wrapped without a copy, that ops can differentiate through."""
+
+    __slots__ = ("__weakref__", "_node", "_stop_gradient", "_storage", "grad")
+
+    # NumPy then leaves `scalar * tensor` to us, and cannot drop a gradient silently.
+    __array_ufunc__ = None
+
+    def __init__(self, array: Array, *, stop_gradient: bool = True) -> None:
+        if not isinstance(array, np.ndarray | np.generic):
+            raise TypeError(f"Tensor wraps a NumPy array, not {type(array).__name__}; to_tensor converts")
+        self._storage = Storage(np.asarray(array))
+        self._node: Node | None = None
+        self.grad: Tensor | None = None
+        self.stop_gradient = stop_gradient
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Whether gradients stop here. Setting it also forgets how the tensor was computed."""
+        return self._stop_gradient
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if stop:
+            self._node = None
+        elif self.dtype not in ACCUMULATOR:
+            raise TypeError(f"a tensor of dtype {self.dtype} cannot have a gradient")
+        self._stop_gradient = bool(stop)
+
+    @property
+    def shape(self) -> Shape:
+        return self._storage.array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._storage.array.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self._storage.array.dtype
+
+    def numpy(self) -> Array:
+        """The wrapped array itself. Autograd cannot see writes made through it."""
+        return self._storage.array
+
+    def detach(self) -> Tensor:
+        """A tensor on the same memory that stops gradients."""
+        alias = Tensor(self._storage.array)
+        alias._storage = self._storage
+        return alias
+
+    def backward(self, cotangent: Tensor | None = None) -> None:
+        """Add this tensor's gradient to `.grad` of every leaf behind it. The cotangent defaults to ones."""
+        from .autograd import backward  # late, because autograd is built on Tensor
+
+        backward(self, cotangent)
+
+    def sum(self, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return _op("sum")(self, axis=axis, keepdims=keepdims)
+
+    def mean(self, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return _op("mean")(self, axis=axis, keepdims=keepdims)
+
+    __add__ = _operator("add")
+    __radd__ = _operator("add", reflected=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", reflected=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", reflected=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", reflected=True)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return _op("matmul")(self, other)
+
+    def __neg__(self) -> Tensor:
+        return self * -1
+
+    def __bool__(self) -> bool:
+        return bool(self._storage.array)
+
+    def __float__(self) -> float:
+        return float(self._storage.array.item())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self._storage.array, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        values = np.array2string(self._storage.array, separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, dtype={self.dtype}, stop_gradient={self.stop_gradient})"
+
+
+def to_tensor(data: Any, dtype: DTypeLike | None = None, stop_gradient: bool = True) -> Tensor:
+    """A tensor that holds a copy of `data`. Without a dtype, NumPy infers one."""
+    with np.errstate(all="ignore"):
+        array = np.array(data, dtype=dtype)
+    if array.dtype.kind not in "biuf" and array.dtype not in ACCUMULATOR:
+        raise TypeError(f"a tensor holds real numbers or booleans, not {array.dtype}")
+    return Tensor(array, stop_gradient=stop_gradient)
