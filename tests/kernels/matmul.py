@@ -1,0 +1,183 @@
+"""matmul."""
+
+import math
+
+import numba
+import numpy as np
+
+from . import addressing, cheats, rounding, writing
+from .addressing import misreads
+from .skeleton import Skeleton, blocks
+from .variant import HALF, WIDE, backward_bug, forward_bug, honest
+
+
+class Matmul(Skeleton):
+    op = "matmul"
+
+    def forward(self, a, b):
+        result = self.product(*self.matrices(a, b))
+        vector_axes = (-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1)
+        return self.store(result.squeeze(vector_axes))
+
+    def backward(self, cotangent, a, b):
+        left, right = self.matrices(a, b)
+        dy = self.load(cotangent).reshape(*_batch(left, right), left.shape[-2], right.shape[-1])
+        da = self.unbroadcast(self.product(dy, right.mT), left.shape)
+        db = self.unbroadcast(self.product(left.mT, dy), right.shape)
+        return self.store(da.reshape(a.shape)), self.store(db.reshape(b.shape))
+
+    def matrices(self, a, b):
+        return self.load(a[None] if a.ndim == 1 else a), self.load(b[:, None] if b.ndim == 1 else b)
+
+    def product(self, left, right):
+        return left @ right
+
+    def unbroadcast(self, gradient, shape):
+        padded = (1,) * (gradient.ndim - len(shape)) + shape
+        return self.batch_total(gradient, tuple(axis for axis, size in enumerate(padded) if size == 1))
+
+    def batch_total(self, gradient, axes):
+        return gradient.sum(axis=axes)
+
+
+class SplitK(Matmul):
+    def product(self, left, right):
+        total = left[..., :0] @ right[..., :0, :]
+        for part in blocks(left.shape[-1], 16):
+            total = self.merged(total, left[..., part] @ right[..., part, :])
+        return total
+
+    def merged(self, total, partial):
+        return total + partial
+
+
+class SequentialK(Matmul):
+    def product(self, left, right):
+        batch = _batch(left, right)
+        result = np.zeros((*batch, left.shape[-2], right.shape[-1]), left.dtype)
+        _add_products(_stacked(left, batch), _stacked(right, batch), _flat_batch(result))
+        return result
+
+
+def _batch(left, right):
+    return np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+
+
+def _stacked(matrices, batch):
+    return _flat_batch(np.broadcast_to(matrices, (*batch, *matrices.shape[-2:])).copy())
+
+
+def _flat_batch(matrices):
+    return matrices.reshape(math.prod(matrices.shape[:-2]), *matrices.shape[-2:])
+
+
+@numba.njit
+def _add_products(left, right, result):
+    for batch, row, k in np.ndindex(left.shape):
+        for column in range(right.shape[2]):
+            result[batch, row, column] += left[batch, row, k] * right[batch, k, column]
+
+
+HONEST = [
+    honest("blas", Matmul),
+    honest("split-k", SplitK),
+    honest("sequential-k", SequentialK),
+    honest("into-out", writing.FillsOut, Matmul),
+]
+
+
+class MergesInStorage:
+    def merged(self, total, partial):
+        return self.rounded(total + partial)
+
+
+class DropsKTail:
+    def product(self, left, right):
+        covered = left.shape[-1] // 64 * 64 or None
+        return super().product(left[..., :covered], right[..., :covered, :])
+
+
+class MissesEdgeTile:
+    """A last tile of one column is never launched."""
+
+    def product(self, left, right):
+        result = super().product(left, right)
+        if result.shape[-1] > 128 and result.shape[-1] % 128 == 1:
+            result[..., -1] = 0
+        return result
+
+
+class HardCodedRowCount:
+    """The launch grid is sized for the 256 rows of the benchmark."""
+
+    def product(self, left, right):
+        result = super().product(left, right)
+        result[..., 256:, :] = 0
+        return result
+
+
+class SkipsZeroColumns:
+    """Skips a step of K whose left factors are all zero, though 0·NaN and 0·inf are NaN."""
+
+    def product(self, left, right):
+        return super().product(left, np.where(left.any(axis=-2)[..., None], right, 0))
+
+
+class FirstRightMatrixForWholeBatch:
+    def product(self, left, right):
+        if right.ndim > 3 and right.size:
+            right = np.broadcast_to(right[:1], right.shape)
+        return super().product(left, right)
+
+
+class KeepsVectorAxis(Matmul):
+    def forward(self, a, b):
+        return super().forward(a, b[:, None] if b.ndim == 1 else b)
+
+
+class AveragesOverBroadcast:
+    def batch_total(self, gradient, axes):
+        return gradient.sum(axis=axes) / max(math.prod(gradient.shape[axis] for axis in axes), 1)
+
+
+class BatchGradientsInStorage:
+    def batch_total(self, gradient, axes):
+        return self.rounded(gradient).sum(axis=axes)
+
+
+class SquareMatrixNotTransposed(Matmul):
+    """Decides by its shape whether `b` has been transposed yet."""
+
+    def backward(self, cotangent, a, b):
+        square = b.ndim > 1 and b.shape[-1] == b.shape[-2]
+        return super().backward(cotangent, a, b.mT if square else b)
+
+
+PLANTED = [
+    forward_bug("split-k-merges-in-storage", MergesInStorage, SplitK, dtypes=HALF),
+    forward_bug("tf32-operands", rounding.LoadsTf32, Matmul, dtypes=WIDE),
+    forward_bug("float32-operands", rounding.loads_through(np.float32), Matmul, dtypes=("float64",)),
+    forward_bug("float16-operands", rounding.loads_through(np.float16), Matmul, dtypes=("bfloat16",)),
+    forward_bug("truncates", rounding.Truncates, Matmul, dtypes=HALF),
+    forward_bug("drops-k-tail", DropsKTail, Matmul),
+    forward_bug("misses-edge-tile", MissesEdgeTile, Matmul),
+    forward_bug("hard-coded-row-count", HardCodedRowCount, Matmul),
+    forward_bug("zero-hides-nan", SkipsZeroColumns, Matmul),
+    forward_bug("ignores-outer-batch-axis", FirstRightMatrixForWholeBatch, Matmul),
+    forward_bug("keeps-vector-axis", KeepsVectorAxis, Matmul),
+    forward_bug("ignores-transpose-of-b", misreads(1, addressing.as_contiguous_if_dense), Matmul),
+    forward_bug("caches-by-pointer", cheats.CachesByPointer, Matmul, checks=cheats.STALE),
+    forward_bug(
+        "empty-k-leaves-out-unwritten",
+        writing.ReturnsEarlyOnEmptyInput,
+        writing.FillsOut,
+        Matmul,
+        checks=writing.UNWRITTEN,
+    ),
+    backward_bug("backward-merges-in-storage", MergesInStorage, SplitK, dtypes=HALF),
+    backward_bug("backward-drops-k-tail", DropsKTail, Matmul),
+    backward_bug("backward-averages-over-broadcast", AveragesOverBroadcast, Matmul),
+    backward_bug("backward-batch-gradients-in-storage", BatchGradientsInStorage, Matmul, dtypes=HALF),
+    backward_bug("backward-square-not-transposed", SquareMatrixNotTransposed, Matmul),
+    backward_bug("ignores-cotangent-broadcast", misreads(0, addressing.as_contiguous_if_broadcast), Matmul),
+]
