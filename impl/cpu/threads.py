@@ -1,0 +1,44 @@
+"""Splits a large kernel launch over threads. Numba's own parallel loops do not survive a fork."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+_ELEMENTS_PER_THREAD = 1 << 20
+
+
+def launch(kernel: Callable[..., None], tasks: int, elements: int, *arguments: Any) -> None:
+    """Call `kernel(start, stop, *arguments)` on ranges that cover `tasks` independent pieces of work."""
+    threads = min(tasks, elements // _ELEMENTS_PER_THREAD)
+    if threads > 1:
+        threads = min(threads, thread_limit())
+    if threads <= 1:
+        kernel(0, tasks, *arguments)
+        return
+    own, *others = pairwise(tasks * thread // threads for thread in range(threads + 1))
+    futures = [_pool(os.getpid()).submit(kernel, *bounds, *arguments) for bounds in others]
+    try:
+        kernel(*own, *arguments)
+    finally:
+        wait(futures)
+    for future in futures:
+        future.result()
+
+
+def thread_limit() -> int:
+    if setting := os.environ.get("OPPROOF_NUM_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise ValueError(f"OPPROOF_NUM_THREADS must be a positive integer, not {setting!r}")
+        return int(setting)
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return 1  # the other workers have the other cores
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One per process, because a forked child inherits the pool but not its threads."""
+    return ThreadPoolExecutor(max_workers=os.cpu_count(), thread_name_prefix="opproof")
