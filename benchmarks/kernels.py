@@ -7,7 +7,7 @@ and each reports its fastest repeat. A ratio below 1 means that `impl` is faster
 import argparse
 import math
 import os
-import time
+import timeit
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -64,21 +64,20 @@ def adam_contest(dtype: str, rng: np.random.Generator) -> Contest:
     return "adam", lambda: ops.adam(param, gradient, moment1, moment2, step=10, lr=1e-3), optimizer.step
 
 
-def fastest(calls: list[Callable[[], object]], repeats: int) -> list[float]:
-    """Each call's best time in milliseconds. The first round, which compiles, is never the best."""
+def fastest(calls: list[Callable[[], object]], turns: int) -> list[float]:
+    """Each call's best time in milliseconds."""
     best = [math.inf] * len(calls)
-    for _ in range(repeats + 1):
+    for _ in range(turns):
         for position, call in enumerate(calls):
-            start = time.perf_counter()
-            call()
-            best[position] = min(best[position], 1e3 * (time.perf_counter() - start))
+            # Several calls a turn, because PyTorch's threads keep spinning on the cores after its turn ends.
+            best[position] = min(best[position], 1e3 * min(timeit.repeat(call, number=1, repeat=10)))
     return best
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--repeats", type=int, default=15)
+    parser.add_argument("--turns", type=int, default=4)
     parser.add_argument("--dtype", choices=DTYPES, action="append", help="default: all four")
     options = parser.parse_args()
     os.environ["OPPROOF_NUM_THREADS"] = str(options.threads)
@@ -93,7 +92,7 @@ def main() -> None:
             contest for layout in ("NCHW", "NHWC") for contest in group_norm_contests(dtype, layout, rng)
         ]
         for name, *calls in [*contests, adam_contest(dtype, rng)]:
-            ours, theirs = fastest(calls, options.repeats)
+            ours, theirs = fastest(calls, options.turns)
             print(f"{name:<26}{dtype:<10}{ours:>9.2f}{theirs:>10.2f}{ours / theirs:>7.2f}", flush=True)
 
 
