@@ -1,0 +1,75 @@
+"""Judges any implementation of an op against its NumPy reference.
+
+Names load on first use: a place's adapter must be importable without Hypothesis or SciPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .checks.kernels import check_op
+    from .checks.results import check_result
+    from .choices import Picker
+    from .declaration import Op
+    from .inputs.case import Case
+    from .inputs.draws import cases
+    from .optest.paddle_names import (
+        CPUPlace,
+        CUDAPlace,
+        OpType,
+        convert_float_to_uint16,
+        convert_uint16_to_float,
+    )
+    from .optest.test_case import OpTest, skip_check_grad_ci
+    from .places.backend import Backend, Convention
+    from .report import ConformanceError, Report
+
+__all__ = [
+    "Backend",
+    "CPUPlace",
+    "CUDAPlace",
+    "Case",
+    "ConformanceError",
+    "Convention",
+    "Op",
+    "OpTest",
+    "OpType",
+    "Picker",
+    "Report",
+    "cases",
+    "check_op",
+    "check_result",
+    "convert_float_to_uint16",
+    "convert_uint16_to_float",
+    "skip_check_grad_ci",
+]
+
+_HOMES = {
+    "checks.kernels": ("check_op",),
+    "checks.results": ("check_result",),
+    "choices": ("Picker",),
+    "declaration": ("Op",),
+    "inputs.case": ("Case",),
+    "inputs.draws": ("cases",),
+    "optest.paddle_names": (
+        "CPUPlace",
+        "CUDAPlace",
+        "OpType",
+        "convert_float_to_uint16",
+        "convert_uint16_to_float",
+    ),
+    "optest.test_case": ("OpTest", "skip_check_grad_ci"),
+    "places.backend": ("Backend", "Convention"),
+    "report": ("ConformanceError", "Report"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

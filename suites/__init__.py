@@ -1,0 +1,1 @@
+"""What is checked: one declaration for each op, and the conformance suites."""

@@ -1,0 +1,1 @@
+"""Expected values and their allowed errors, derived by running a plain NumPy reference."""

@@ -1,0 +1,83 @@
+"""A subject, set up with the cases that it accepts and the gradients that it offers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ..choices import Choices
+from ..inputs.case import Case, Space
+from ..inputs.plan import bases
+from ..inputs.sample import expand
+from ..places.seam import Reply
+from .subject import Subject
+from .trial import Trial, attempt, request_for
+
+Where = Callable[[Case], object]
+
+
+@dataclass(frozen=True)
+class Bench:
+    subject: Subject
+    space: Space
+    where: Where | None = None
+    notes: tuple[str, ...] = ()
+
+    def allows(self, case: Case) -> bool:
+        return self.where is None or bool(self.where(case))
+
+    def attempt(self, case: Case) -> Trial | None:
+        """None for a case that `where` refuses."""
+        return attempt(self.subject, expand(self.subject.op, case)) if self.allows(case) else None
+
+    def varied(self, case: Case, changes: Choices) -> Case:
+        return self.space.case({**case.choices, **changes}, case.seed)
+
+    def probe(self, case: Case) -> Reply:
+        return self.subject.run(request_for(self.subject, expand(self.subject.op, case)))[0]
+
+
+def set_up(subject: Subject, where: Where | None) -> Bench:
+    return _with_gradients(_with_base(Bench(subject, Space(subject.op, subject.dtype), where)))
+
+
+def _with_base(bench: Bench) -> Bench:
+    """Centre the plan on a case that the kernel accepts. Otherwise its limits would empty the plan."""
+    declined = None
+    for base in bases(bench.space):
+        case = bench.space.case(base)
+        if bench.allows(case):
+            raised = bench.probe(case).raised
+            if not (raised and raised.unsupported):
+                return replace(bench, space=replace(bench.space, base=base))
+            declined = declined or raised.message
+    return replace(bench, notes=(declined,) if declined else ())
+
+
+def _with_gradients(bench: Bench) -> Bench:
+    """Whatever gradient the kernel gives for the plain case, it owes for every case."""
+    op = bench.subject.op
+    if not op.gradient_inputs:
+        return bench
+    full = replace(bench, space=replace(bench.space, gradients=op.gradient_inputs))
+    case = full.space.case({})
+    if not bench.allows(case):
+        return full
+    reply = full.probe(case)
+
+    def without(names: list[str], reason: str) -> Bench:
+        space = replace(
+            bench.space, gradients=tuple(name for name in op.gradient_inputs if name not in names)
+        )
+        which = f" of {', '.join(names)}" if space.gradients else ""
+        return replace(bench, space=space, notes=(*bench.notes, f"gradients{which} not checked: {reason}"))
+
+    everything = list(op.gradient_inputs)
+    if reply.raised:
+        if reply.raised.in_backward and reply.raised.unsupported:
+            return without(everything, reply.raised.message)
+        if not reply.raised.in_backward and not bench.probe(bench.space.case({})).raised:
+            return without(everything, f"the kernel refuses inputs that need one ({reply.raised.message})")
+        return full
+    if reply.gradients is None:
+        return without(everything, "the output carries no gradient; pass vjp= to check a backward kernel")
+    withheld = [op.inputs[position] for position, gradient in reply.gradients.items() if gradient is None]
+    return without(withheld, "vjp returns None") if withheld and bench.subject.has_vjp else full

@@ -1,0 +1,69 @@
+"""One returned array against one expectation, in words."""
+
+import math
+from dataclasses import dataclass
+
+from ..oracle.verdict import Expected, Miss, Verdict, judge
+from ..places.seam import Buffer, Foreign
+
+_KINDS = {"output": "output", "gradient": "gradient of"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong in one call."""
+
+    check: str
+    about: str  # the array, or the exception's type
+    headline: str
+    detail: str = ""
+    severity: float = math.inf  # as a multiple of the allowed error
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.check, self.headline if self.check != "error" else self.about
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str  # "y", or "dx" for the gradient of x
+    verdict: Verdict | None
+    finding: Finding | None
+
+
+def compare(
+    check: str, about: str, got: Buffer | Foreign, expected: Expected, dtype: str | None, arrays: str
+) -> Comparison:
+    """`check` is "output" or "gradient". A `dtype` of None accepts any."""
+    name, title = f"d{about}" if check == "gradient" else about, f"{_KINDS[check]} {about}"
+
+    def malformed(what: str, is_: object, should_be: object) -> Comparison:
+        detail = f"{name} is {is_}, expected {should_be}"
+        return Comparison(name, None, Finding(check, name, f"{title} has the wrong {what}", detail))
+
+    if isinstance(got, Foreign):
+        return malformed("type", got.type_name, f"{'an' if arrays[0] in 'aeiou' else 'a'} {arrays} array")
+    if got.shape != expected.value.shape:
+        return malformed("shape", f"of shape {got.shape}", expected.value.shape)
+    if dtype and got.dtype != dtype:
+        return malformed("dtype", got.dtype, dtype)
+    verdict = judge(got.values(), expected)
+    if verdict.miss is None:
+        return Comparison(name, verdict, None)
+    detail = _describe(name, verdict, verdict.miss)
+    return Comparison(name, verdict, Finding(check, name, f"{title} is wrong", detail, verdict.worst))
+
+
+def _describe(name: str, verdict: Verdict, miss: Miss) -> str:
+    element = f"{name}[{','.join(map(str, miss.index))}]" if miss.index else name
+    share = f"{verdict.wrong:,} of {verdict.size:,} element{'s' * (verdict.size != 1)}"
+    gap = abs(miss.actual - miss.expected)
+    if not math.isfinite(gap):
+        return f"{element} is {miss.actual:.4g}, expected {miss.expected:.4g} ({share})"
+    # Enough digits to see where the two part.
+    digits = min(17, 3 + max(0, math.ceil(math.log10(max(abs(miss.expected) / gap, 1)))))
+    values = f"{element} is {miss.actual:.{digits}g}, expected {miss.expected:.{digits}g}"
+    if verdict.worst > 1e15:
+        return f"{values} exactly ({share})"
+    times = f"{verdict.worst:,.0f}" if 100 <= verdict.worst < 1e6 else f"{verdict.worst:.3g}"
+    return f"{values} ± {miss.allowed:.2g} ({times} times the allowed error; {share})"

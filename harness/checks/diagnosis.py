@@ -1,0 +1,69 @@
+"""What a failure depends on: change one dimension of its case at a time, and see what passes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..choices import Choices, Dimension, Kind
+from ..inputs.case import Case, shape_text
+from .bench import Bench
+
+_TELLING_FIRST = (
+    Kind.LAYOUT, Kind.VALUES, Kind.SPECIAL, Kind.CALLS, Kind.PRESENCE, Kind.GRADIENT, Kind.ATTRIBUTE, Kind.SIZE,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    passes_with: tuple[str, ...]
+    triggers: Choices  # the unusual choices without which the case passes
+
+
+def diagnose(bench: Bench, case: Case) -> Diagnosis:
+    passes_with: dict[str, None] = {}
+    triggers = {}
+    for dimension in sorted(case.dimensions.values(), key=lambda d: _TELLING_FIRST.index(d.kind)):
+        current = case.choices[dimension.name]
+        for choice in _neighbours(dimension, current):
+            neighbour = bench.varied(case, {dimension.name: choice})
+            trial = bench.attempt(neighbour)
+            if trial is None or trial.unsupported or trial.findings:
+                continue
+            if choice == dimension.plain:
+                triggers[dimension.name] = current
+            # Where zeros would pass as well, a pass tells nothing.
+            if not trial.blind:
+                passes_with[_describe(dimension, case, neighbour)] = None
+                break
+    return Diagnosis(tuple(filter(None, passes_with)), triggers)
+
+
+def _neighbours(dimension: Dimension, current: Any) -> Iterator[Any]:
+    if current != dimension.plain:
+        yield dimension.plain
+    elif dimension.kind in (Kind.ATTRIBUTE, Kind.PRESENCE):
+        yield from dimension.options[1:]
+
+
+def _describe(dimension: Dimension, case: Case, neighbour: Case) -> str:
+    operand, choice = dimension.operand, neighbour.choices[dimension.name]
+    match dimension.kind:
+        case Kind.LAYOUT:
+            return f"{choice} {operand}"
+        case Kind.VALUES:
+            return f"{operand} of {choice}"
+        case Kind.SPECIAL:
+            return f"{operand} without {case.choices[dimension.name]}"
+        case Kind.CALLS:
+            return str(choice)
+        case Kind.PRESENCE:
+            return f"{operand} given" if choice else f"no {operand}"
+        case Kind.GRADIENT:
+            return f"the gradient of {operand} too"
+    attrs = [f"{name}={value!r}" for name, value in neighbour.attrs.items() if value != case.attrs[name]]
+    operands = [
+        f"{new.name} {shape_text(new.shape)}" if isinstance(new.values, str) else new.describe()
+        for old, new in zip(case.operands, neighbour.operands, strict=True)
+        if new and (old is None or (old.shape, old.values) != (new.shape, new.values))
+    ]
+    return " and ".join((attrs + operands[:1]) if attrs or not operands else operands[:2])

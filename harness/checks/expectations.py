@@ -1,0 +1,67 @@
+"""What a subject's outputs and gradients should be for one sample."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..dtypes import FORMATS, Array
+from ..inputs.sample import Sample
+from ..oracle.model import ErrorModel
+from ..oracle.trace import Trace
+from ..oracle.verdict import Expected, excess
+from ..places.seam import Buffer, Foreign
+from .subject import Subject
+
+_FIRST_SUSPECTS = 256
+
+
+class Expectations:
+    """Runs the reference at most once for each precision, and only when asked."""
+
+    def __init__(self, subject: Subject, sample: Sample, suspects: Array | None = None) -> None:
+        self._subject, self._sample, self._suspects = subject, sample, suspects
+        self._traces: dict[str, Trace] = {}
+        self._outputs: list[Expected] | None = None
+        self._gradients: dict[int, dict[int, Expected]] = {}
+
+    def outputs(self) -> list[Expected]:
+        if self._outputs is None:
+            convention = self._subject.convention
+            self._outputs = self._trace(self._subject.forward_precision).outputs(
+                convention and convention.translate
+            )
+        return self._outputs
+
+    def gradients(self, returned: int) -> dict[int, Expected]:
+        """By input position, through the `returned` leading outputs."""
+        if returned not in self._gradients:
+            cotangents = [buffer and buffer.values() for buffer in self._sample.cotangents[:returned]]
+            self._gradients[returned] = self._trace(self._subject.backward_precision).gradients(cotangents)
+        return self._gradients[returned]
+
+    def confirmed(self, select: Callable[["Expectations"], Expected], got: Buffer | Foreign) -> Expected:
+        """The selected expectation, redone in full wherever a large product's cheap estimate rejects `got`."""
+        expected = select(self)
+        used_cheap_form = any(trace.model.cheap_products for trace in self._traces.values())
+        if not used_cheap_form or isinstance(got, Foreign) or got.shape != expected.value.shape:
+            return expected
+        ratio = excess(got.values(), expected)[2]
+        worst = np.zeros(ratio.shape, bool)
+        worst.flat[np.argsort(ratio, axis=None)[-_FIRST_SUSPECTS:]] = True
+        # The worst few settle it for a kernel that is plainly wrong, at a fraction of the cost.
+        for suspects in (worst & (ratio > 1), ratio > 1):
+            if not suspects.any():
+                break
+            expected = select(Expectations(self._subject, self._sample, suspects))
+            still_wrong = excess(got.values(), expected)[2] > 1
+            if still_wrong[suspects].any() or not still_wrong.any():
+                break
+        return expected
+
+    def _trace(self, precision: str) -> Trace:
+        if precision not in self._traces:
+            sample = self._sample
+            model = ErrorModel(FORMATS[sample.dtype], precision, self._suspects)
+            wanted = sample.wanted if precision == self._subject.backward_precision else ()
+            self._traces[precision] = Trace(self._subject.op, model, sample.arrays(), sample.attrs, wanted)
+        return self._traces[precision]

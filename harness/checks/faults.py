@@ -1,0 +1,100 @@
+"""Sorting failing cases into distinct faults, each shrunk and diagnosed once."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..choices import Dimension, Kind
+from ..inputs.case import Case
+from ..inputs.patterns import family_of
+from ..inputs.sample import expand
+from ..report import Failure
+from .bench import Bench
+from .comparison import Finding
+from .diagnosis import Diagnosis, diagnose
+from .failure import failure_for, passes_loose
+from .shrinking import shrink
+from .trial import Trial
+
+# For each kind of check. Further failing cases are counted with the last.
+_MOST_FAULTS = 4
+_MOST_NEIGHBOURS = 5
+
+
+@dataclass
+class _Fault:
+    case: Case
+    trial: Trial
+    finding: Finding
+    diagnosis: Diagnosis
+    passes_loose: bool
+    cases: int = 0
+
+
+class Faults:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._found: list[_Fault] = []
+
+    def add(self, case: Case, trial: Trial) -> None:
+        for finding in trial.causes:
+            fault = self._attribute(case, trial, finding)
+            fault.cases += 1
+            # Advice to loosen must hold for the worst case, not only for the smallest.
+            fault.passes_loose = fault.passes_loose and self._passes_loose(case)
+
+    def failures(self) -> list[Failure]:
+        return [self._failure(fault) for fault in self._found]
+
+    def _attribute(self, case: Case, trial: Trial, finding: Finding) -> _Fault:
+        """A known fault explains a case if the case passes once that fault's triggers are taken out."""
+        alike = [fault for fault in self._found if fault.finding.check == finding.check]
+        for fault in alike:
+            if not fault.diagnosis.triggers and fault.finding.key == finding.key:
+                return fault
+        for fault in alike:
+            resets = {
+                name: case.dimensions[name].plain
+                for name, trigger in fault.diagnosis.triggers.items()
+                if name in case.choices and _is_like(case.dimensions[name], case.choices[name], trigger)
+            }
+            if not resets:
+                continue
+            disarmed = self._bench.varied(case, resets)
+            outcome = self._bench.attempt(disarmed) or Trial()
+            remaining = next((cause for cause in outcome.causes if cause.check == finding.check), None)
+            if remaining is None:
+                return fault
+            case, trial, finding = disarmed, outcome, remaining
+        if len(alike) >= _MOST_FAULTS:
+            return alike[-1]
+
+        case, trial, finding = shrink(self._bench, case, trial, finding)
+        diagnosis = diagnose(self._bench, case)
+        for fault in alike:
+            if (fault.finding.key, fault.diagnosis.triggers) == (finding.key, diagnosis.triggers):
+                return fault
+        self._found.append(_Fault(case, trial, finding, diagnosis, self._passes_loose(case)))
+        return self._found[-1]
+
+    def _passes_loose(self, case: Case) -> bool:
+        return passes_loose(self._bench.subject, expand(self._bench.subject.op, case))
+
+    def _failure(self, fault: _Fault) -> Failure:
+        subject, nearby = self._bench.subject, fault.diagnosis.passes_with[:_MOST_NEIGHBOURS]
+        failure = failure_for(
+            subject,
+            expand(subject.op, fault.case),
+            fault.case.describe(),
+            [fault.finding, *(other for other in fault.trial.findings if other is not fault.finding)],
+            advice=[f"passes with: {'; '.join(nearby)}"] if nearby else [],
+            loose=fault.passes_loose,
+        )
+        return replace(failure, cases=fault.cases)
+
+
+def _is_like(dimension: Dimension, choice: Any, trigger: Any) -> bool:
+    if choice == dimension.plain:
+        return False
+    if dimension.kind is Kind.SIZE:
+        return bool((choice > dimension.plain, choice == 0) == (trigger > dimension.plain, trigger == 0))
+    return dimension.kind not in (Kind.VALUES, Kind.SPECIAL) or bool(family_of(choice) == family_of(trigger))

@@ -1,0 +1,57 @@
+"""`check_op`: a whole conformance test of a user's kernel."""
+
+from collections.abc import Iterable
+
+from ..declaration import Op
+from ..dtypes import FORMATS, float_name
+from ..errors import UsageError, require_one_of
+from ..places.backend import Kernel
+from ..registry import find_op
+from ..report import ConformanceError, Report
+from .bench import Where
+from .search import DRAWS, search
+from .subject import kernel_subject
+
+
+def check_op(
+    op: str | Op,
+    kernel: Kernel,
+    *,
+    arrays: str = "numpy",
+    device: str = "cpu",
+    dtypes: Iterable[object] | None = None,
+    vjp: Kernel | None = None,
+    out: bool = False,
+    precision: str = "strict",
+    where: Where | None = None,
+    effort: str = "standard",
+    seed: int = 0,
+) -> Report:
+    """Judge `kernel`, called as the op's reference is, on generated inputs and with derived tolerances.
+
+    Gradients are checked through the framework's autograd, or through `vjp(cotangent, *inputs, **attrs)`.
+    With `out=True` the outputs are allocated here and passed as `out=`. `where` keeps the cases for which it
+    is true. Raises ConformanceError if the kernel is wrong, and ValueError if nothing could be judged.
+    """
+    __tracebackhide__ = True
+    declaration = find_op(op)
+    require_one_of("effort", effort, DRAWS)
+    if where is not None and not callable(where):
+        raise UsageError(f"where must be a function of a case, not {type(where).__name__}")
+    listed = FORMATS if dtypes is None else [dtypes] if isinstance(dtypes, str) else dtypes
+    names = list(dict.fromkeys(map(float_name, listed)))
+    if not names:
+        raise UsageError("nothing to check: dtypes is empty")
+    subjects = [
+        kernel_subject(
+            declaration, name, kernel, arrays=arrays, device=device, vjp=vjp, out=out, precision=precision
+        )
+        for name in names
+    ]
+    report = Report(tuple(search(s, where=where, effort=effort, seed=seed) for s in subjects), seed, effort)
+    if report.failures:
+        raise ConformanceError(report)
+    if all(result.cases == result.blind for result in report.results):
+        cause = "`where` or NotImplementedError left no case that a wrong kernel could fail"
+        raise UsageError(f"nothing to check: {cause}\n{report}")
+    return report

@@ -1,0 +1,55 @@
+"""Running a saved case again, on any place or kernel."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import UsageError
+from ..inputs.sample import given_sample
+from ..places.backend import Kernel
+from ..places.lookup import place_names
+from ..registry import find_op
+from ..report import Failure, Report
+from .failure import message_for, passes_loose
+from .saved import load
+from .subject import kernel_subject, place_subject
+from .tally import Tally
+from .trial import attempt
+
+
+def replay(
+    path: Path, *, place: str | None = None, kernel: Kernel | None = None, vjp: Kernel | None = None
+) -> Report:
+    """By default on the place where it failed. A file never names code to run: a kernel must be passed."""
+    saved = load(path)
+    op, sample = find_op(saved.op), saved.sample
+    checked = given_sample(op, sample.inputs, sample.attrs)
+    # An op may have gained optional inputs and attributes since the file was written.
+    sample = replace(sample, inputs=checked.inputs, attrs=checked.attrs)
+    place = place or saved.place
+    if kernel:
+        subject = kernel_subject(
+            op, sample.dtype, kernel, arrays=saved.arrays, vjp=vjp, out=saved.out, precision=saved.precision
+        )
+    elif not place:
+        raise UsageError(
+            f"{path} was saved from a kernel, not a place; pass --kernel FILE.py:FUNCTION, "
+            f"or --place with one of {', '.join(place_names())}"
+        )
+    elif found := place_subject(op, sample.dtype, place):
+        subject = found
+    else:
+        raise UsageError(f"nothing to check: {place} has no {op.name}")
+    if sample.wanted and kernel and not vjp and saved.arrays == "numpy":
+        raise UsageError(f"{path} checks a gradient; pass --vjp FILE.py:FUNCTION")
+
+    trial, tally = attempt(subject, sample), Tally(subject)
+    if trial.unsupported:
+        raise UsageError(f"nothing to check: {subject.label} declines this case ({trial.unsupported})")
+    tally.add(trial)
+    failures = []
+    if trial.findings:
+        message = message_for(
+            subject, saved.description, trial.findings, (), loose=passes_loose(subject, sample)
+        )
+        failures.append(Failure(trial.findings[0].check, message, saved=str(path)))
+    return Report((tally.result(failures),))

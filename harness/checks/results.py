@@ -1,0 +1,110 @@
+"""`check_result`: judging a result that the user has already computed."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..declaration import Op
+from ..dtypes import FORMATS
+from ..errors import UsageError, require_one_of
+from ..inputs.sample import Sample, given_sample, plain_outputs
+from ..oracle.model import MARGINS
+from ..places.lookup import DEFAULT_PLACE, backend_classes
+from ..places.seam import Buffer, Foreign, Reply
+from ..registry import find_op
+from ..report import ConformanceError, Failure, Report
+from .failure import failure_for, message_for, passes_loose
+from .subject import Subject
+from .tally import Tally
+from .trial import attempt
+
+
+def check_result(
+    op: str | Op | Callable[..., Any], actual: Any, /, *inputs: Any, precision: str = "strict", **attrs: Any
+) -> Report:
+    """Hold `actual` to a catalogue op or a NumPy function of `inputs`, within a derived tolerance.
+
+    `actual` is one array or a tuple of the leading outputs, from NumPy or any installed backend's framework.
+    Raises ConformanceError if it is wrong, and ValueError if no element could be judged.
+    """
+    __tracebackhide__ = True
+    require_one_of("precision", precision, MARGINS)
+    outputs = tuple(map(_fetch, actual if isinstance(actual, tuple) else (actual,)))
+    operands = [None if operand is None else _fetch_input(operand) for operand in inputs]
+    if callable(op):
+        declaration, sample, dtypes = _around_function(op, outputs, operands, attrs)
+    else:
+        declaration, dtypes = find_op(op), None
+        sample = given_sample(declaration, operands, attrs)
+    subject = Subject(
+        declaration,
+        sample.dtype,
+        label="the given data",
+        run=lambda request: (Reply(outputs),),
+        arrays="numpy",
+        forward_precision=precision,
+        backward_precision=precision,
+        output_dtypes=dtypes,
+        replay_options={"--place": DEFAULT_PLACE},
+    )
+    trial, tally = attempt(subject, sample), Tally(subject)
+    tally.add(trial)
+    if trial.findings:
+        description, loose = sample.describe(declaration), passes_loose(subject, sample)
+        if callable(op):
+            failure = Failure("output", message_for(subject, description, trial.findings, (), loose=loose))
+        else:
+            failure = failure_for(subject, sample, description, trial.findings, loose=loose)
+        raise ConformanceError(Report((tally.result([failure]),)))
+    result = tally.result([])
+    if result.unjudged_share == 1:
+        raise UsageError(
+            f"nothing was judged: a {sample.dtype} kernel may overflow on every element of this data"
+        )
+    return Report((result,))
+
+
+def _fetch(array: Any) -> Buffer | Foreign:
+    for backend in backend_classes().values():
+        # An array cannot come from a framework that nobody has imported.
+        if backend.requires is None or backend.requires in sys.modules:
+            values = backend().download(array)
+            if values is not None:
+                return (
+                    Buffer.of(values) if values.dtype.kind in "biufV" else Foreign(f"of dtype {values.dtype}")
+                )
+    if isinstance(array, int | float):
+        return Buffer.of(np.asarray(array))
+    return Foreign(type(array).__name__)
+
+
+def _fetch_input(array: Any) -> Buffer:
+    fetched = _fetch(array)
+    if isinstance(fetched, Foreign):
+        raise UsageError(f"an input must be an array of real numbers, not {fetched.type_name}")
+    return fetched
+
+
+def _around_function(
+    function: Callable[..., Any],
+    outputs: Sequence[Buffer | Foreign],
+    inputs: Sequence[Buffer | None],
+    attrs: Mapping[str, Any],
+) -> tuple[Op, Sample, tuple[str, ...]]:
+    """A declaration for a bare function. Nothing says what its dtypes are, so the narrowest one sets the model."""
+    floats = [b.dtype for b in (*outputs, *inputs) if isinstance(b, Buffer) and b.dtype in FORMATS]
+    if not floats:
+        raise UsageError(f"check_result needs an array in one of {', '.join(FORMATS)}")
+    dtype = max(floats, key=lambda name: FORMATS[name].unit_roundoff)
+
+    def reference(*operands: Any, **keywords: Any) -> Any:
+        return function(*operands, **keywords)
+
+    op = Op(reference, lambda pick: {}, name=getattr(function, "__name__", "function"))
+    sample = Sample(dtype, tuple(inputs), attrs)
+    count = len(plain_outputs(op, sample))
+    op = replace(op, outputs=("y",) if count == 1 else tuple(f"y{i}" for i in range(count)))
+    return op, sample, tuple(output.dtype if isinstance(output, Buffer) else dtype for output in outputs)

@@ -1,0 +1,100 @@
+"""What is being judged: a place's op, or a user's kernel."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from ..declaration import Op
+from ..errors import UsageError, require_one_of
+from ..oracle.model import MARGINS
+from ..places.backend import Backend, Convention, Kernel
+from ..places.lookup import open_arrays, open_place
+from ..places.runner import Runner
+from ..places.seam import Reply, Request
+
+
+@dataclass(frozen=True)
+class Subject:
+    op: Op
+    dtype: str
+    label: str  # the place, or the kernel's name
+    run: Callable[[Request], tuple[Reply, ...]]
+    arrays: str
+    forward_precision: str = "strict"
+    backward_precision: str = "strict"
+    convention: Convention | None = None
+    output_dtypes: tuple[str, ...] | None = None  # where the op's roles do not say
+    out: bool = False
+    is_place: bool = False
+    has_vjp: bool = False
+    # The options that let `opproof replay` find a user's kernel again. None if it cannot be named.
+    replay_options: Mapping[str, str | None] | None = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.convention.outputs if self.convention else self.op.outputs
+
+    def output_dtype(self, position: int) -> str:
+        if self.output_dtypes:
+            return self.output_dtypes[position]
+        if self.convention and self.outputs[position] in self.convention.in_storage_type:
+            return self.dtype
+        return self.op.dtype_of(self.op.outputs[position], self.dtype)
+
+
+def place_subject(op: Op, dtype: str, place: str, *, in_place: bool = False) -> Subject | None:
+    """None if the place does not have the op."""
+    backend = open_place(place)
+    kernel = backend.kernels().get(op.name + "_" * in_place)
+    if kernel is None:
+        return None
+    forward, backward = (
+        "loose" if (op.name, dtype, direction) in backend.loose else "strict"
+        for direction in ("forward", "backward")
+    )
+    arrays, convention = place.partition(":")[0], backend.conventions.get(op.name)
+    return Subject(
+        op, dtype, place, Runner(backend, kernel), arrays, forward, backward, convention, is_place=True
+    )
+
+
+def kernel_subject(
+    op: Op,
+    dtype: str,
+    kernel: Kernel,
+    *,
+    arrays: str,
+    device: str = "cpu",
+    vjp: Kernel | None = None,
+    out: bool = False,
+    precision: str = "strict",
+) -> Subject:
+    require_one_of("precision", precision, MARGINS)
+    for name, function in (("kernel", kernel), ("vjp", vjp or kernel)):
+        if not callable(function):
+            raise UsageError(f"{name} must be callable, not {type(function).__name__}")
+    backend: Backend = open_arrays(arrays, device)
+    options = {"--kernel": _address(kernel), **({"--vjp": _address(vjp)} if vjp else {})}
+    return Subject(
+        op,
+        dtype,
+        label=f"{arrays} kernel {getattr(kernel, '__name__', type(kernel).__name__)}",
+        run=Runner(backend, kernel, vjp),
+        arrays=arrays,
+        forward_precision=precision,
+        backward_precision=precision,
+        out=out,
+        has_vjp=vjp is not None,
+        replay_options=options if all(options.values()) else None,
+    )
+
+
+def _address(function: Kernel) -> str | None:
+    """FILE.py:NAME, for a function at the top level of a file."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    path = getattr(module, "__file__", None)
+    if not (inspect.isfunction(function) and path and getattr(module, function.__name__, None) is function):
+        return None
+    return f"{os.path.relpath(path)}:{function.__name__}"

@@ -1,0 +1,66 @@
+"""Adding up trials into a result, so that a pass says how much it rests on."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..oracle.verdict import Verdict
+from ..report import Evidence, Failure, Result
+from .subject import Subject
+from .trial import Trial
+
+
+class Tally:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.cases = self.blind = self.left_out = 0
+        self.notes: dict[str, None] = {}
+        self._verdicts: dict[str, list[Verdict]] = defaultdict(list)
+        for direction, precision in (
+            ("forward", subject.forward_precision),
+            ("backward", subject.backward_precision),
+        ):
+            if precision == "loose" and subject.is_place:
+                self.note(f"{direction} is declared loose")
+
+    def note(self, note: str) -> None:
+        self.notes[note] = None
+
+    def add(self, trial: Trial | None) -> None:
+        """None is a case that `where` refused."""
+        if trial is None or trial.unsupported:
+            self.left_out += 1
+            return
+        self.cases += 1
+        self.blind += trial.blind
+        self.notes.update(dict.fromkeys(trial.notes))
+        for comparison in trial.comparisons:
+            if comparison.verdict:
+                self._verdicts[comparison.name].append(comparison.verdict)
+
+    def result(self, failures: Sequence[Failure]) -> Result:
+        subject = self.subject
+        return Result(
+            subject.label,
+            subject.op.name,
+            subject.dtype,
+            status="failed" if failures else "passed" if self.cases else "unsupported",
+            cases=self.cases,
+            failures=tuple(failures),
+            blind=self.blind,
+            left_out=self.left_out,
+            gradients_checked=tuple(name for name in subject.op.inputs if f"d{name}" in self._verdicts),
+            evidence={name: _evidence(verdicts) for name, verdicts in self._verdicts.items()},
+            notes=tuple(self.notes),
+        )
+
+
+def _evidence(verdicts: Sequence[Verdict]) -> Evidence:
+    tolerances = [verdict.tolerance for verdict in verdicts if verdict.tolerance and not verdict.blind]
+    return Evidence(
+        elements=sum(verdict.size for verdict in verdicts),
+        unjudged=sum(verdict.unjudged for verdict in verdicts),
+        blind_cases=sum(verdict.blind for verdict in verdicts),
+        median_tolerance=statistics.median(tolerances) if tolerances else None,
+        slack_used=max((verdict.slack_used for verdict in verdicts if not verdict.wrong), default=0.0),
+    )

@@ -1,0 +1,145 @@
+"""One sample, run on a subject and judged."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..dtypes import DTYPES, FORMATS, Shape, cast
+from ..inputs.layouts import arrange
+from ..inputs.sample import Sample
+from ..places.seam import Buffer, Damage, Reply, Request
+from .comparison import Comparison, Finding, compare
+from .expectations import Expectations
+from .subject import Subject
+
+
+@dataclass(frozen=True)
+class Trial:
+    comparisons: tuple[Comparison, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    unsupported: str | None = None  # why the kernel declined
+    notes: tuple[str, ...] = ()
+
+    @property
+    def causes(self) -> list[Finding]:
+        """The findings that do not just follow from another: one about memory, and the first about results."""
+        memory = [finding for finding in self.findings if finding.check == "memory"]
+        return memory[:1] + [finding for finding in self.findings if finding.check != "memory"][:1]
+
+    @property
+    def blind(self) -> bool:
+        """Zeros in the first output would have passed."""
+        verdict = self.comparisons[0].verdict if self.comparisons else None
+        return verdict is not None and verdict.blind
+
+
+def attempt(subject: Subject, sample: Sample) -> Trial:
+    return judge_replies(subject, sample, subject.run(request_for(subject, sample)))
+
+
+def request_for(subject: Subject, sample: Sample) -> Request:
+    op = subject.op
+    # A vjp gets an array for every output. Autograd gets none for those that carry no gradient.
+    cotangents = tuple(
+        cotangent
+        or (_filled(sample.output_shapes[i], subject.output_dtype(i), 0) if subject.has_vjp else None)
+        for i, cotangent in enumerate(sample.cotangents)
+    )
+    shapes = sample.output_shapes if subject.out else ()
+    return Request(
+        sample.inputs,
+        sample.attrs,
+        updated=tuple(op.inputs.index(name) for name in op.updated),
+        wanted=sample.wanted,
+        cotangents=cotangents,
+        out=tuple(_filled(shape, subject.output_dtype(i), np.nan) for i, shape in enumerate(shapes)),
+        earlier_inputs=sample.earlier_inputs,
+        repeated=sample.repeated,
+    )
+
+
+def _filled(shape: Shape, dtype: str, value: float) -> Buffer:
+    values = cast(np.full(shape, value), dtype) if dtype in FORMATS else np.zeros(shape, DTYPES[dtype])
+    return Buffer.of(values, *arrange(shape, "contiguous"))
+
+
+def judge_replies(subject: Subject, sample: Sample, replies: tuple[Reply, ...]) -> Trial:
+    expectations = Expectations(subject, sample)
+    trial = _judge(subject, sample, expectations, replies[0])
+    if trial.findings or replies[-1] == replies[0]:
+        return trial
+    again = _judge(subject, sample, expectations, replies[-1])
+    changed = tuple(
+        replace(finding, check="determinism", headline=f"{finding.headline} when the call is repeated")
+        for finding in again.findings
+    )
+    notes = () if changed else ("repeated calls differ, within the allowed error",)
+    return replace(trial, findings=changed, notes=trial.notes + notes)
+
+
+def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: Reply) -> Trial:
+    raised = reply.raised
+    if raised and raised.unsupported and not raised.in_backward:
+        return Trial(unsupported=raised.message)
+    comparisons = list(compare_outputs(subject, expectations, reply))
+    findings = [comparison.finding for comparison in comparisons if comparison.finding]
+    findings += incidents(subject, reply)
+    if sample.wanted and not findings and not raised:
+        gradients = list(compare_gradients(subject, sample, expectations, reply))
+        comparisons += gradients
+        findings += [comparison.finding for comparison in gradients if comparison.finding]
+    notes = ("gradients not checked where backward declined",) if raised and raised.unsupported else ()
+    return Trial(tuple(comparisons), tuple(findings), notes=notes)
+
+
+def incidents(subject: Subject, reply: Reply) -> list[Finding]:
+    """What is wrong with a reply whatever its values: an exception, the number of outputs, stray writes."""
+    findings = [_describe_damage(subject, damage) for damage in reply.damage]
+    if reply.raised and not reply.raised.unsupported:
+        kind = reply.raised.message.partition(":")[0]
+        stage = "backward" if reply.raised.in_backward else "the kernel"
+        findings.append(Finding("error", f"{stage} {kind}", f"{stage} raised {kind}", reply.raised.message))
+    elif not reply.raised and not 0 < len(reply.outputs) <= len(subject.outputs):
+        detail = f"it returned {len(reply.outputs)}, and the op has {len(subject.outputs)}: {', '.join(subject.outputs)}"
+        findings.append(Finding("output", "outputs", "the number of outputs is wrong", detail))
+    return findings
+
+
+def compare_outputs(subject: Subject, expectations: Expectations, reply: Reply) -> Iterator[Comparison]:
+    for i, (name, got) in enumerate(zip(subject.outputs, reply.outputs, strict=False)):
+        expected = expectations.confirmed(lambda source, i=i: source.outputs()[i], got)  # type: ignore[misc]
+        yield compare("output", name, got, expected, subject.output_dtype(i), subject.arrays)
+
+
+def compare_gradients(
+    subject: Subject, sample: Sample, expectations: Expectations, reply: Reply
+) -> Iterator[Comparison]:
+    for position in sample.wanted:
+        name, operand = subject.op.inputs[position], sample.inputs[position]
+        assert operand
+        returned = (reply.gradients or {}).get(position)
+        # Autograd says None for a gradient that is zero.
+        got = returned or _filled(operand.shape, operand.dtype, 0)
+        expected = expectations.confirmed(
+            lambda source, position=position: source.gradients(len(reply.outputs))[position],  # type: ignore[misc]
+            got,
+        )
+        comparison = compare("gradient", name, got, expected, operand.dtype, subject.arrays)
+        if returned is None and comparison.finding:
+            missing = Finding("gradient", comparison.name, f"gradient of {name} is missing")
+            comparison = Comparison(comparison.name, None, missing)
+        yield comparison
+
+
+def _describe_damage(subject: Subject, damage: Damage) -> Finding:
+    if damage.group == "inputs":
+        name = f"input {subject.op.inputs[damage.position]}"
+    else:
+        name = (
+            f"{'output' if damage.group == 'out' else 'the cotangent of'} {subject.outputs[damage.position]}"
+        )
+    headline = (
+        f"{name} was modified" if damage.inside else f"memory outside the elements of {name} was written"
+    )
+    return Finding("memory", name, headline)

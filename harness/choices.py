@@ -1,0 +1,93 @@
+"""A case is a set of named choices. Planning, drawing, shrinking and diagnosis differ only in who decides."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, TypeAlias, TypeVar
+
+from .dtypes import Shape
+from .errors import UsageError
+
+T = TypeVar("T")
+Choices: TypeAlias = Mapping[str, Any]
+
+# Small and unequal, counted from the last axis, so that a mixed-up axis shows.
+_USUAL_SIZES = (5, 3, 2, 4, 2)
+
+
+class Kind(Enum):
+    SIZE = "size"
+    ATTRIBUTE = "attribute"  # and whatever else a declaration chooses among, such as a rank
+    PRESENCE = "presence"
+    VALUES = "values"
+    SPECIAL = "special"
+    LAYOUT = "layout"
+    GRADIENT = "gradient"
+    CALLS = "calls"
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One way in which cases differ. The first option is the plain one; a size may be any from `least` up."""
+
+    name: str
+    kind: Kind
+    options: tuple[Any, ...]
+    operand: str = ""
+    least: int = 0
+
+    @property
+    def plain(self) -> Any:
+        return self.options[0]
+
+    def accepts(self, choice: Any) -> bool:
+        if self.kind is Kind.SIZE:
+            return isinstance(choice, int) and choice >= self.least
+        return choice in self.options
+
+
+class Picker:
+    """What a declaration draws its shapes and attributes from. Each choice has a name, unique in the op."""
+
+    def __init__(self, decide: Callable[[Dimension], Any], base: Choices) -> None:
+        """`base` replaces the plain option of the dimensions that it names."""
+        self._decide, self._base = decide, base
+        self.dimensions: dict[str, Dimension] = {}
+        self.choices: dict[str, Any] = {}
+
+    def choose(self, dimension: Dimension) -> Any:
+        if dimension.name in self.dimensions:
+            raise UsageError(f"a declaration makes two choices named {dimension.name!r}")
+        if dimension.name in self._base and dimension.accepts(plain := self._base[dimension.name]):
+            others = (option for option in dimension.options if option != plain)
+            dimension = replace(dimension, options=(plain, *others))
+        self.dimensions[dimension.name] = dimension
+        self.choices[dimension.name] = self._decide(dimension)
+        return self.choices[dimension.name]
+
+    def one_of(self, name: str, *options: T) -> T:
+        """Numbers, strings, booleans, None, or tuples of those. Put the most revealing option first."""
+        choice: T = self.choose(Dimension(name, Kind.ATTRIBUTE, tuple(dict.fromkeys(options))))
+        return choice
+
+    def size(self, name: str, usual: int, *, least: int = 0) -> int:
+        """The length of an axis, or a factor of it."""
+        size: int = self.choose(Dimension(name, Kind.SIZE, (usual,), least=least))
+        return size
+
+    def shape(self, name: str, ranks: Sequence[int], *, least: int = 0) -> Shape:
+        rank = self.one_of(f"{name} rank", *ranks)
+        usual = list(itertools.islice(itertools.cycle(_USUAL_SIZES), rank))
+        return tuple(self.size(f"{name}[{-i - 1}]", usual[i], least=least) for i in reversed(range(rank)))
+
+    def axis(self, rank: int, name: str = "axis") -> int:
+        return self.one_of(name, -1, *range(rank), -rank)
+
+    def axes(self, rank: int, name: str = "axis") -> int | tuple[int, ...] | None:
+        """One axis, several, or None for all."""
+        if rank == 0:
+            return None
+        several = [(0, 1), (0, -1), (-1, -2), tuple(range(rank))] if rank > 1 else [(0,)]
+        options: list[int | tuple[int, ...] | None] = [-1, None, *range(rank), -rank, *several]
+        return self.one_of(name, *options)

@@ -1,0 +1,62 @@
+"""The ways in which an operand can lie in memory. Strides and offsets count elements."""
+
+from collections.abc import Sequence
+
+from ..dtypes import Shape
+
+# Each layout, with the lowest rank at which it differs from those before it.
+LAYOUTS = {
+    "contiguous": 0,
+    "channels-last": 3,
+    "transposed": 2,
+    "column-major": 3,
+    "strided": 1,
+    "padded": 2,
+    "offset": 0,
+    "broadcast": 1,
+    "expanded": 2,
+}
+_OVERLAPPING = ("broadcast", "expanded")
+_ROW_PADDING = 3
+
+
+def layouts_for(rank: int, *, writable: bool) -> tuple[str, ...]:
+    return tuple(
+        name for name, least in LAYOUTS.items() if rank >= least and not (writable and name in _OVERLAPPING)
+    )
+
+
+def distinct_shape(shape: Shape, layout: str) -> Shape:
+    """The part that has memory of its own: "broadcast" repeats along the first axis, "expanded" along all."""
+    repeated = {"broadcast": 1, "expanded": len(shape)}.get(layout, 0)
+    return tuple(min(size, 1) if axis < repeated else size for axis, size in enumerate(shape))
+
+
+def arrange(shape: Shape, layout: str) -> tuple[Shape, int]:
+    """The strides and the offset. A layout that needs a higher rank gives contiguous ones."""
+    axes = list(range(len(shape)))
+    if len(shape) < LAYOUTS[layout] and layout not in _OVERLAPPING:
+        return _packed(shape, axes), 0
+    match layout:
+        case "channels-last":
+            return _packed(shape, [0, *axes[2:], 1]), 0
+        case "transposed":
+            return _packed(shape, [*axes[:-2], axes[-1], axes[-2]]), 0
+        case "column-major":
+            return _packed(shape, axes[::-1]), 0
+        case "strided":
+            return tuple(2 * stride for stride in _packed(shape, axes)), 0
+        case "padded":
+            return _packed((*shape[:-1], shape[-1] + _ROW_PADDING), axes), 0
+        case "broadcast" | "expanded":
+            strides = _packed(shape, axes)
+            return tuple(0 if axis == 0 or layout == "expanded" else strides[axis] for axis in axes), 0
+    return _packed(shape, axes), int(layout == "offset")
+
+
+def _packed(shape: Shape, outermost_first: Sequence[int]) -> Shape:
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(outermost_first):
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return tuple(strides)

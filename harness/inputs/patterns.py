@@ -1,0 +1,134 @@
+"""The values that an operand can hold. Patterns of one family provoke the same kind of fault."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from ..dtypes import Array, Format, Shape
+
+Fill = Callable[[Generator, Shape, Format], Any]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    family: str
+    fill: Fill
+
+
+def _normal(mean: float = 0.0, spread: float = 1.0) -> Fill:
+    return lambda rng, shape, form: rng.normal(mean, spread, shape)
+
+
+def _through(magnitude: float) -> Fill:
+    return lambda rng, shape, form: rng.uniform(-1.1, 1.1, shape) * magnitude
+
+
+def _per_row(shape: Shape) -> Shape:
+    return (*shape[:-1], 1) if shape else ()
+
+
+def _per_sample(shape: Shape) -> Shape:
+    return shape[:1] + (1,) * (len(shape) - 1) if len(shape) > 1 else ()
+
+
+def _scaled(part: Callable[[Shape], Shape]) -> Fill:
+    return lambda rng, shape, form: rng.normal(size=shape) * 10 ** rng.uniform(-4, 4, part(shape))
+
+
+def _shifted(rng: Generator, shape: Shape, form: Format) -> Any:
+    return rng.normal(size=shape) + rng.uniform(-1000, 1000, _per_row(shape))
+
+
+def _ascending(rng: Generator, shape: Shape, form: Format) -> Any:
+    return np.sort(rng.normal(0, 4, math.prod(shape))).reshape(shape)
+
+
+def _outlier(rng: Generator, shape: Shape, form: Format) -> Any:
+    values = rng.normal(1, 0.01, shape)
+    values.flat[:1] = 1000
+    return values
+
+
+def _extreme(rng: Generator, shape: Shape, form: Format) -> Any:
+    return rng.choice([-1.0, 1.0], shape) * rng.uniform(0.25, 1, shape) * form.largest
+
+
+# The first pattern is the plain one. The first of each family stands for it where dimensions are paired.
+PATTERNS = {
+    "values near 0": Pattern("plain", _normal()),
+    "values in [0, 1)": Pattern("one sign", lambda rng, shape, form: rng.random(shape)),
+    "values in (-1, 0]": Pattern("one sign", lambda rng, shape, form: -rng.random(shape)),
+    "values near 1000": Pattern("offset", _normal(1e3)),
+    **{f"values near {mean}": Pattern("offset", _normal(mean)) for mean in (100, 10000, -100, -1000, -10000)},
+    "rows at different offsets": Pattern("offset", _shifted),
+    "one constant": Pattern("constant", lambda rng, shape, form: rng.uniform(0.5, 1.5)),
+    "constant rows": Pattern("constant", lambda rng, shape, form: rng.normal(0, 3, _per_row(shape))),
+    "constant samples": Pattern("constant", lambda rng, shape, form: rng.normal(0, 3, _per_sample(shape))),
+    "constant columns": Pattern("constant", lambda rng, shape, form: rng.normal(0, 3, shape[-1:])),
+    "values around ±1e-3": Pattern("tiny", _normal(spread=1e-3)),
+    "values around ±1e-6": Pattern("tiny", _normal(spread=1e-6)),
+    "values around ±1e-9": Pattern("tiny", _normal(spread=1e-9)),
+    "subnormal values": Pattern(
+        "tiny", lambda rng, shape, form: rng.normal(size=shape) * form.smallest_normal
+    ),
+    **{f"values through ±{size}": Pattern("large", _through(size)) for size in (256, 8, 45, 64, 89)},
+    "values through ±65504": Pattern("huge", _through(65504)),
+    "values near the type's limits": Pattern("huge", _extreme),
+    "rows at different scales": Pattern("scales", _scaled(_per_row)),
+    "columns at different scales": Pattern("scales", _scaled(lambda shape: shape[-1:])),
+    "one outlier, first": Pattern("ordered", _outlier),
+    "ascending values": Pattern("ordered", _ascending),
+    "all zeros": Pattern("zeros", lambda rng, shape, form: 0.0),
+    "small integers": Pattern("ties", lambda rng, shape, form: rng.integers(-2, 3, shape)),
+}
+COTANGENT_PATTERNS = (
+    "values near 0",
+    "values in [0, 1)",
+    "one constant",
+    "values around ±1e-3",
+    "values through ±256",
+    "rows at different scales",
+    "small integers",
+)
+
+
+@dataclass(frozen=True)
+class Special:
+    """Elements that are overwritten after the pattern is laid."""
+
+    family: str
+    value: float
+    place: Callable[[Array], Array]  # a view of them
+
+
+def _element(share: float) -> Callable[[Array], Array]:
+    return lambda values: values.reshape(-1)[round(share * (values.size - 1)) :][:1]
+
+
+def _leading_block(axis: int) -> Callable[[Array], Array]:
+    def place(values: Array) -> Array:
+        along = np.moveaxis(np.atleast_1d(values), axis, 0)
+        return along[: len(along) * 3 // 4]
+
+    return place
+
+
+SPECIALS = {
+    **{
+        f"{name} {position}": Special(name, value, _element(share))
+        for name, value in (("NaN", math.nan), ("inf", math.inf), ("-inf", -math.inf), ("zero", 0.0))
+        for position, share in (("in the middle", 0.4), ("first", 0), ("last", 1))
+    },
+    "-inf over the leading columns": Special("mask", -math.inf, _leading_block(-1)),
+    "-inf over the leading rows": Special("mask", -math.inf, _leading_block(0)),
+}
+
+
+def family_of(choice: Any) -> Any:
+    """The family of a pattern or special, by name. Any other choice is a family of its own."""
+    member = PATTERNS.get(choice) or SPECIALS.get(choice)
+    return member.family if member else choice

@@ -1,0 +1,211 @@
+"""The planned cases, which always run first, so that no known kind of fault depends on luck.
+
+A variation is a few choices away from the plain case. The plan takes each dimension alone, then in pairs.
+Whatever a variation does not name stays plain, so that one hard choice cannot blind the case to another.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ..choices import Choices, Dimension, Kind
+from .case import COTANGENT, Case, Space
+from .patterns import family_of
+
+LADDER = sorted({size for k in range(1, 13) for size in (2**k - 1, 2**k, 2**k + 1)})
+_QUICK_LADDER = (1, 17, 64, 513)
+_PAST_A_VECTOR = 67  # whole vectors and a tail
+_PAST_BFLOAT16 = 259  # 256 + 1 is 256 in bfloat16
+_PAST_FLOAT16 = 2051  # and 2,048 + 1 is 2,048 in float16
+_PAST_16_BITS = 66_001  # more than float16 can count, or a 16-bit index reach
+_TILED = 33
+_BLOCK = 32  # what a kernel with a size limit most often wants a multiple of
+_LEAN_ABOVE = 4096  # the elements beyond which the sizes that are not under test shrink
+_ALL_LARGE = {"quick": 2**12, "standard": 2**16, "deep": 2**20}
+_UNIFORM = "values in [0, 1)"
+
+
+def planned(space: Space, effort: str) -> list[Choices]:
+    """The plan does not depend on the seed; only the values that fill it do."""
+    plan = _Planner(space, effort)
+    unique: dict[Any, Choices] = {}
+    for variation in itertools.chain([{}], plan.alone(), plan.values(), plan.structure(), plan.sizes()):
+        choices = _lean(space, variation).choices
+        unique.setdefault(tuple(choices.items()), choices)
+    return list(unique.values())
+
+
+def bases(space: Space) -> Iterator[Choices]:
+    """Candidates for the plain case of a kernel with limits, the nearest to the declaration's first."""
+    yield {}
+    yield from _Planner(space, "standard").bases()
+
+
+def _lean(space: Space, variation: Choices) -> Case:
+    """Shrink the sizes that a variation leaves open. Two stay above 1: there are always two rows."""
+    case = space.case(variation)
+    sizes = {name: size for name, size in case.choices.items() if case.dimensions[name].kind is Kind.SIZE}
+    if math.prod(sizes.values()) <= _LEAN_ABOVE:
+        return case
+    free = [name for name in sizes if name not in variation and name not in space.base]
+    # The first is the rows. The last keeps a reduction from having one term, unless the long axis is last.
+    kept = free[:2] if list(sizes)[-1] in variation else free[:1] + free[-1:]
+    if max(sizes.values()) >= _PAST_16_BITS:
+        kept = kept[-1:]
+    for limit, names in ((2, free), (1, [name for name in free if name not in kept])):
+        for name in names:
+            if math.prod(sizes.values()) > _LEAN_ABOVE:
+                sizes[name] = min(sizes[name], limit)
+    return space.case({**variation, **sizes})
+
+
+class _Planner:
+    def __init__(self, space: Space, effort: str) -> None:
+        self.effort = effort
+        plain = space.case({})
+        # Each dimension, with the choices under which it exists: a fourth axis needs a rank of 4.
+        self.found: dict[str, tuple[Dimension, Choices]] = {
+            name: (dimension, {}) for name, dimension in plain.dimensions.items()
+        }
+        for variation in self._variations(Kind.ATTRIBUTE):
+            for name, dimension in space.case(variation).dimensions.items():
+                self.found.setdefault(name, (dimension, variation))
+
+        filled = [d.operand for d in self._dimensions(Kind.VALUES) if d.operand in plain.shapes]
+        self.lead = filled[0] if filled else ""
+        self.peers = [name for name in filled[1:] if len(plain.shapes[name]) == len(plain.shapes[self.lead])]
+        self.attributes = self._variations(Kind.ATTRIBUTE)
+        self.layouts = self._variations(Kind.LAYOUT, self.lead) + self._together(Kind.LAYOUT)
+        plain_sizes = [d.name for d in plain.dimensions.values() if d.kind is Kind.SIZE]
+        self.wide: Choices = dict.fromkeys(plain_sizes[-1:], _PAST_A_VECTOR)
+
+    def alone(self) -> Iterator[Choices]:
+        for kind in (Kind.ATTRIBUTE, Kind.PRESENCE, Kind.GRADIENT, Kind.CALLS, Kind.LAYOUT):
+            yield from self._variations(kind)
+        for kind in (Kind.VALUES, Kind.SPECIAL):
+            yield from self._variations(kind, self.lead)
+            variations = self._variations(kind)
+            yield from self._typical(variations) if self.effort == "quick" else variations
+
+    def values(self) -> Iterator[Choices]:
+        """Hard values against each other dimension."""
+        lead = self._variations(Kind.VALUES, self.lead)
+        together = self._together(Kind.VALUES)
+        specials = self._variations(Kind.SPECIAL, self.lead)
+        yield from self._pairs(self._typical(lead), self.layouts)
+        yield from self._pairs(self._typical(lead + together + specials), self.attributes)
+        yield from self._pairs(self._typical(specials), self.layouts)
+        yield from self._pairs(self._typical(lead), self._variations(Kind.PRESENCE))
+        yield from self._pairs(self._typical(lead), self._typical(specials))
+        yield from self._pairs(self._typical(lead), [{f"{COTANGENT}.values": _UNIFORM}])
+        yield from together
+        yield from self._pairs(lead + specials, [self.wide])
+        for peer in self.peers:
+            hard = self._variations(Kind.VALUES, peer) + self._variations(Kind.SPECIAL, peer)
+            yield from self._pairs(self._typical(hard), [self.wide, *self._attribute_rows()])
+
+    def structure(self) -> Iterator[Choices]:
+        """Attributes, optional inputs, wanted gradients, layouts and repeated calls against each other."""
+        subsets = self._subsets(Kind.PRESENCE), self._subsets(Kind.GRADIENT)
+        for first, second in itertools.combinations(self._dimensions(Kind.ATTRIBUTE), 2):
+            yield from self._pairs(self._options(first), self._options(second))
+        yield from self._pairs(*subsets)
+        yield from self._pairs(
+            self.attributes, self._variations(Kind.PRESENCE) + self._variations(Kind.GRADIENT)
+        )
+        yield from self._pairs(self.attributes, self.layouts + self._variations(Kind.LAYOUT, COTANGENT))
+        yield from self._pairs(self._variations(Kind.CALLS), [self.wide, *self.layouts])
+        yield from self._pairs(self._variations(Kind.LAYOUT), [self.wide])
+
+    def sizes(self) -> Iterator[Choices]:
+        """Each axis in turn: empty, around each power of two, and long enough to exhaust a narrow sum."""
+        same_sign = {f"{d.operand}.values": _UNIFORM for d in self._dimensions(Kind.VALUES)}
+        hard = [{**variation, f"{COTANGENT}.values": _UNIFORM} for variation in self._typical_lead()]
+        axes = self._dimensions(Kind.SIZE)
+        for axis in axes:
+            smallest = [self._at(axis, axis.least), self._at(axis, 1)]
+            ladder = [self._at(axis, size) for size in (_QUICK_LADDER if self.effort == "quick" else LADDER)]
+            yield from smallest + ladder
+            yield {**same_sign, **self._at(axis, _PAST_FLOAT16)}
+            if self.effort == "quick":
+                continue
+            yield {**same_sign, **self._at(axis, _PAST_16_BITS)}
+            yield from self._pairs(
+                self.attributes, [*smallest, {**same_sign, **self._at(axis, _PAST_BFLOAT16)}]
+            )
+            yield from self._pairs(self.layouts, [*smallest, self._at(axis, _PAST_A_VECTOR)])
+            yield from self._pairs(
+                hard, [self._at(axis, _PAST_FLOAT16 if axis.name in self.wide else _TILED)]
+            )
+            if self.effort == "deep":
+                yield from self._pairs(self.attributes, ladder)
+        for first, second in itertools.combinations(axes, 2):
+            yield {**self._at(first, 2 * _TILED - 1), **self._at(second, _TILED)}
+            yield {**self._at(first, 1), **self._at(second, 1)}
+        yield {axis.name: 1 for axis in axes}
+        usual = [axis.name for axis in axes if not self.found[axis.name][1]]
+        side = int(_ALL_LARGE[self.effort] ** (1 / max(len(usual), 1))) | 1
+        yield from self._pairs([dict.fromkeys(usual, side)], [{}, same_sign])
+
+    def bases(self) -> Iterator[Choices]:
+        switches = self.attributes + self._subsets(Kind.PRESENCE)[1:]
+        structures = [{}, *switches, *self.layouts, *map(_merged, itertools.combinations(switches, 2))]
+        axes = [axis.name for axis in self._dimensions(Kind.SIZE)]
+        sizes = [{name: size} for size in (_BLOCK, 1) for name in reversed(axes)]
+        blocked = [dict.fromkeys(axes[-count:], _BLOCK) for count in (2, 3)]
+        for size, structure in itertools.product([{}, *sizes, *blocked], structures):
+            yield {**structure, **size}
+
+    def _typical_lead(self) -> list[Choices]:
+        return self._typical(
+            self._variations(Kind.VALUES, self.lead) + self._variations(Kind.SPECIAL, self.lead)
+        )
+
+    def _dimensions(self, kind: Kind, operand: str | None = None) -> list[Dimension]:
+        return [d for d, _ in self.found.values() if d.kind is kind and operand in (None, d.operand)]
+
+    def _at(self, dimension: Dimension, choice: Any) -> Choices:
+        return {**self.found[dimension.name][1], dimension.name: choice}
+
+    def _options(self, dimension: Dimension) -> list[Choices]:
+        return [self._at(dimension, option) for option in dimension.options[1:]]
+
+    def _variations(self, kind: Kind, operand: str | None = None) -> list[Choices]:
+        return [variation for d in self._dimensions(kind, operand) for variation in self._options(d)]
+
+    def _together(self, kind: Kind) -> list[Choices]:
+        """The lead operand and its peers, all with the same option."""
+        names = [f"{operand}.{kind.value}" for operand in (self.lead, *self.peers)]
+        options = self.found[names[0]][0].options[1:] if self.peers else ()
+        return [dict.fromkeys(names, option) for option in options]
+
+    def _subsets(self, kind: Kind) -> list[Choices]:
+        switches = [({}, self._at(dimension, False)) for dimension in self._dimensions(kind)]
+        return [_merged(subset) for subset in itertools.product(*switches)]
+
+    def _attribute_rows(self) -> list[Choices]:
+        """A few variations that between them hold every option of every attribute."""
+        columns = [self._options(dimension) for dimension in self._dimensions(Kind.ATTRIBUTE)]
+        return [_merged(row) for row in itertools.zip_longest(*columns, fillvalue={})]
+
+    def _typical(self, variations: Sequence[Choices]) -> list[Choices]:
+        """One of each family, short of deep effort."""
+        if self.effort == "deep":
+            return list(variations)
+        firsts: dict[Any, Choices] = {}
+        for variation in variations:
+            firsts.setdefault(
+                tuple((name, family_of(choice)) for name, choice in variation.items()), variation
+            )
+        return list(firsts.values())
+
+    def _pairs(self, first: Sequence[Choices], second: Sequence[Choices]) -> Iterator[Choices]:
+        """Every pair. At quick effort one in seven, spread over both sides."""
+        for (i, a), (j, b) in itertools.product(enumerate(first), enumerate(second)):
+            if self.effort != "quick" or (i - j) % 7 == 0:
+                yield {**a, **b}
+
+
+def _merged(variations: Iterable[Choices]) -> Choices:
+    return {name: choice for variation in variations for name, choice in variation.items()}

@@ -1,0 +1,55 @@
+"""The derivative of each primitive. The rules run on tracked arrays, so a gradient gets its own error."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from . import selection
+from .tracked import Tracked
+
+
+def _max(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
+    """The winner takes the gradient. Between rivals, any share is a valid subgradient."""
+    versus_winner = selection.compare(g.model, np.greater_equal, rows.estimate, z[..., None].estimate)
+    contends = versus_winner.value | (versus_winner.error > 0)
+    contested = contends & (contends.sum(axis=-1, keepdims=True) > 1)
+    return Tracked(g.model, selection.gate(g.model, g[..., None].estimate, contends, contested))
+
+
+def _branch(taken_when: bool) -> Callable[..., Tracked]:
+    def rule(g: Tracked, z: Tracked, mask: Tracked, a: Tracked, b: Tracked) -> Tracked:
+        at_kink = (mask.estimate.error > 0) & (a.estimate.value == b.estimate.value)
+        doubtful = selection.is_unsure(g.model, mask.estimate) | at_kink
+        is_open = mask.estimate.value.astype(bool) == taken_when
+        return Tracked(g.model, selection.gate(g.model, g.estimate, is_open, doubtful))
+
+    return rule
+
+
+# One rule for each operand, from the cotangent g, the result z and the operands. The tape undoes broadcasting.
+DERIVATIVES: dict[Any, tuple[Callable[..., Any], ...]] = {
+    np.add: (lambda g, z, a, b: g, lambda g, z, a, b: g),
+    np.subtract: (lambda g, z, a, b: g, lambda g, z, a, b: -g),
+    np.multiply: (lambda g, z, a, b: g * b, lambda g, z, a, b: g * a),
+    np.divide: (lambda g, z, a, b: g / b, lambda g, z, a, b: -g * (z / b)),
+    np.power: (lambda g, z, a, b: g * b * a ** (b - 1), lambda g, z, a, b: g * z * np.log(a)),
+    np.negative: (lambda g, z, a: -g,),
+    np.square: (lambda g, z, a: 2 * g * a,),
+    np.sqrt: (lambda g, z, a: g / (2 * z),),
+    np.exp: (lambda g, z, a: g * z,),
+    np.expm1: (lambda g, z, a: g * (z + 1),),
+    np.log: (lambda g, z, a: g / a,),
+    np.log1p: (lambda g, z, a: g / (1 + a),),
+    np.tanh: (lambda g, z, a: g * (1 - z**2),),
+    special.erf: (lambda g, z, a: g * (2 / math.sqrt(math.pi) * np.exp(-(a**2))),),
+    np.sin: (lambda g, z, a: g * np.cos(a),),
+    np.cos: (lambda g, z, a: -g * np.sin(a),),
+    np.where: (lambda g, z, mask, a, b: np.zeros_like(g), _branch(True), _branch(False)),
+    np.max: (_max,),
+    np.sum: (lambda g, z, rows: np.broadcast_to(g[..., None], rows.shape),),
+    np.mean: (lambda g, z, rows: np.broadcast_to(g[..., None] / rows.shape[-1], rows.shape),),
+    np.matmul: (lambda g, z, a, b: g @ b.swapaxes(-1, -2), lambda g, z, a, b: a.swapaxes(-1, -2) @ g),
+}

@@ -1,0 +1,107 @@
+"""What the oracle assumes about a kernel's arithmetic, and the value that it tracks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..dtypes import Array, Format
+
+# K: how many error scales an honest kernel may be away from the reference.
+MARGINS = {"strict": 8.0, "loose": 4.0}
+LIBRARY_FUNCTION_ULPS = 4.0
+
+
+class Estimate(NamedTuple):
+    """A float64 value, and the scale of the error with which an honest kernel would hold it.
+
+    An infinite error means unjudged. A zero error on 0, NaN or an infinity means exactly that value.
+    """
+
+    value: Array
+    error: Array
+    stored: bool = False  # derives from a storage-typed tensor, so a loose kernel rounds it to that type
+    exact: bool = False  # only moved or selected since it was an input
+
+    @property
+    def size(self) -> Array:
+        magnitude: Array = np.abs(self.value)
+        return magnitude
+
+    @property
+    def is_exact_zero(self) -> Array:
+        mask: Array = (self.value == 0) & (self.error == 0)
+        return mask
+
+
+@dataclass(frozen=True)
+class ErrorModel:
+    storage: Format
+    precision: str = "strict"
+    # Elements of a large matrix product for which the cheap error estimate is not to be trusted.
+    suspects: Array | None = None
+    # Filled while a reference runs: the shapes of the products that got the cheap estimate.
+    cheap_products: list[tuple[int, ...]] = field(default_factory=list)
+
+    @cached_property
+    def accumulator(self) -> Format:
+        return self.storage.accumulator
+
+    @cached_property
+    def compute(self) -> Format:
+        return self.storage if self.precision == "loose" else self.accumulator
+
+    @cached_property
+    def k(self) -> float:
+        # For float32 and float64 there is no narrower type to be loose in.
+        return MARGINS["strict" if self.compute is self.accumulator else "loose"]
+
+    @cached_property
+    def ua(self) -> float:
+        return self.accumulator.unit_roundoff
+
+    def low(self, a: Estimate) -> Array:
+        """The smallest magnitude that a kernel may hold for `a`."""
+        magnitude: Array = np.maximum(a.size - self.k * a.error, 0)
+        return magnitude
+
+    def high(self, a: Estimate) -> Array:
+        magnitude: Array = a.size + self.k * a.error
+        return magnitude
+
+    def tensor(self, values: ArrayLike, *, stored: bool) -> Estimate:
+        value = np.asarray(values).astype(np.float64, order="C")
+        certain = (value == 0) | ~np.isfinite(value)
+        error = np.where(certain, 0, self.ua * np.abs(value) + self.accumulator.floor)
+        return Estimate(value, error, stored, exact=True)
+
+    def attribute(self, number: float) -> Estimate:
+        """A kernel may round a float attribute to the accumulator type before or after it computes with it."""
+        return self.tensor(number, stored=False)._replace(exact=False)
+
+    def literal(self, values: ArrayLike) -> Estimate:
+        value = np.asarray(values).astype(np.float64)
+        representable = (value.astype(self.accumulator.dtype) == value) | np.isnan(value)
+        error = np.where(representable, 0, self.ua * np.abs(value) + self.accumulator.floor)
+        return Estimate(value, error, exact=bool(representable.all()))
+
+    def result(
+        self, z: Array, terms: Sequence[Array | float], *, stored: bool, library: bool = False
+    ) -> Estimate:
+        """Combine independent error terms with the rounding of `z` itself. What may overflow is unjudged."""
+        form = self.compute if stored else self.accumulator
+        ulps = LIBRARY_FUNCTION_ULPS if library and form is self.accumulator else 1.0
+        size = np.abs(z)
+        rounding = ulps * form.unit_roundoff * size
+        squares = rounding * rounding
+        for term in terms:
+            squares += term * term
+        error = np.sqrt(squares) + form.floor
+        if not (size + self.k * error <= form.largest).all():
+            # The squares of large float64 errors overflow before the errors do.
+            error = np.where(np.isinf(error), sum(terms, rounding), error)
+            error = np.where(size + self.k * error <= form.largest, error, np.inf)
+        return Estimate(np.asarray(z), np.asarray(error), stored)

@@ -1,0 +1,79 @@
+"""The error of a matrix product."""
+
+import numpy as np
+
+from ..dtypes import Array
+from .elementwise import elementwise
+from .model import ErrorModel, Estimate
+from .summation import order_error, total
+
+MOST_PRODUCTS_FORMED = 2**21
+
+
+def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
+    """Both operands have at least two axes."""
+    plain_a, plain_b = _is_ordinary(a), _is_ordinary(b)
+    left, right = _only(a, plain_a), _only(b, plain_b)
+    z = left.value @ right.value
+    redo = ~plain_a.all(axis=-1)[..., :, None] | ~plain_b.all(axis=-2)[..., None, :]
+
+    if z.size * a.value.shape[-1] <= MOST_PRODUCTS_FORMED:
+        columns = np.swapaxes(right.value, -1, -2)
+        products = np.multiply(left.value[..., :, None, :], columns[..., None, :, :], order="C")
+        accumulated = order_error(model, products)
+    else:
+        accumulated = _cheap_order_error(model, left.value, right.value, z)
+        model.cheap_products.append(z.shape)
+        if model.suspects is not None:
+            redo |= model.suspects.reshape(z.shape) if model.suspects.size == z.size else True
+
+    magnitude = left.size @ right.size
+    # Each product may underflow on its own.
+    underflow = np.where(magnitude > 0, a.value.shape[-1] * model.accumulator.floor, 0)
+    terms = (left.error @ model.high(right), left.size @ right.error, accumulated, underflow)
+    result = model.result(z, terms, stored=a.stored or b.stored)
+    error = np.where(magnitude / 2 + np.abs(z) / 2 <= model.accumulator.largest, result.error, np.inf)
+    if redo.any():
+        z[redo], error[redo] = _term_by_term(model, a, b, np.argwhere(redo))
+    return result._replace(value=z, error=error)
+
+
+def _is_ordinary(a: Estimate) -> Array:
+    mask: Array = np.isfinite(a.value) & np.isfinite(a.error)
+    return mask
+
+
+def _only(a: Estimate, keep: Array) -> Estimate:
+    return Estimate(np.where(keep, a.value, 0.0), np.where(keep, a.error, 0.0))
+
+
+def _cheap_order_error(model: ErrorModel, a: Array, b: Array, z: Array) -> Array:
+    """L without forming the products. It underrates clustered and sorted data, so suspects are redone."""
+    repeats = np.minimum(_equal_pairs(a)[..., :, None], _equal_pairs(np.swapaxes(b, -1, -2))[..., None, :])
+    error: Array = model.ua * np.sqrt((a.shape[-1] + repeats / 16) * (z**2 / 3 + (a**2 @ b**2) / 2))
+    return error
+
+
+def _equal_pairs(rows: Array) -> Array:
+    """How many ordered pairs of equal non-zero values each row has."""
+    ordered = np.sort(rows, axis=-1)
+    position = np.arange(rows.shape[-1])
+    starts_run = np.diff(ordered, axis=-1, prepend=np.nan) != 0
+    earlier_equals = position - np.maximum.accumulate(np.where(starts_run, position, 0), axis=-1)
+    pairs: Array = np.where(ordered != 0, 2 * earlier_equals + 1, 0).sum(axis=-1)
+    return pairs
+
+
+def _term_by_term(model: ErrorModel, a: Estimate, b: Estimate, elements: Array) -> tuple[Array, Array]:
+    """The listed elements as sums of products, under the rules that know special values."""
+    batch = np.broadcast_shapes(a.value.shape[:-2], b.value.shape[:-2])
+    rows = [np.broadcast_to(part, batch + part.shape[-2:]) for part in (a.value, a.error)]
+    columns = [np.broadcast_to(part, batch + part.shape[-2:]).swapaxes(-1, -2) for part in (b.value, b.error)]
+    chunks = 1 + len(elements) * a.value.shape[-1] // MOST_PRODUCTS_FORMED
+    sums = []
+    for *leading, row, column in (chunk.T for chunk in np.array_split(elements, chunks)):
+        left = Estimate(rows[0][(*leading, row)], rows[1][(*leading, row)])
+        right = Estimate(columns[0][(*leading, column)], columns[1][(*leading, column)])
+        products = elementwise(model, np.multiply, left, right)
+        sums.append(total(model, products._replace(stored=a.stored or b.stored)))
+    return np.concatenate([part.value for part in sums]), np.concatenate([part.error for part in sums])

@@ -1,0 +1,253 @@
+"""The array on which a reference runs: it looks like NumPy's, and carries an error beside each value."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from ..dtypes import Array, Shape
+from ..errors import UsageError
+from . import products, selection, summation
+from .composites import COMPOSITES
+from .elementwise import ROUNDING_UFUNCS, elementwise
+from .model import ErrorModel, Estimate
+
+_MOVES_ONE = {
+    np.broadcast_to, np.copy, np.expand_dims, np.flip, np.moveaxis, np.ravel, np.repeat, np.reshape, np.roll,
+    np.squeeze, np.swapaxes, np.take, np.take_along_axis, np.tile, np.transpose,
+}  # fmt: skip
+_MOVES_MANY = {np.concatenate, np.hstack, np.stack, np.vstack}
+_READS_SHAPE = {np.shape, np.ndim, np.size}
+_FILLS_SHAPE = {np.zeros_like, np.ones_like, np.full_like}
+_METHODS = {
+    "clip", "copy", "dot", "max", "mean", "min", "ravel", "repeat", "squeeze", "std", "sum", "swapaxes", "take",
+    "var",
+}  # fmt: skip
+
+
+@dataclass(eq=False, frozen=True)
+class Step:
+    """One entry of the tape: what made a value, and from what. An input's step has no primitive."""
+
+    primitive: Any
+    operands: tuple[Estimate, ...]
+    sources: tuple["Step | None", ...]
+    result: Estimate
+    order: int = field(default_factory=itertools.count().__next__)
+
+
+@dataclass(frozen=True)
+class Move:
+    """A primitive that only rearranges, repeats or drops elements."""
+
+    apply: Callable[..., Any]
+
+
+class Tracked(NDArrayOperatorsMixin):
+    def __init__(self, model: ErrorModel, estimate: Estimate, step: Step | None = None) -> None:
+        self.model, self.estimate, self.step = model, estimate, step
+        self._has_view = False
+
+    @property
+    def shape(self) -> Shape:
+        return self.estimate.value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.estimate.value.ndim
+
+    @property
+    def size(self) -> int:
+        return self.estimate.value.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.estimate.value.dtype
+
+    @property
+    def T(self) -> "Tracked":
+        return self.transpose()
+
+    def reshape(self, *shape: Any) -> "Tracked":
+        return self._move(lambda x: x.reshape(*shape), self)
+
+    def transpose(self, *axes: Any) -> "Tracked":
+        return self._move(lambda x: x.transpose(*axes), self)
+
+    def flatten(self) -> "Tracked":
+        return self._move(lambda x: x.flatten(), self)
+
+    def astype(self, dtype: Any, copy: bool = True) -> "Tracked":
+        if np.dtype(dtype) != np.float64:
+            _refuse(f"astype({np.dtype(dtype)})", "leave dtypes out: the harness accounts for rounding")
+        return self._move(lambda x: x.astype(np.float64), self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            _refuse(f"ndarray.{name}")
+        raise AttributeError(name)
+
+    def __len__(self) -> int:
+        return len(self.estimate.value)
+
+    def __iter__(self) -> Iterator["Tracked"]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Tracked":
+        index = self._plain_index(index)
+        return self._move(lambda x: x[index], self)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        index = self._plain_index(index)
+
+        def assigned(x: Array, new: Array) -> Array:
+            x = x.copy()
+            x[index] = new
+            return x
+
+        self._become(self._move(assigned, self, values))
+
+    def __bool__(self) -> bool:
+        return bool(self.estimate.value)
+
+    def __float__(self) -> NoReturn:
+        _refuse("float() or the math module", "use NumPy's function instead")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        _refuse("np.asarray, or a function that calls it", "the conversion would lose the tracked error")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **kwargs: Any) -> Any:
+        (out,) = kwargs.pop("out", (None,))
+        if method != "__call__":
+            _refuse(f"{ufunc.__name__}.{method}")
+        if kwargs:
+            _refuse(f"{ufunc.__name__} with {', '.join(kwargs)}=")
+        result = self._apply_ufunc(ufunc, inputs)
+        if out is None:
+            return result
+        if not isinstance(out, Tracked):
+            _refuse("an in-place operator on a plain array", "write y = y + x")
+        return out._become(result)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in _MOVES_ONE:
+            return self._move(lambda x: function(x, *args[1:], **kwargs), args[0])
+        if function in _MOVES_MANY:
+            return self._move(lambda *xs: function(xs, *args[1:], **kwargs), *args[0])
+        if function in (np.sum, np.mean, np.max):
+            return self._reduce(function, *args[1:], **kwargs)
+        if function is np.where and len(args) == 3:
+            operands = [self._lift(operand) for operand in args]
+            return self._record(np.where, operands, selection.where(self.model, *_estimates(operands)))
+        if function in _READS_SHAPE:
+            return function(self.estimate.value, *args[1:], **kwargs)
+        if function in _FILLS_SHAPE:
+            return self._lift(function(self.estimate.value, *args[1:], **kwargs))
+        if function in COMPOSITES:
+            return COMPOSITES[function](*args, **kwargs)
+        _refuse(f"{function.__module__}.{function.__name__}")
+
+    def _apply_ufunc(self, ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
+        if ufunc is np.power and isinstance(inputs[1], int | float) and inputs[1] in (2, 0.5):
+            return (np.square if inputs[1] == 2 else np.sqrt)(inputs[0])
+        operands = [self._lift(operand) for operand in inputs]
+        estimates = _estimates(operands)
+        if ufunc in ROUNDING_UFUNCS:
+            return self._record(ufunc, operands, elementwise(self.model, ufunc, *estimates))
+        if ufunc is np.negative:
+            return self._record(ufunc, operands, estimates[0]._replace(value=np.asarray(-estimates[0].value)))
+        if ufunc is np.matmul:
+            return self._matmul(*operands)
+        if ufunc in COMPOSITES:
+            return COMPOSITES[ufunc](*operands)
+        if ufunc in selection.COMPARISONS:
+            return Tracked(self.model, selection.compare(self.model, ufunc, *estimates))
+        if ufunc in selection.CONNECTIVES:
+            return Tracked(self.model, selection.connect(self.model, ufunc, *estimates))
+        if ufunc in selection.CLASS_TESTS:
+            return Tracked(self.model, selection.test_class(self.model, ufunc, *estimates))
+        _refuse(ufunc.__name__)
+
+    def _matmul(self, a: "Tracked", b: "Tracked") -> "Tracked":
+        if a.ndim == 1:
+            return self._matmul(a[None], b)[(..., 0) if b.ndim == 1 else (..., 0, slice(None))]
+        if b.ndim == 1:
+            return self._matmul(a, b[:, None])[..., 0]
+        return self._record(np.matmul, (a, b), products.matmul(self.model, a.estimate, b.estimate))
+
+    def _reduce(
+        self, function: Any, axis: Any = None, *, keepdims: bool = False, **options: Any
+    ) -> "Tracked":
+        """Gather the reduced axes into the last one, which is all that the rules know."""
+        initial = options.pop("initial", None) if function is np.max else None
+        if options.get("dtype", np.float64) in (None, float, np.float64):
+            options.pop("dtype", None)
+        if options:
+            _refuse(f"{function.__name__} with {', '.join(options)}=")
+        reduced = range(self.ndim) if axis is None else sorted(normalize_axis_tuple(axis, self.ndim))
+        kept = [i for i in range(self.ndim) if i not in reduced]
+        shape = (*(self.shape[i] for i in kept), math.prod(self.shape[i] for i in reduced))
+        rows: Any = self
+        if shape != self.shape or list(reduced) != [self.ndim - 1]:
+            rows = self._move(lambda x: x.transpose(*kept, *reduced).reshape(shape), self)
+        if initial is not None and (initial != -np.inf or shape[-1] == 0):
+            rows = np.concatenate([rows, np.full((*shape[:-1], 1), initial)], axis=-1)
+
+        if function is np.max:
+            result = selection.largest(self.model, rows.estimate)
+        else:
+            result = summation.total(self.model, rows.estimate, average=function is np.mean)
+        flat = self._record(function, (rows,), result)
+        if not keepdims:
+            return flat
+        kept_shape = [1 if i in reduced else size for i, size in enumerate(self.shape)]
+        return self._move(lambda x: x.reshape(kept_shape).copy(), flat)
+
+    def _move(self, apply: Callable[..., Any], *inputs: Any) -> "Tracked":
+        operands = [self._lift(operand) for operand in inputs]
+        estimates = _estimates(operands)
+        value = np.asarray(apply(*(a.value for a in estimates)))
+        error = np.asarray(apply(*(a.error for a in estimates)))
+        moved = Estimate(value, error, any(a.stored for a in estimates), all(a.exact for a in estimates))
+        result = self._record(Move(apply), operands, moved)
+        if np.may_share_memory(value, estimates[0].value):
+            result._has_view = operands[0]._has_view = True
+        return result
+
+    def _record(self, primitive: Any, operands: Sequence["Tracked"], result: Estimate) -> "Tracked":
+        sources = tuple(operand.step for operand in operands)
+        step = Step(primitive, _estimates(operands), sources, result) if any(sources) else None
+        return Tracked(self.model, result, step)
+
+    def _lift(self, operand: Any) -> "Tracked":
+        return operand if isinstance(operand, Tracked) else Tracked(self.model, self.model.literal(operand))
+
+    def _become(self, other: "Tracked") -> "Tracked":
+        if self._has_view:
+            _refuse("an in-place change to an array that shares memory with another", "assign a new array")
+        self.estimate, self.step = other.estimate, other.step
+        return self
+
+    def _plain_index(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            return tuple(self._plain_index(part) for part in index)
+        if not isinstance(index, Tracked):
+            return index
+        if selection.is_unsure(self.model, index.estimate).any():
+            _refuse("indexing by a mask that rounding could change", "use np.where")
+        return index.estimate.value
+
+
+def _estimates(operands: Sequence[Tracked]) -> tuple[Estimate, ...]:
+    return tuple(operand.estimate for operand in operands)
+
+
+def _refuse(what: str, advice: str = "write it with the functions that have one") -> NoReturn:
+    raise UsageError(f"the reference uses {what}, for which the oracle has no error rule; {advice}")

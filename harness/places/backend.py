@@ -1,0 +1,68 @@
+"""What a framework must supply to be judged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..dtypes import Array, Shape
+
+Kernel = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a framework's outputs differ from the reference's. The reference is translated, never the kernel."""
+
+    translate: Callable[..., Sequence[Any]]  # f(*outputs, **attrs), in NumPy
+    outputs: tuple[str, ...]  # the names after translation
+    in_storage_type: tuple[str, ...] = ()  # those that come in the storage type whatever their role
+
+
+class Backend(ABC):
+    """Registered under the `opproof.backends` entry point, whose name starts each of its places.
+
+    The class holds data and is loaded without its framework. An instance is one device and mode.
+    """
+
+    places: ClassVar[tuple[str, ...]] = ("cpu",)  # each "device" or "device:mode"
+    requires: ClassVar[str | None] = None  # the module to import, and the extra that installs it
+    # (op, dtype, "forward" or "backward") for the kernels that round after each step.
+    loose: ClassVar[Collection[tuple[str, str, str]]] = ()
+    conventions: ClassVar[Mapping[str, Convention]] = {}
+
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        self.device, self.mode = device, mode
+
+    def kernels(self) -> Mapping[str, Kernel]:
+        """The framework's own ops, called as the references are. "name_" is a form that overwrites its input."""
+        return {}
+
+    @abstractmethod
+    def upload(self, memory: Array) -> Any:
+        """Flat memory on the device. It may be the very memory given."""
+
+    @abstractmethod
+    def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        """An array over uploaded memory. Its storage begins at `start`, and its first element `offset` later."""
+
+    @abstractmethod
+    def download(self, array: Any) -> Array | None:
+        """The values, once the device has finished. None for anything but this framework's arrays."""
+
+    def overwrite(self, memory: Any, values: Array) -> None:
+        memory[...] = self.upload(values)
+
+    def differentiate(
+        self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
+    ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
+        """What `function(*inputs)` returns, and its pullback, or None if the result has no gradient.
+
+        The pullback takes one cotangent or None for each output, and gives a gradient or None for each
+        wanted input.
+        """
+        return function(*inputs), None
+
+
+def as_tuple(returned: Any) -> tuple[Any, ...]:
+    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)

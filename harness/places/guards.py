@@ -1,0 +1,68 @@
+"""Operands inside guard bands, so that a kernel that strays is seen."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import FORMATS, Array, cast
+from .backend import Backend
+from .seam import Buffer
+
+_GUARD_BYTES = 512
+_ALIGNMENT = 64
+
+
+@cache
+def _noise(dtype: str) -> Array:
+    """Finite and irregular: a kernel that overruns with NaN would not disturb a band of NaN."""
+    return cast(np.random.default_rng(0).uniform(100, 200, 61), dtype)
+
+
+class Guarded:
+    """One operand on a device. Around and between its elements lies a filler that spoils any result."""
+
+    def __init__(self, backend: Backend, buffer: Buffer, *, writable: bool, nan_filler: bool) -> None:
+        self._backend, self._buffer = backend, buffer
+        dtype = buffer.values().dtype
+        self._guard = _GUARD_BYTES // dtype.itemsize
+        size = buffer.span + 2 * self._guard
+        if writable or buffer.dtype not in FORMATS:
+            self._image = np.resize(_noise(buffer.dtype), size)
+        else:
+            # Both fillers are needed: fmax swallows NaN, and a zero weight swallows a finite value.
+            self._image = np.full(size, np.nan if nan_filler else FORMATS[buffer.dtype].largest, dtype)
+        self._elements(self._image)[...] = buffer.values()
+        self._memory = backend.upload(_aligned_copy(self._image))
+
+    def array(self) -> Any:
+        buffer = self._buffer
+        return self._backend.view(self._memory, self._guard, buffer.shape, buffer.strides, buffer.offset)
+
+    def refill(self, buffer: Buffer) -> None:
+        """New values of the same layout, at the same address."""
+        self._elements(self._image)[...] = buffer.values()
+        self._backend.overwrite(self._memory, self._image)
+
+    def changes(self) -> tuple[bool, bool]:
+        """Whether the kernel changed the operand's elements, and whether it wrote anywhere else."""
+        now = np.asarray(self._backend.download(self._memory))
+        if now.tobytes() == self._image.tobytes():
+            return False, False
+        bits = f"u{now.itemsize}"
+        changed = now.view(bits) != self._image.view(bits)
+        inside = bool(self._elements(changed).any())
+        self._elements(changed)[...] = False
+        return inside, bool(changed.any())
+
+    def _elements(self, memory: Array) -> Array:
+        return self._buffer.view(memory[self._guard :])
+
+
+def _aligned_copy(image: Array) -> Array:
+    """NumPy aligns to 16 bytes, by luck to more. Kernels choose their path by alignment, so fix it."""
+    raw = np.empty(image.nbytes + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    memory = raw[start : start + image.nbytes].view(image.dtype)
+    memory[...] = image
+    return memory

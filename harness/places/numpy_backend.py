@@ -1,0 +1,22 @@
+"""NumPy arrays for users' own kernels. NumPy has no ops of its own to judge, so it is not a place."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..dtypes import Array, Shape
+from .backend import Backend
+from .seam import strided_view
+
+
+class NumpyBackend(Backend):
+    places: ClassVar[tuple[str, ...]] = ()
+
+    def upload(self, memory: Array) -> Array:
+        return memory
+
+    def view(self, memory: Array, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        return strided_view(memory, shape, strides, start + offset)
+
+    def download(self, array: Any) -> Array | None:
+        return np.asarray(array) if isinstance(array, np.ndarray | np.generic) else None

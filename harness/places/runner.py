@@ -1,0 +1,127 @@
+"""The far side of the seam: lays out a request's operands, calls the kernel and watches its memory."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import DTYPES, name_of
+from .backend import Backend, Kernel, as_tuple
+from .guards import Guarded
+from .seam import Buffer, Damage, Foreign, Raised, Reply, Request
+
+
+@dataclass(frozen=True)
+class Runner:
+    backend: Backend
+    kernel: Kernel
+    vjp: Kernel | None = None
+
+    def __call__(self, request: Request) -> tuple[Reply, ...]:
+        """One reply, or two for a repeated call."""
+        call = _Call(self, request)
+        if request.earlier_inputs:
+            call.refill(request.earlier_inputs)
+            call.run()
+            call.refill(request.inputs)
+        first = call.run()
+        if not request.repeated or first.raised or first.damage:
+            return (first,)
+        call.refill(request.inputs)
+        return first, call.run()
+
+
+class _Call:
+    def __init__(self, runner: Runner, request: Request) -> None:
+        self.runner, self.backend, self.request = runner, runner.backend, request
+        # The values decide the filler, so that a saved case meets the same one again.
+        nan_filler = sum(zlib.crc32(buffer.data[:64]) for buffer in request.inputs if buffer) % 2 == 0
+
+        def guard(buffer: Buffer | None, writable: bool) -> Guarded | None:
+            return buffer and Guarded(self.backend, buffer, writable=writable, nan_filler=nan_filler)
+
+        self.operands = {
+            "inputs": [guard(buffer, i in request.updated) for i, buffer in enumerate(request.inputs)],
+            "cotangents": [guard(buffer, False) for buffer in request.cotangents],
+            "out": [guard(buffer, True) for buffer in request.out],
+        }
+
+    def refill(self, inputs: Sequence[Buffer | None]) -> None:
+        contents = {"inputs": inputs, "cotangents": self.request.cotangents, "out": self.request.out}
+        for group, operands in self.operands.items():
+            for operand, buffer in zip(operands, contents[group], strict=True):
+                if operand and buffer:
+                    operand.refill(buffer)
+
+    def run(self) -> Reply:
+        reply = Reply()
+        try:
+            # A kernel's overflow warnings are not its verdict, even where warnings are errors.
+            with np.errstate(all="ignore"):
+                outputs, pullback = self._forward()
+                reply = Reply(tuple(map(self._fetch, outputs)))
+                if pullback and self._fits_cotangents(reply.outputs):
+                    gradients = pullback(self._arrays("cotangents")[: len(outputs)])
+                    fetched = (None if gradient is None else self._fetch(gradient) for gradient in gradients)
+                    reply = replace(reply, gradients=dict(zip(self.request.wanted, fetched, strict=True)))
+        except Exception as error:
+            message = f"{type(error).__name__}: {error}"
+            reply = replace(
+                reply, raised=Raised(message, bool(reply.outputs), isinstance(error, NotImplementedError))
+            )
+        return replace(reply, damage=tuple(self._damage()))
+
+    def _forward(self) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Sequence[Any]] | None]:
+        inputs, out = self._arrays("inputs"), tuple(self._arrays("out"))
+        keywords = {**self.request.attrs, **({"out": out if len(out) > 1 else out[0]} if out else {})}
+
+        def function(*operands: Any) -> Any:
+            return self.runner.kernel(*operands, **keywords)
+
+        if self.request.wanted and not self.runner.vjp:
+            returned, pullback = self.backend.differentiate(function, inputs, self.request.wanted)
+        else:
+            returned, pullback = function(*inputs), self._through_vjp if self.request.wanted else None
+        if out:
+            return out if returned is None else out[: len(as_tuple(returned))], pullback
+        return as_tuple(returned), pullback
+
+    def _through_vjp(self, cotangents: Sequence[Any]) -> list[Any]:
+        assert self.runner.vjp
+        inputs = self._arrays("inputs")
+        cotangent = tuple(cotangents) if len(cotangents) > 1 else cotangents[0]
+        gradients = as_tuple(self.runner.vjp(cotangent, *inputs, **self.request.attrs))
+        if len(gradients) != len(inputs):
+            raise ValueError(
+                f"vjp returned {len(gradients)} entries, not one for each of {len(inputs)} inputs"
+            )
+        return [gradients[position] for position in self.request.wanted]
+
+    def _arrays(self, group: str) -> list[Any]:
+        return [operand and operand.array() for operand in self.operands[group]]
+
+    def _fetch(self, array: Any) -> Buffer | Foreign:
+        values = self.backend.download(array)
+        if values is None:
+            return Foreign(f"{type(array).__module__}.{type(array).__qualname__}".removeprefix("builtins."))
+        if name_of(values.dtype) not in DTYPES and values.dtype.kind not in "iufc":
+            return Foreign(f"an array of {values.dtype}")
+        return Buffer.of(np.asarray(values, order="C"))
+
+    def _fits_cotangents(self, outputs: Sequence[Buffer | Foreign]) -> bool:
+        """A wrong shape or dtype is reported as that, not as whatever it makes backward raise."""
+        return 0 < len(outputs) <= len(self.request.cotangents) and all(
+            isinstance(output, Buffer) and (output.shape, output.dtype) == (cotangent.shape, cotangent.dtype)
+            for output, cotangent in zip(outputs, self.request.cotangents, strict=False)
+            if cotangent
+        )
+
+    def _damage(self) -> Iterator[Damage]:
+        for group, operands in self.operands.items():
+            for position, operand in enumerate(operands):
+                inside, outside = operand.changes() if operand else (False, False)
+                writable = group == "out" or (group == "inputs" and position in self.request.updated)
+                if outside or (inside and not writable):
+                    yield Damage(group, position, inside=not outside)

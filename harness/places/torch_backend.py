@@ -1,0 +1,73 @@
+"""PyTorch as a place. Its ops are in `torch_ops`; this module loads without PyTorch."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..dtypes import DTYPES, Array, Shape
+from .backend import Backend, Convention, Kernel, as_tuple
+
+_HALVES = ("float16", "bfloat16")
+
+
+def _with_rstd(y: Any, mean: Any, variance: Any, *, epsilon: Any, **attrs: Any) -> tuple[Any, Any, Any]:
+    return y, mean, 1 / np.sqrt(variance + epsilon)
+
+
+_NORM = Convention(_with_rstd, ("y", "mean", "rstd"), in_storage_type=("mean", "rstd"))
+
+
+class TorchBackend(Backend):
+    requires = "torch"
+    conventions: ClassVar[Mapping[str, Convention]] = {"group_norm": _NORM, "layer_norm": _NORM}
+    loose: ClassVar[Collection[tuple[str, str, str]]] = {
+        # Backward starts from statistics that forward rounded to the storage type.
+        *((op, dtype, "backward") for op in ("group_norm", "layer_norm") for dtype in _HALVES),
+        # The default optimizer is a chain of in-place tensor ops.
+        *(("adam", dtype, "forward") for dtype in _HALVES),
+    }
+
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        import torch
+
+        super().__init__(device, mode)
+        self._torch = torch
+
+    def kernels(self) -> Mapping[str, Kernel]:
+        from .torch_ops import KERNELS
+
+        return KERNELS
+
+    def upload(self, memory: Array) -> Any:
+        if memory.dtype == DTYPES["bfloat16"]:
+            return self._torch.from_numpy(memory.view(np.int16)).view(self._torch.bfloat16)
+        return self._torch.from_numpy(memory)
+
+    def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        # A storage of its own, so that only an "offset" operand has a storage offset.
+        storage = memory.untyped_storage()[start * memory.element_size() :]
+        return memory.new_empty(0).set_(storage, offset, shape, strides)
+
+    def download(self, array: Any) -> Array | None:
+        if not isinstance(array, self._torch.Tensor):
+            return None
+        if array.dtype == self._torch.bfloat16:
+            return array.detach().view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
+        return array.numpy(force=True)
+
+    def differentiate(
+        self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
+    ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
+        leaves = [inputs[position].requires_grad_() for position in wanted]
+        with self._torch.enable_grad():
+            returned = function(*inputs)
+        outputs = as_tuple(returned)
+        live = [i for i, output in enumerate(outputs) if getattr(output, "requires_grad", False)]
+
+        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+            used = [i for i in live if cotangents[i] is not None]
+            roots, seeds = [outputs[i] for i in used], [cotangents[i] for i in used]
+            return self._torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
+
+        return returned, pullback if live else None

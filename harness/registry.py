@@ -1,0 +1,34 @@
+"""Finding ops and other declarations by name. Built-in ones arrive by entry point, like anyone's."""
+
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+from .declaration import Op
+from .errors import UsageError, unknown
+
+
+@cache
+def registered(group: str) -> dict[str, Any]:
+    """By name, all that a group's entry points hold: each is one declaration or a sequence of them."""
+    found: dict[str, Any] = {}
+    for entry_point in entry_points(group=group):
+        loaded = entry_point.load()
+        for declaration in loaded if isinstance(loaded, tuple | list) else [loaded]:
+            if found.setdefault(declaration.name, declaration) is not declaration:
+                raise UsageError(f"{declaration.name!r} is registered twice under {group}")
+    return found
+
+
+def catalogue() -> dict[str, Op]:
+    return registered("opproof.ops")
+
+
+def find_op(op: str | Op) -> Op:
+    if isinstance(op, Op):
+        return op
+    if not isinstance(op, str):
+        raise UsageError(f"op must be a catalogue name or an Op, not {type(op).__name__}")
+    if op not in catalogue():
+        raise unknown("op", op, catalogue())
+    return catalogue()[op]

@@ -1,0 +1,104 @@
+"""What a check found, as values, as text and as JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Failure:
+    check: str  # "output", "gradient", "memory", "determinism" or "error"
+    message: str
+    cases: int = 1  # how many failed for this reason
+    saved: str | None = None  # the file that replays it
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """How hard one output or gradient was looked at."""
+
+    elements: int
+    unjudged: int
+    blind_cases: int
+    median_tolerance: float | None  # relative to the expected value
+    slack_used: float  # the most of the derived slack that a passing element took
+
+
+@dataclass(frozen=True)
+class Result:
+    place: str
+    op: str
+    dtype: str
+    status: str  # "passed", "failed" or "unsupported"
+    cases: int = 0
+    failures: tuple[Failure, ...] = ()
+    blind: int = 0  # cases in which zeros would have passed, which are no evidence
+    left_out: int = 0  # cases refused by `where` or with NotImplementedError
+    gradients_checked: tuple[str, ...] = ()
+    evidence: Mapping[str, Evidence] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def unjudged_share(self) -> float:
+        elements = sum(seen.elements for seen in self.evidence.values())
+        return sum(seen.unjudged for seen in self.evidence.values()) / max(elements, 1)
+
+    @property
+    def median_tolerance(self) -> float | None:
+        """That of the first output."""
+        return next((seen.median_tolerance for seen in self.evidence.values()), None)
+
+    def __str__(self) -> str:
+        counts = [f"{self.cases} case{'s' * (self.cases != 1)}"]
+        counts += [
+            f"{count} {what}" for count, what in ((self.blind, "blind"), (self.left_out, "left out")) if count
+        ]
+        if self.cases:
+            counts.append(f"{self.unjudged_share:.1%} of elements unjudged")
+        if self.median_tolerance:
+            counts.append(f"median tolerance {self.median_tolerance:.1e}")
+        headline = f"{self.op} {self.dtype} on {self.place}: {self.status} ({', '.join(counts)})"
+        return "\n".join([headline, *(f"  {note}" for note in self.notes)])
+
+
+@dataclass(frozen=True)
+class Report:
+    results: tuple[Result, ...]
+    seed: int | None = None
+    effort: str | None = None
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        return tuple(failure for result in self.results for failure in result.failures)
+
+    @property
+    def passed(self) -> bool:
+        """Something was judged, and nothing failed."""
+        return not self.failures and any(result.status == "passed" for result in self.results)
+
+    def __str__(self) -> str:
+        summary = "\n".join(map(str, self.results))
+        return "\n\n".join([*(failure.message for failure in self.failures), summary])
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=2, allow_nan=False) + "\n"
+
+
+def result_from_dict(fields: Mapping[str, Any]) -> Result:
+    """The inverse of `asdict`, for results that have crossed from another process."""
+    rebuilt = {
+        "failures": tuple(Failure(**failure) for failure in fields["failures"]),
+        "evidence": {name: Evidence(**seen) for name, seen in fields["evidence"].items()},
+    }
+    return Result(**{**fields, **rebuilt})
+
+
+class ConformanceError(AssertionError):
+    """A kernel does not conform. `report` holds the results of the whole check."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
