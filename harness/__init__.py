@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from .declaration import Op
     from .inputs.case import Case
     from .inputs.draws import cases
+    from .optest.op_type import OpType
     from .optest.paddle_names import (
         CPUPlace,
         CUDAPlace,
-        OpType,
         convert_float_to_uint16,
         convert_uint16_to_float,
     )
@@ -51,10 +51,10 @@ _HOMES = {
     "declaration": ("Op",),
     "inputs.case": ("Case",),
     "inputs.draws": ("cases",),
+    "optest.op_type": ("OpType",),
     "optest.paddle_names": (
         "CPUPlace",
         "CUDAPlace",
-        "OpType",
         "convert_float_to_uint16",
         "convert_uint16_to_float",
     ),

@@ -23,6 +23,7 @@ class Kind(Enum):
     VALUES = "values"
     SPECIAL = "special"
     LAYOUT = "layout"
+    BACKWARD = "backward"
     GRADIENT = "gradient"
     CALLS = "calls"
 

@@ -25,6 +25,7 @@ class Op:
     draw: Callable[[Picker], Mapping[str, Any]]
     _: KW_ONLY
     name: str = ""
+    inputs: tuple[str, ...] = ()  # by default, the reference's positional parameters
     outputs: tuple[str, ...] = ("y",)
     # The dtype role of each input or output that is not "storage": "accumulator", "index" or "bool".
     roles: Mapping[str, str] = field(default_factory=dict)
@@ -40,6 +41,11 @@ class Op:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name or getattr(self.reference, "__name__", "op"))
+        if not self.inputs:
+            positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+            object.__setattr__(
+                self, "inputs", tuple(p.name for p in self._parameters if p.kind in positional)
+            )
         for name in (*self.nonnegative, *self.updated, *(self.differentiable or ())):
             require_one_of(f"input of {self.name}", name, self.inputs)
         for name, role in self.roles.items():
@@ -49,12 +55,6 @@ class Op:
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.reference).parameters.values())
-
-    @cached_property
-    def inputs(self) -> tuple[str, ...]:
-        return tuple(
-            p.name for p in self._parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        )
 
     @cached_property
     def optional(self) -> tuple[str, ...]:
@@ -69,6 +69,11 @@ class Op:
         if self.differentiable is not None:
             return self.differentiable
         return tuple(name for name in self.inputs if self.role(name) == "storage")
+
+    def describe(self) -> str:
+        tensors = [f"{name}=None" if name in self.optional else name for name in self.inputs]
+        keywords = ["*", *self.attributes] if self.attributes else []
+        return f"{self.name}({', '.join(tensors + keywords)}) -> {', '.join(self.outputs)}"
 
     def role(self, name: str) -> str:
         return self.roles.get(name, "storage")

@@ -1,8 +1,11 @@
 """Writing a file so that a crash leaves the old one whole."""
 
 import os
+import tempfile
 import uuid
 from pathlib import Path
+
+from .errors import UsageError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -12,3 +15,13 @@ def write_atomically(path: Path, content: bytes) -> None:
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_writable(path: Path) -> None:
+    """To refuse a report's path before the run, not after it."""
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error

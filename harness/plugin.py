@@ -1,1 +1,118 @@
-"""The pytest plugin."""
+"""The pytest plugin. It loads nothing heavy until a conformance test is collected."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from .errors import UsageError
+from .files import require_writable, write_atomically
+from .report import Report, Result, result_from_dict
+
+_RESULT = "opproof"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    option = parser.getgroup("opproof").addoption
+    option("--opproof-place", action="append", default=[], metavar="PLACE", help="where to run; repeatable")
+    option("--opproof-op", action="append", default=[], metavar="OP", help="an op to check; repeatable")
+    option(
+        "--opproof-dtype", action="append", default=[], metavar="DTYPE", help="a dtype to check; repeatable"
+    )
+    option("--opproof-effort", default="standard", metavar="EFFORT", help="quick, standard or deep")
+    option("--opproof-seed", type=int, default=0, metavar="N", help="fixes the generated inputs")
+    option("--opproof-json", type=Path, metavar="FILE", help="where to write the conformance report")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "behaviour(id): the required behaviour that a test shows")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_JsonWriter(config), "opproof-json")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "opproof_target" in metafunc.fixturenames:
+        from .checks.selection import select
+
+        options = metafunc.config.option
+        try:
+            targets = select(
+                options.opproof_place, options.opproof_op, options.opproof_dtype, options.opproof_effort
+            )
+        except UsageError as error:
+            pytest.fail(str(error), pytrace=False)
+        metafunc.parametrize("opproof_target", targets, ids=["-".join(target) for target in targets])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Iterator[None]:
+    """`--opproof-place` also moves the OpTest classes that name no places of their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        if places := session.config.option.opproof_place:
+            from .optest.test_case import OpTest
+
+            patch.setattr(OpTest, "places", tuple(places))
+        return (yield)  # type: ignore[return-value]
+
+
+@pytest.fixture
+def opproof_search(request: pytest.FixtureRequest) -> Callable[[str, str, str], Result]:
+    """Search one place, op and dtype for faults, and add the result to the run's report."""
+    from .checks.search import search_place
+    from .registry import find_op
+
+    def search(place: str, op: str, dtype: str) -> Result:
+        options = request.config.option
+        result = search_place(
+            find_op(op), dtype, place, effort=options.opproof_effort, seed=options.opproof_seed
+        )
+        # Properties are what pytest-xdist carries back from its workers.
+        request.node.user_properties.append((_RESULT, json.dumps(asdict(result))))
+        return result
+
+    return search
+
+
+class Collector:
+    """Gathers the results of a run, from this process or from workers."""
+
+    def __init__(self) -> None:
+        self.results: list[Result] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call":
+            found = (value for name, value in report.user_properties if name == _RESULT)
+            self.results += [result_from_dict(json.loads(str(value))) for value in found]
+
+    def report(self, seed: int, effort: str) -> Report:
+        """In an order that does not depend on which worker finished first."""
+        return Report(tuple(sorted(self.results, key=lambda r: (r.place, r.op, r.dtype))), seed, effort)
+
+
+class _JsonWriter(Collector):
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__()
+        self._options = config.option
+        if self._options.opproof_json:
+            try:
+                require_writable(self._options.opproof_json)
+            except UsageError as error:
+                raise pytest.UsageError(str(error)) from error
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        report = self.report(self._options.opproof_seed, self._options.opproof_effort)
+        if self._options.opproof_json:
+            write_atomically(self._options.opproof_json, report.to_json().encode())
+        if self._judged_nothing() and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._judged_nothing():
+            terminalreporter.write_line(
+                "opproof: nothing to check: every selected op is unsupported", red=True
+            )
+
+    def _judged_nothing(self) -> bool:
+        return bool(self.results) and all(result.status == "unsupported" for result in self.results)

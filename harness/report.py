@@ -32,7 +32,7 @@ class Result:
     place: str
     op: str
     dtype: str
-    status: str  # "passed", "failed" or "unsupported"
+    status: str  # "passed", "failed", "crashed" or "unsupported"
     cases: int = 0
     failures: tuple[Failure, ...] = ()
     blind: int = 0  # cases in which zeros would have passed, which are no evidence

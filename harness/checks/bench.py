@@ -28,6 +28,12 @@ class Bench:
         """None for a case that `where` refuses."""
         return attempt(self.subject, expand(self.subject.op, case)) if self.allows(case) else None
 
+    def around(self, case: Case) -> "Bench":
+        """For exploring near a failure, without straying to the cases that are likeliest to crash."""
+        if case.withholds_a_gradient:
+            return self
+        return replace(self, where=lambda nearby: not nearby.withholds_a_gradient and self.allows(nearby))
+
     def varied(self, case: Case, changes: Choices) -> Case:
         return self.space.case({**case.choices, **changes}, case.seed)
 

@@ -1,11 +1,12 @@
 """One returned array against one expectation, in words."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..oracle.verdict import Expected, Miss, Verdict, judge
 from ..places.seam import Buffer, Foreign
 
+CRASH = "crash"
 _KINDS = {"output": "output", "gradient": "gradient of"}
 
 
@@ -29,6 +30,14 @@ class Comparison:
     name: str  # "y", or "dx" for the gradient of x
     verdict: Verdict | None
     finding: Finding | None
+
+    def against(self, source: str) -> "Comparison":
+        """Say where the expectation came from, when not from the reference."""
+        if self.finding is None:
+            return self
+        return replace(
+            self, finding=replace(self.finding, detail=f"{self.finding.detail}\njudged against {source}")
+        )
 
 
 def compare(

@@ -9,7 +9,8 @@ from ..inputs.case import Case, shape_text
 from .bench import Bench
 
 _TELLING_FIRST = (
-    Kind.LAYOUT, Kind.VALUES, Kind.SPECIAL, Kind.CALLS, Kind.PRESENCE, Kind.GRADIENT, Kind.ATTRIBUTE, Kind.SIZE,
+    Kind.LAYOUT, Kind.VALUES, Kind.SPECIAL, Kind.CALLS, Kind.PRESENCE, Kind.BACKWARD, Kind.GRADIENT,
+    Kind.ATTRIBUTE, Kind.SIZE,
 )  # fmt: skip
 
 
@@ -19,13 +20,16 @@ class Diagnosis:
     triggers: Choices  # the unusual choices without which the case passes
 
 
-def diagnose(bench: Bench, case: Case) -> Diagnosis:
+def diagnose(bench: Bench, case: Case, *, thorough: bool) -> Diagnosis:
+    """Unusual choices are made plain. If `thorough`, plain attributes and optional inputs are varied too."""
     passes_with: dict[str, None] = {}
     triggers = {}
     for dimension in sorted(case.dimensions.values(), key=lambda d: _TELLING_FIRST.index(d.kind)):
         current = case.choices[dimension.name]
-        for choice in _neighbours(dimension, current):
+        for choice in _neighbours(dimension, current, thorough):
             neighbour = bench.varied(case, {dimension.name: choice})
+            if dimension.kind is Kind.ATTRIBUTE and _loses_a_layout(case, neighbour):
+                continue
             trial = bench.attempt(neighbour)
             if trial is None or trial.unsupported or trial.findings:
                 continue
@@ -38,11 +42,16 @@ def diagnose(bench: Bench, case: Case) -> Diagnosis:
     return Diagnosis(tuple(filter(None, passes_with)), triggers)
 
 
-def _neighbours(dimension: Dimension, current: Any) -> Iterator[Any]:
+def _neighbours(dimension: Dimension, current: Any, thorough: bool) -> Iterator[Any]:
     if current != dimension.plain:
         yield dimension.plain
-    elif dimension.kind in (Kind.ATTRIBUTE, Kind.PRESENCE):
+    elif thorough and dimension.kind in (Kind.ATTRIBUTE, Kind.PRESENCE):
         yield from dimension.options[1:]
+
+
+def _loses_a_layout(case: Case, neighbour: Case) -> bool:
+    """A lower rank has no channels-last layout, and would pass for that reason."""
+    return any(neighbour.layouts.get(name, layout) != layout for name, layout in case.layouts.items())
 
 
 def _describe(dimension: Dimension, case: Case, neighbour: Case) -> str:
@@ -51,13 +60,15 @@ def _describe(dimension: Dimension, case: Case, neighbour: Case) -> str:
         case Kind.LAYOUT:
             return f"{choice} {operand}"
         case Kind.VALUES:
-            return f"{operand} of {choice}"
+            return f"{choice} in {operand}"
         case Kind.SPECIAL:
             return f"{operand} without {case.choices[dimension.name]}"
         case Kind.CALLS:
             return str(choice)
         case Kind.PRESENCE:
             return f"{operand} given" if choice else f"no {operand}"
+        case Kind.BACKWARD:
+            return "inputs that need a gradient"
         case Kind.GRADIENT:
             return f"the gradient of {operand} too"
     attrs = [f"{name}={value!r}" for name, value in neighbour.attrs.items() if value != case.attrs[name]]

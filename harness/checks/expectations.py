@@ -39,11 +39,19 @@ class Expectations:
             self._gradients[returned] = self._trace(self._subject.backward_precision).gradients(cotangents)
         return self._gradients[returned]
 
-    def confirmed(self, select: Callable[["Expectations"], Expected], got: Buffer | Foreign) -> Expected:
+    def output(self, position: int, got: Buffer | Foreign) -> Expected:
+        return self._confirmed(lambda source: source.outputs()[position], got)
+
+    def gradient(self, position: int, returned: int, got: Buffer | Foreign | None) -> Expected:
+        return self._confirmed(lambda source: source.gradients(returned)[position], got)
+
+    def _confirmed(
+        self, select: Callable[["Expectations"], Expected], got: Buffer | Foreign | None
+    ) -> Expected:
         """The selected expectation, redone in full wherever a large product's cheap estimate rejects `got`."""
         expected = select(self)
         used_cheap_form = any(trace.model.cheap_products for trace in self._traces.values())
-        if not used_cheap_form or isinstance(got, Foreign) or got.shape != expected.value.shape:
+        if not used_cheap_form or not isinstance(got, Buffer) or got.shape != expected.value.shape:
             return expected
         ratio = excess(got.values(), expected)[2]
         worst = np.zeros(ratio.shape, bool)

@@ -9,7 +9,7 @@ from ..inputs.patterns import family_of
 from ..inputs.sample import expand
 from ..report import Failure
 from .bench import Bench
-from .comparison import Finding
+from .comparison import CRASH, Finding
 from .diagnosis import Diagnosis, diagnose
 from .failure import failure_for, passes_loose
 from .shrinking import shrink
@@ -18,6 +18,7 @@ from .trial import Trial
 # For each kind of check. Further failing cases are counted with the last.
 _MOST_FAULTS = 4
 _MOST_NEIGHBOURS = 5
+_CHECKS = ("output", "gradient", "memory", "determinism", "error")
 
 
 @dataclass
@@ -43,7 +44,11 @@ class Faults:
             fault.passes_loose = fault.passes_loose and self._passes_loose(case)
 
     def failures(self) -> list[Failure]:
-        return [self._failure(fault) for fault in self._found]
+        ordered = sorted(self._found, key=lambda fault: _CHECKS.index(fault.finding.check))
+        return [self._failure(fault) for fault in ordered]
+
+    def __len__(self) -> int:
+        return len(self._found)
 
     def _attribute(self, case: Case, trial: Trial, finding: Finding) -> _Fault:
         """A known fault explains a case if the case passes once that fault's triggers are taken out."""
@@ -68,8 +73,10 @@ class Faults:
         if len(alike) >= _MOST_FAULTS:
             return alike[-1]
 
-        case, trial, finding = shrink(self._bench, case, trial, finding)
-        diagnosis = diagnose(self._bench, case)
+        nearby = self._bench.around(case)
+        case, trial, finding = shrink(nearby, case, trial, finding)
+        # Each crash costs a new process.
+        diagnosis = diagnose(nearby, case, thorough=finding.about != CRASH)
         for fault in alike:
             if (fault.finding.key, fault.diagnosis.triggers) == (finding.key, diagnosis.triggers):
                 return fault

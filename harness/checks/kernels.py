@@ -9,7 +9,8 @@ from ..places.backend import Kernel
 from ..registry import find_op
 from ..report import ConformanceError, Report
 from .bench import Where
-from .search import DRAWS, search
+from .search import search
+from .selection import DRAWS
 from .subject import kernel_subject
 
 

@@ -100,10 +100,8 @@ def _around_function(
         raise UsageError(f"check_result needs an array in one of {', '.join(FORMATS)}")
     dtype = max(floats, key=lambda name: FORMATS[name].unit_roundoff)
 
-    def reference(*operands: Any, **keywords: Any) -> Any:
-        return function(*operands, **keywords)
-
-    op = Op(reference, lambda pick: {}, name=getattr(function, "__name__", "function"))
+    names = tuple(f"input {i}" for i in range(len(inputs)))
+    op = Op(function, lambda pick: {}, name=getattr(function, "__name__", "function"), inputs=names)
     sample = Sample(dtype, tuple(inputs), attrs)
     count = len(plain_outputs(op, sample))
     op = replace(op, outputs=("y",) if count == 1 else tuple(f"y{i}" for i in range(count)))

@@ -2,35 +2,38 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..declaration import Op
-from ..errors import require_one_of
 from ..inputs.case import Case, Space
 from ..inputs.draws import drawn
 from ..inputs.plan import planned
 from ..report import Result
 from .bench import Where, set_up
 from .faults import Faults
+from .selection import DRAWS
 from .subject import Subject, place_subject
 from .tally import Tally
 
-DRAWS = {"quick": 15, "standard": 100, "deep": 1000}
 _SEEDS_PER_CASE = 16  # a case derives a few more from its own
 
 
 def all_cases(space: Space, effort: str, seed: int) -> Iterator[Case]:
     """They depend on the seed, the op and the dtype alone, and so not on what else runs, or where."""
-    require_one_of("effort", effort, DRAWS)
     root = int.from_bytes(hashlib.sha256(f"{seed} {space.op.name} {space.dtype}".encode()).digest()[:6])
-    recipes = planned(space, effort) + [case.choices for case in drawn(space, DRAWS[effort], root)]
-    for number, choices in enumerate(recipes):
-        yield space.case(choices, root + _SEEDS_PER_CASE * number)
+    for number, case in enumerate(planned(space, effort) + drawn(space, DRAWS[effort], root)):
+        yield replace(case, seed=root + _SEEDS_PER_CASE * number)
 
 
 def search(subject: Subject, *, where: Where | None = None, effort: str, seed: int) -> Result:
     bench = set_up(subject, where)
     tally, faults = Tally(subject), Faults(bench)
-    for case in all_cases(bench.space, effort, seed):
+    # A gradient that is not wanted reaches a kernel as a null pointer, a common way to crash. A user's kernel
+    # shares this process, so those cases come last, and are not risked once there is a failure to report.
+    for case in sorted(all_cases(bench.space, effort, seed), key=lambda case: case.withholds_a_gradient):
+        if case.withholds_a_gradient and faults and not subject.is_place:
+            tally.note("subsets of the gradients are tried only while nothing has failed")
+            break
         trial = bench.attempt(case)
         tally.add(trial)
         if trial:

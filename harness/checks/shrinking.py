@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..choices import Dimension, Kind
+from ..choices import Choices, Dimension, Kind
 from ..inputs.case import Case
+from ..inputs.layouts import only_in_name
 from ..inputs.plan import LADDER
 from .bench import Bench
 from .comparison import Finding
@@ -20,26 +21,28 @@ _HARD_KINDS = (Kind.VALUES, Kind.SPECIAL, Kind.LAYOUT, Kind.CALLS)
 def shrink(bench: Bench, case: Case, trial: Trial, finding: Finding) -> tuple[Case, Trial, Finding]:
     least_severity = min(finding.severity, _CLEAR_MARGIN)
     tried = {tuple(case.choices.items())}
-    improved = True
-    while improved:
-        improved = False
-        for name in list(case.dimensions):
-            for choice in _simpler(case.dimensions[name], case.choices[name]) if name in case.choices else ():
-                candidate = bench.varied(case, {name: choice})
-                identity = tuple(candidate.choices.items())
-                if (
-                    identity in tried
-                    or _complexity(candidate) >= _complexity(case)
-                    or len(tried) > _MOST_CALLS
-                ):
-                    continue
-                tried.add(identity)
-                outcome = bench.attempt(candidate) or Trial()
-                same = next((cause for cause in outcome.causes if cause.key == finding.key), None)
-                if same and same.severity >= least_severity:
-                    case, trial, finding, improved = candidate, outcome, same, True
-                    break
+    start = None
+    while case is not start:
+        start = case
+        for changes in _moves(start):
+            candidate = bench.varied(case, changes)
+            identity = tuple(candidate.choices.items())
+            if identity in tried or _complexity(candidate) >= _complexity(case) or len(tried) > _MOST_CALLS:
+                continue
+            tried.add(identity)
+            outcome = bench.attempt(candidate) or Trial()
+            same = next((cause for cause in outcome.causes if cause.key == finding.key), None)
+            if same and same.severity >= least_severity:
+                case, trial, finding = candidate, outcome, same
     return case, trial, finding
+
+
+def _moves(case: Case) -> Iterator[Choices]:
+    sizes = [name for name, dimension in case.dimensions.items() if dimension.kind is Kind.SIZE]
+    for most in (1, 2):
+        yield {name: min(case.choices[name], most) for name in sizes}
+    for name, dimension in case.dimensions.items():
+        yield from ({name: choice} for choice in _simpler(dimension, case.choices[name]))
 
 
 def _simpler(dimension: Dimension, current: Any) -> Iterator[Any]:
@@ -58,6 +61,7 @@ def _complexity(case: Case) -> tuple[int, ...]:
     shapes = case.shapes.values()
     return (
         sum(kind in _HARD_KINDS for kind in unusual),
+        sum(only_in_name(operand.shape, operand.layout) for operand in case.operands if operand),
         sum(0 in shape for shape in shapes),
         sum(math.prod(max(size, 1) for size in shape) for shape in shapes),
         len(case.wanted),

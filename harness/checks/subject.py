@@ -5,14 +5,18 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..declaration import Op
 from ..errors import UsageError, require_one_of
 from ..oracle.model import MARGINS
 from ..places.backend import Backend, Convention, Kernel
-from ..places.lookup import open_arrays, open_place
+from ..places.lookup import backend_classes, check_place, open_arrays, open_place
 from ..places.runner import Runner
 from ..places.seam import Reply, Request
+from ..places.worker import worker_for
+
+Run = Callable[[Request], tuple[Reply, ...]]
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Subject:
     op: Op
     dtype: str
     label: str  # the place, or the kernel's name
-    run: Callable[[Request], tuple[Reply, ...]]
+    run: Run
     arrays: str
     forward_precision: str = "strict"
     backward_precision: str = "strict"
@@ -46,18 +50,29 @@ class Subject:
 
 def place_subject(op: Op, dtype: str, place: str, *, in_place: bool = False) -> Subject | None:
     """None if the place does not have the op."""
-    backend = open_place(place)
-    kernel = backend.kernels().get(op.name + "_" * in_place)
-    if kernel is None:
+    arrays = check_place(place).partition(":")[0]
+    backend = backend_classes()[arrays]
+    run = (_in_worker if backend.isolated else _in_process)(place, op.name + "_" * in_place)
+    if run is None:
         return None
     forward, backward = (
         "loose" if (op.name, dtype, direction) in backend.loose else "strict"
         for direction in ("forward", "backward")
     )
-    arrays, convention = place.partition(":")[0], backend.conventions.get(op.name)
     return Subject(
-        op, dtype, place, Runner(backend, kernel), arrays, forward, backward, convention, is_place=True
+        op, dtype, place, run, arrays, forward, backward, backend.conventions.get(op.name), is_place=True
     )
+
+
+def _in_worker(place: str, kernel: str) -> Run | None:
+    worker = worker_for(place)
+    return partial(worker.run, kernel) if kernel in worker.kernel_names() else None
+
+
+def _in_process(place: str, kernel: str) -> Run | None:
+    backend = open_place(place)
+    kernels = backend.kernels()
+    return Runner(backend, kernels[kernel]) if kernel in kernels else None
 
 
 def kernel_subject(

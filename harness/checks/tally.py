@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..oracle.verdict import Verdict
 from ..report import Evidence, Failure, Result
+from .comparison import CRASH
 from .subject import Subject
 from .trial import Trial
 
@@ -14,6 +15,7 @@ class Tally:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.cases = self.blind = self.left_out = 0
+        self._only_crashes = True
         self.notes: dict[str, None] = {}
         self._verdicts: dict[str, list[Verdict]] = defaultdict(list)
         for direction, precision in (
@@ -33,6 +35,7 @@ class Tally:
             return
         self.cases += 1
         self.blind += trial.blind
+        self._only_crashes &= all(finding.about == CRASH for finding in trial.findings)
         self.notes.update(dict.fromkeys(trial.notes))
         for comparison in trial.comparisons:
             if comparison.verdict:
@@ -44,7 +47,7 @@ class Tally:
             subject.label,
             subject.op.name,
             subject.dtype,
-            status="failed" if failures else "passed" if self.cases else "unsupported",
+            status=self._status(failures),
             cases=self.cases,
             failures=tuple(failures),
             blind=self.blind,
@@ -53,6 +56,11 @@ class Tally:
             evidence={name: _evidence(verdicts) for name, verdicts in self._verdicts.items()},
             notes=tuple(self.notes),
         )
+
+    def _status(self, failures: Sequence[Failure]) -> str:
+        if failures:
+            return "crashed" if self._only_crashes else "failed"
+        return "passed" if self.cases else "unsupported"
 
 
 def _evidence(verdicts: Sequence[Verdict]) -> Evidence:

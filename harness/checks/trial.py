@@ -8,8 +8,9 @@ import numpy as np
 from ..dtypes import DTYPES, FORMATS, Shape, cast
 from ..inputs.layouts import arrange
 from ..inputs.sample import Sample
-from ..places.seam import Buffer, Damage, Reply, Request
-from .comparison import Comparison, Finding, compare
+from ..oracle.verdict import Expected
+from ..places.seam import Buffer, Damage, Foreign, Reply, Request
+from .comparison import CRASH, Comparison, Finding, compare
 from .expectations import Expectations
 from .subject import Subject
 
@@ -35,7 +36,8 @@ class Trial:
 
 
 def attempt(subject: Subject, sample: Sample) -> Trial:
-    return judge_replies(subject, sample, subject.run(request_for(subject, sample)))
+    replies = subject.run(request_for(subject, sample))
+    return judge_replies(subject, sample, replies, Expectations(subject, sample))
 
 
 def request_for(subject: Subject, sample: Sample) -> Request:
@@ -64,8 +66,9 @@ def _filled(shape: Shape, dtype: str, value: float) -> Buffer:
     return Buffer.of(values, *arrange(shape, "contiguous"))
 
 
-def judge_replies(subject: Subject, sample: Sample, replies: tuple[Reply, ...]) -> Trial:
-    expectations = Expectations(subject, sample)
+def judge_replies(
+    subject: Subject, sample: Sample, replies: tuple[Reply, ...], expectations: Expectations
+) -> Trial:
     trial = _judge(subject, sample, expectations, replies[0])
     if trial.findings or replies[-1] == replies[0]:
         return trial
@@ -82,11 +85,11 @@ def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: 
     raised = reply.raised
     if raised and raised.unsupported and not raised.in_backward:
         return Trial(unsupported=raised.message)
-    comparisons = list(compare_outputs(subject, expectations, reply))
+    comparisons = list(_compare_outputs(subject, expectations, reply))
     findings = [comparison.finding for comparison in comparisons if comparison.finding]
     findings += incidents(subject, reply)
     if sample.wanted and not findings and not raised:
-        gradients = list(compare_gradients(subject, sample, expectations, reply))
+        gradients = list(_compare_gradients(subject, sample, expectations, reply))
         comparisons += gradients
         findings += [comparison.finding for comparison in gradients if comparison.finding]
     notes = ("gradients not checked where backward declined",) if raised and raised.unsupported else ()
@@ -96,7 +99,9 @@ def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: 
 def incidents(subject: Subject, reply: Reply) -> list[Finding]:
     """What is wrong with a reply whatever its values: an exception, the number of outputs, stray writes."""
     findings = [_describe_damage(subject, damage) for damage in reply.damage]
-    if reply.raised and not reply.raised.unsupported:
+    if reply.raised and reply.raised.crashed:
+        findings.append(Finding("error", CRASH, "the process crashed", reply.raised.message))
+    elif reply.raised and not reply.raised.unsupported:
         kind = reply.raised.message.partition(":")[0]
         stage = "backward" if reply.raised.in_backward else "the kernel"
         findings.append(Finding("error", f"{stage} {kind}", f"{stage} raised {kind}", reply.raised.message))
@@ -106,30 +111,36 @@ def incidents(subject: Subject, reply: Reply) -> list[Finding]:
     return findings
 
 
-def compare_outputs(subject: Subject, expectations: Expectations, reply: Reply) -> Iterator[Comparison]:
+def _compare_outputs(subject: Subject, expectations: Expectations, reply: Reply) -> Iterator[Comparison]:
     for i, (name, got) in enumerate(zip(subject.outputs, reply.outputs, strict=False)):
-        expected = expectations.confirmed(lambda source, i=i: source.outputs()[i], got)  # type: ignore[misc]
-        yield compare("output", name, got, expected, subject.output_dtype(i), subject.arrays)
+        yield compare(
+            "output", name, got, expectations.output(i, got), subject.output_dtype(i), subject.arrays
+        )
 
 
-def compare_gradients(
+def _compare_gradients(
     subject: Subject, sample: Sample, expectations: Expectations, reply: Reply
 ) -> Iterator[Comparison]:
     for position in sample.wanted:
-        name, operand = subject.op.inputs[position], sample.inputs[position]
-        assert operand
-        returned = (reply.gradients or {}).get(position)
-        # Autograd says None for a gradient that is zero.
-        got = returned or _filled(operand.shape, operand.dtype, 0)
-        expected = expectations.confirmed(
-            lambda source, position=position: source.gradients(len(reply.outputs))[position],  # type: ignore[misc]
-            got,
+        got = (reply.gradients or {}).get(position)
+        yield compare_gradient(
+            subject, sample, position, got, expectations.gradient(position, len(reply.outputs), got)
         )
-        comparison = compare("gradient", name, got, expected, operand.dtype, subject.arrays)
-        if returned is None and comparison.finding:
-            missing = Finding("gradient", comparison.name, f"gradient of {name} is missing")
-            comparison = Comparison(comparison.name, None, missing)
-        yield comparison
+
+
+def compare_gradient(
+    subject: Subject, sample: Sample, position: int, got: Buffer | Foreign | None, expected: Expected
+) -> Comparison:
+    name, operand = subject.op.inputs[position], sample.inputs[position]
+    assert operand
+    # Autograd says None for a gradient that is zero.
+    held = got or _filled(operand.shape, operand.dtype, 0)
+    comparison = compare("gradient", name, held, expected, operand.dtype, subject.arrays)
+    if got is None and comparison.finding:
+        return Comparison(
+            comparison.name, None, Finding("gradient", comparison.name, f"gradient of {name} is missing")
+        )
+    return comparison
 
 
 def _describe_damage(subject: Subject, damage: Damage) -> Finding:

@@ -87,6 +87,12 @@ class Case:
         """The cotangent's layout is among them when gradients are checked."""
         return {operand.name: operand.layout for operand in (*self.operands, self.cotangent) if operand}
 
+    @property
+    def withholds_a_gradient(self) -> bool:
+        """Some inputs need a gradient, and others that could have one do not."""
+        switches = [self.choices[name] for name, d in self.dimensions.items() if d.kind is Kind.GRADIENT]
+        return any(switches) and not all(switches)
+
     def arrays(self) -> list[Array | None]:
         """The inputs, in the reference's order and in their layouts."""
         return [operand and operand.buffer(self.seed).laid_out() for operand in self.operands]
@@ -124,12 +130,12 @@ class Space:
         call = dict(self.op.draw(pick))
         operands = tuple(self._operand(pick, name, call.pop(name, None)) for name in self.op.inputs)
         attrs = self.op.complete_attrs(call)
-        wanted = tuple(
-            operand.name
-            for operand in operands
-            if operand and operand.name in self.gradients
-            if _choose(pick, operand.name, Kind.GRADIENT, (True, False))
-        )
+        offered = [operand.name for operand in operands if operand and operand.name in self.gradients]
+        wanted: tuple[str, ...] = ()
+        if offered and _choose(pick, "kernel", Kind.BACKWARD, (True, False)):
+            wanted = tuple(
+                n for n in offered if len(offered) == 1 or _choose(pick, n, Kind.GRADIENT, (True, False))
+            )
         cotangent = None
         if wanted:
             values = _choose(pick, COTANGENT, Kind.VALUES, COTANGENT_PATTERNS)

@@ -15,7 +15,15 @@ from .plan import LADDER
 _SIZES = (*range(13), 20, 24, 48, 96, 100, 192, 320, 768, 1000, *(size for size in LADDER if size > 12))
 _MOST_ELEMENTS = 2**14
 # One draw in so many leaves the plain option. Several hard choices at once mostly hide each other.
-_RARITY = {Kind.VALUES: 2, Kind.LAYOUT: 2, Kind.SPECIAL: 8, Kind.PRESENCE: 3, Kind.GRADIENT: 4, Kind.CALLS: 4}
+_RARITY = {
+    Kind.BACKWARD: 8,
+    Kind.VALUES: 2,
+    Kind.LAYOUT: 2,
+    Kind.SPECIAL: 8,
+    Kind.PRESENCE: 3,
+    Kind.GRADIENT: 4,
+    Kind.CALLS: 4,
+}
 
 
 def cases(op: str | Op, dtype: str | None = None) -> st.SearchStrategy[Case]:

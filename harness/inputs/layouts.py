@@ -54,6 +54,14 @@ def arrange(shape: Shape, layout: str) -> tuple[Shape, int]:
     return _packed(shape, axes), int(layout == "offset")
 
 
+def only_in_name(shape: Shape, layout: str) -> bool:
+    """The layout is not called contiguous, yet puts each element where a contiguous one would."""
+    strides, offset = arrange(shape, layout)
+    packed = _packed(shape, range(len(shape)))
+    same = all(a == b for a, b, size in zip(strides, packed, shape, strict=True) if size > 1)
+    return layout != "contiguous" and same and offset == 0
+
+
 def _packed(shape: Shape, outermost_first: Sequence[int]) -> Shape:
     strides, stride = [0] * len(shape), 1
     for axis in reversed(outermost_first):

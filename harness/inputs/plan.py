@@ -26,13 +26,13 @@ _ALL_LARGE = {"quick": 2**12, "standard": 2**16, "deep": 2**20}
 _UNIFORM = "values in [0, 1)"
 
 
-def planned(space: Space, effort: str) -> list[Choices]:
+def planned(space: Space, effort: str) -> list[Case]:
     """The plan does not depend on the seed; only the values that fill it do."""
     plan = _Planner(space, effort)
-    unique: dict[Any, Choices] = {}
+    unique: dict[Any, Case] = {}
     for variation in itertools.chain([{}], plan.alone(), plan.values(), plan.structure(), plan.sizes()):
-        choices = _lean(space, variation).choices
-        unique.setdefault(tuple(choices.items()), choices)
+        case = _lean(space, variation)
+        unique.setdefault(tuple(case.choices.items()), case)
     return list(unique.values())
 
 
@@ -81,7 +81,7 @@ class _Planner:
         self.wide: Choices = dict.fromkeys(plain_sizes[-1:], _PAST_A_VECTOR)
 
     def alone(self) -> Iterator[Choices]:
-        for kind in (Kind.ATTRIBUTE, Kind.PRESENCE, Kind.GRADIENT, Kind.CALLS, Kind.LAYOUT):
+        for kind in (Kind.ATTRIBUTE, Kind.PRESENCE, Kind.BACKWARD, Kind.GRADIENT, Kind.CALLS, Kind.LAYOUT):
             yield from self._variations(kind)
         for kind in (Kind.VALUES, Kind.SPECIAL):
             yield from self._variations(kind, self.lead)
@@ -93,17 +93,20 @@ class _Planner:
         lead = self._variations(Kind.VALUES, self.lead)
         together = self._together(Kind.VALUES)
         specials = self._variations(Kind.SPECIAL, self.lead)
-        yield from self._pairs(self._typical(lead), self.layouts)
-        yield from self._pairs(self._typical(lead + together + specials), self.attributes)
-        yield from self._pairs(self._typical(specials), self.layouts)
+        yield from self._pairs(self._typical(lead), self._variations(Kind.LAYOUT, self.lead))
+        yield from self._pairs(self._typical(lead), self._together(Kind.LAYOUT), one_in=3)
+        yield from self._pairs(self._typical(lead + specials), self.attributes)
+        yield from self._pairs(self._typical(together), self._attribute_rows())
+        yield from self._pairs(self._typical(specials), self.layouts, one_in=2)
         yield from self._pairs(self._typical(lead), self._variations(Kind.PRESENCE))
-        yield from self._pairs(self._typical(lead), self._typical(specials))
+        yield from self._pairs(self._typical(lead), self._typical(specials), one_in=3)
         yield from self._pairs(self._typical(lead), [{f"{COTANGENT}.values": _UNIFORM}])
         yield from together
         yield from self._pairs(lead + specials, [self.wide])
         for peer in self.peers:
             hard = self._variations(Kind.VALUES, peer) + self._variations(Kind.SPECIAL, peer)
-            yield from self._pairs(self._typical(hard), [self.wide, *self._attribute_rows()])
+            yield from self._pairs(self._typical(hard), [self.wide])
+            yield from self._pairs(self._typical(hard), self._attribute_rows(), one_in=2)
 
     def structure(self) -> Iterator[Choices]:
         """Attributes, optional inputs, wanted gradients, layouts and repeated calls against each other."""
@@ -111,10 +114,16 @@ class _Planner:
         for first, second in itertools.combinations(self._dimensions(Kind.ATTRIBUTE), 2):
             yield from self._pairs(self._options(first), self._options(second))
         yield from self._pairs(*subsets)
+        yield from self._pairs(self._variations(Kind.BACKWARD), [self.wide, *self.attributes, *self.layouts])
+        yield from self._pairs(
+            self._variations(Kind.GRADIENT) + self._variations(Kind.PRESENCE), self.layouts
+        )
         yield from self._pairs(
             self.attributes, self._variations(Kind.PRESENCE) + self._variations(Kind.GRADIENT)
         )
-        yield from self._pairs(self.attributes, self.layouts + self._variations(Kind.LAYOUT, COTANGENT))
+        yield from self._pairs(self.attributes, self._variations(Kind.LAYOUT, self.lead))
+        others = self._together(Kind.LAYOUT) + self._variations(Kind.LAYOUT, COTANGENT)
+        yield from self._pairs(self.attributes, others, one_in=3)
         yield from self._pairs(self._variations(Kind.CALLS), [self.wide, *self.layouts])
         yield from self._pairs(self._variations(Kind.LAYOUT), [self.wide])
 
@@ -134,7 +143,7 @@ class _Planner:
             yield from self._pairs(
                 self.attributes, [*smallest, {**same_sign, **self._at(axis, _PAST_BFLOAT16)}]
             )
-            yield from self._pairs(self.layouts, [*smallest, self._at(axis, _PAST_A_VECTOR)])
+            yield from self._pairs(self.layouts, [*smallest, self._at(axis, _PAST_A_VECTOR)], one_in=2)
             yield from self._pairs(
                 hard, [self._at(axis, _PAST_FLOAT16 if axis.name in self.wide else _TILED)]
             )
@@ -200,10 +209,13 @@ class _Planner:
             )
         return list(firsts.values())
 
-    def _pairs(self, first: Sequence[Choices], second: Sequence[Choices]) -> Iterator[Choices]:
-        """Every pair. At quick effort one in seven, spread over both sides."""
+    def _pairs(
+        self, first: Sequence[Choices], second: Sequence[Choices], one_in: int = 1
+    ) -> Iterator[Choices]:
+        """Every pair, or one in so many, spread over both sides. Deep effort takes all, and quick few."""
+        step = {"quick": 7, "standard": one_in, "deep": 1}[self.effort]
         for (i, a), (j, b) in itertools.product(enumerate(first), enumerate(second)):
-            if self.effort != "quick" or (i - j) % 7 == 0:
+            if (i - j) % step == 0:
                 yield {**a, **b}
 
 

@@ -30,8 +30,9 @@ class Sample:
         return [buffer and buffer.values() for buffer in self.inputs]
 
     def describe(self, op: Op) -> str:
-        names = op.inputs or [f"input {i}" for i in range(len(self.inputs))]
-        shapes = [f"{name} {shape_text(b.shape)}" for name, b in zip(names, self.inputs, strict=True) if b]
+        shapes = [
+            f"{name} {shape_text(b.shape)}" for name, b in zip(op.inputs, self.inputs, strict=True) if b
+        ]
         return "; ".join(filter(None, (", ".join(shapes), attrs_text(self.attrs))))
 
 

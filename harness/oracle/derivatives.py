@@ -19,6 +19,14 @@ def _max(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
     return Tracked(g.model, selection.gate(g.model, g[..., None].estimate, contends, contested))
 
 
+def _spread(g: Tracked, rows: Tracked) -> Tracked:
+    """Each row's cotangent, for every element of the row."""
+    value, error = (
+        np.broadcast_to(part[..., None], rows.shape) for part in (g.estimate.value, g.estimate.error)
+    )
+    return Tracked(g.model, g.estimate._replace(value=value, error=error))
+
+
 def _branch(taken_when: bool) -> Callable[..., Tracked]:
     def rule(g: Tracked, z: Tracked, mask: Tracked, a: Tracked, b: Tracked) -> Tracked:
         at_kink = (mask.estimate.error > 0) & (a.estimate.value == b.estimate.value)
@@ -49,7 +57,7 @@ DERIVATIVES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.cos: (lambda g, z, a: -g * np.sin(a),),
     np.where: (lambda g, z, mask, a, b: np.zeros_like(g), _branch(True), _branch(False)),
     np.max: (_max,),
-    np.sum: (lambda g, z, rows: np.broadcast_to(g[..., None], rows.shape),),
-    np.mean: (lambda g, z, rows: np.broadcast_to(g[..., None] / rows.shape[-1], rows.shape),),
+    np.sum: (lambda g, z, rows: _spread(g, rows),),
+    np.mean: (lambda g, z, rows: _spread(g / rows.shape[-1], rows),),
     np.matmul: (lambda g, z, a, b: g @ b.swapaxes(-1, -2), lambda g, z, a, b: a.swapaxes(-1, -2) @ g),
 }

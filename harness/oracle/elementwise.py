@@ -61,7 +61,7 @@ def elementwise(model: ErrorModel, ufunc: np.ufunc, *operands: Estimate) -> Esti
     z = np.asarray(ufunc(*(a.value for a in operands), dtype=np.float64))
     terms = (_ARITHMETIC.get(ufunc) or _LIBRARY[ufunc])(model, z, *operands)
     result = model.result(z, terms, stored=any(a.stored for a in operands), library=ufunc in _LIBRARY)
-    if z.all() and np.isfinite(result.error).all():
+    if np.count_nonzero(z) == z.size and not np.count_nonzero(np.isinf(result.error)):
         return result
     certain = _certain_zeros(z, terms, operands) | _certain_specials(model, ufunc, z, operands)
     return result._replace(error=np.where(certain, 0, result.error))

@@ -83,6 +83,8 @@ class ErrorModel:
         return self.tensor(number, stored=False)._replace(exact=False)
 
     def literal(self, values: ArrayLike) -> Estimate:
+        if isinstance(values, int) and abs(values) * self.ua < 1:
+            return Estimate(np.array(float(values)), np.zeros(()), exact=True)
         value = np.asarray(values).astype(np.float64)
         representable = (value.astype(self.accumulator.dtype) == value) | np.isnan(value)
         error = np.where(representable, 0, self.ua * np.abs(value) + self.accumulator.floor)
@@ -100,7 +102,7 @@ class ErrorModel:
         for term in terms:
             squares += term * term
         error = np.sqrt(squares) + form.floor
-        if not (size + self.k * error <= form.largest).all():
+        if np.count_nonzero(size + self.k * error <= form.largest) < z.size:
             # The squares of large float64 errors overflow before the errors do.
             error = np.where(np.isinf(error), sum(terms, rounding), error)
             error = np.where(size + self.k * error <= form.largest, error, np.inf)

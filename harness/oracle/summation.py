@@ -5,6 +5,9 @@ import numpy as np
 from ..dtypes import Array
 from .model import ErrorModel, Estimate
 
+# Incommensurate, since the real spacing depends on the binade of each partial sum.
+_SPACINGS = np.array([2.0, 1.37])
+
 
 def order_error(model: ErrorModel, addends: Array) -> Array:
     """L(x): the rounding that builds up in the accumulator along the last axis.
@@ -13,23 +16,22 @@ def order_error(model: ErrorModel, addends: Array) -> Array:
     clustered data does, all round the same way and grow as n; `drift` measures that.
     """
     count = addends.shape[-1]
-    peak = np.max(np.abs(np.cumsum(addends, axis=-1)), axis=-1, initial=model.accumulator.floor)
+    peak = np.abs(addends.cumsum(axis=-1)).max(axis=-1, initial=model.accumulator.floor)
     scaled = addends / peak[..., None]
     scattered = np.sqrt(count * (1 / 3 + np.einsum("...i,...i", scaled, scaled) / 2))
-    size = np.abs(scaled)
-    # Two incommensurate spacings, since the real one depends on the binade of each partial sum.
-    drift = np.maximum(_drift(scaled, size, 2.0, model.ua), _drift(scaled, size, 1.37, model.ua))
-    error: Array = model.ua * peak * np.hypot(scattered, drift / 2)
+    error: Array = model.ua * peak * np.hypot(scattered, _drift(scaled / model.ua) / 2)
     return error
 
 
-def _drift(scaled: Array, size: Array, spacing: float, ua: float) -> Array:
-    turns = scaled / (spacing * ua)
+def _drift(addends: Array) -> Array:
+    """D, in units of ua·P like `addends`: the resultant of their phases on the accumulator's grid."""
+    spacings = _SPACINGS.reshape(-1, *(1,) * addends.ndim)
+    turns = addends / spacings
+    weight = np.minimum(np.abs(turns), 0.5).astype(np.float32)
     turns -= np.rint(turns)
-    angle = (2 * np.pi * turns).astype(np.float32)
-    weight = np.minimum(size / ua, spacing / 2).astype(np.float32)
+    angle = turns.astype(np.float32) * np.float32(2 * np.pi)
     across, along = (np.einsum("...i,...i", weight, part(angle)) for part in (np.sin, np.cos))
-    resultant: Array = np.hypot(across, along)
+    resultant: Array = (np.hypot(across, along) * spacings[..., 0]).max(axis=0)
     return resultant
 
 

@@ -1,5 +1,7 @@
 """Reverse-mode differentiation of a tracked run: every gradient, with its error, in one sweep."""
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -83,29 +85,34 @@ def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
 
 
 def _sum_to(gradient: Any, shape: Shape) -> Any:
+    if gradient.size == math.prod(shape):
+        return gradient.reshape(shape)
     padded = (1,) * (gradient.ndim - len(shape)) + shape
     axes = tuple(axis for axis, size in enumerate(padded) if size != gradient.shape[axis])
-    return (gradient.sum(axis=axes) if axes else gradient).reshape(shape)
+    return gradient.sum(axis=axes).reshape(shape)
 
 
 def _through_move(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[Step, _Flow]]:
     """Move the elements' numbers as their values were moved, to learn where each result came from."""
-    sizes = [operand.value.size for operand in step.operands]
-    numbers = np.arange(sum(sizes))
-    parts = np.split(numbers, np.cumsum(sizes)[:-1])
-    shaped = (part.reshape(operand.value.shape) for part, operand in zip(parts, step.operands, strict=True))
-    origins = np.ravel(step.primitive.apply(*shaped)).astype(np.int64, copy=False)
-
-    arrived = flow.gradient.reshape(-1).estimate
-    returned = (
-        arrived if np.array_equal(origins, numbers) else _scatter(model, arrived, origins, len(numbers))
-    )
-    for source, operand, end, size in zip(step.sources, step.operands, np.cumsum(sizes), sizes, strict=True):
+    arrived = flow.gradient.estimate
+    value, error = arrived.value.ravel(), arrived.error.ravel()
+    ends = list(itertools.accumulate(operand.value.size for operand in step.operands))
+    spans = [
+        (slice(end - a.value.size, end), a.value.shape) for a, end in zip(step.operands, ends, strict=True)
+    ]
+    if not step.primitive.keeps_order:
+        numbers = np.arange(ends[-1])
+        origins = step.primitive.apply(*(numbers[span].reshape(shape) for span, shape in spans))
+        origins = np.ravel(origins).astype(np.int64, copy=False)
+        if not np.array_equal(origins, numbers):
+            value, error = _scatter(model, Estimate(value, error, arrived.stored), origins, ends[-1])
+    for source, (span, shape) in zip(step.sources, spans, strict=True):
         if source is not None:
-            yield source, _Flow(Tracked(model, returned)[end - size : end].reshape(operand.value.shape))
+            returned = Estimate(value[span].reshape(shape), error[span].reshape(shape), arrived.stored)
+            yield source, _Flow(Tracked(model, returned))
 
 
-def _scatter(model: ErrorModel, arrived: Estimate, origins: Array, size: int) -> Estimate:
+def _scatter(model: ErrorModel, arrived: Estimate, origins: Array, size: int) -> tuple[Array, Array]:
     """Return each element to its origin. Those that share one are added as a single reduction."""
     value, error = np.zeros(size), np.zeros(size)
     value[origins], error[origins] = arrived.value, arrived.error
@@ -118,4 +125,4 @@ def _scatter(model: ErrorModel, arrived: Estimate, origins: Array, size: int) ->
             members = by_origin[starts[targets, None] + np.arange(count)]
             summed = total(model, Estimate(arrived.value[members], arrived.error[members], arrived.stored))
             value[targets], error[targets] = summed.value, summed.error
-    return Estimate(value, error, arrived.stored)
+    return value, error

@@ -31,7 +31,7 @@ class Trace:
         with np.errstate(all="ignore"):
             self._inputs = [self._track(i, array, i in wanted) for i, array in enumerate(inputs)]
             self._leaves = {i: (self._inputs[i].step, self._inputs[i].shape) for i in wanted}
-            self._has_infinity = any(np.isinf(a.estimate.value).any() for a in self._tracked_inputs())
+            self._input_values = [a.estimate.value for a in self._inputs if isinstance(a, Tracked)]
             self._attrs = {name: self._track_attribute(value) for name, value in attrs.items()}
             self._outputs = [self._lift(output) for output in op.evaluate(self._inputs, self._attrs)]
 
@@ -62,17 +62,20 @@ class Trace:
         if array is None or name_of(array.dtype) not in FORMATS:
             return array
         estimate = self.model.tensor(array, stored=array.dtype == self.model.storage.dtype)
-        if self.op.unspecified:
-            unspecified = np.isin(estimate.value, self.op.unspecified)
-            estimate = estimate._replace(error=np.where(unspecified, np.inf, estimate.error))
+        # Kernels that differ at an infinity regroup the formula, and so also overflow at different sizes.
+        near_overflow = self.model.accumulator.largest * self.model.ua
+        for point in self.op.unspecified:
+            is_there = (
+                estimate.value * np.sign(point) > near_overflow
+                if np.isinf(point)
+                else estimate.value == point
+            )
+            estimate.error[is_there] = np.inf
         return tape.leaf(self.model, estimate) if wanted else Tracked(self.model, estimate)
 
     def _track_attribute(self, value: Any) -> Any:
         is_float = isinstance(value, float | np.floating)
         return Tracked(self.model, self.model.attribute(value)) if is_float else value
-
-    def _tracked_inputs(self) -> list[Tracked]:
-        return [operand for operand in self._inputs if isinstance(operand, Tracked)]
 
     def _lift(self, output: Any) -> Tracked:
         if isinstance(output, Tracked):
@@ -95,8 +98,12 @@ class Trace:
 
     def _settled(self, gradient: Estimate) -> Estimate:
         """A NaN input must reach the gradient. At an infinity or a pole the result depends on the formula."""
-        has_nan = any(np.isnan(a.estimate.value).any() for a in self._tracked_inputs())
-        from_nan = np.isnan(gradient.value) & has_nan & (not self._has_infinity)
+        if np.isfinite(gradient.value).all():
+            return gradient
+        has_nan, has_infinity = (
+            any(test(a).any() for a in self._input_values) for test in (np.isnan, np.isinf)
+        )
+        from_nan = np.isnan(gradient.value) & (has_nan and not has_infinity)
         error = np.where(np.isfinite(gradient.value) | from_nan, gradient.error, np.inf)
         return gradient._replace(error=error)
 

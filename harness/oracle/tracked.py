@@ -46,6 +46,7 @@ class Move:
     """A primitive that only rearranges, repeats or drops elements."""
 
     apply: Callable[..., Any]
+    keeps_order: bool = False  # a reshape, which the tape undoes cheaply
 
 
 class Tracked(NDArrayOperatorsMixin):
@@ -74,7 +75,7 @@ class Tracked(NDArrayOperatorsMixin):
         return self.transpose()
 
     def reshape(self, *shape: Any) -> "Tracked":
-        return self._move(lambda x: x.reshape(*shape), self)
+        return self._move(lambda x: x.reshape(*shape), self, keeps_order=True)
 
     def transpose(self, *axes: Any) -> "Tracked":
         return self._move(lambda x: x.transpose(*axes), self)
@@ -208,15 +209,15 @@ class Tracked(NDArrayOperatorsMixin):
         if not keepdims:
             return flat
         kept_shape = [1 if i in reduced else size for i, size in enumerate(self.shape)]
-        return self._move(lambda x: x.reshape(kept_shape).copy(), flat)
+        return self._move(lambda x: x.reshape(kept_shape).copy(), flat, keeps_order=True)
 
-    def _move(self, apply: Callable[..., Any], *inputs: Any) -> "Tracked":
+    def _move(self, apply: Callable[..., Any], *inputs: Any, keeps_order: bool = False) -> "Tracked":
         operands = [self._lift(operand) for operand in inputs]
         estimates = _estimates(operands)
         value = np.asarray(apply(*(a.value for a in estimates)))
         error = np.asarray(apply(*(a.error for a in estimates)))
         moved = Estimate(value, error, any(a.stored for a in estimates), all(a.exact for a in estimates))
-        result = self._record(Move(apply), operands, moved)
+        result = self._record(Move(apply, keeps_order), operands, moved)
         if np.may_share_memory(value, estimates[0].value):
             result._has_view = operands[0]._has_view = True
         return result

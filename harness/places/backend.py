@@ -27,6 +27,7 @@ class Backend(ABC):
 
     places: ClassVar[tuple[str, ...]] = ("cpu",)  # each "device" or "device:mode"
     requires: ClassVar[str | None] = None  # the module to import, and the extra that installs it
+    isolated: ClassVar[bool] = True  # its places run in a worker process
     # (op, dtype, "forward" or "backward") for the kernels that round after each step.
     loose: ClassVar[Collection[tuple[str, str, str]]] = ()
     conventions: ClassVar[Mapping[str, Convention]] = {}

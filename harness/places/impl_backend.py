@@ -11,6 +11,8 @@ from .seam import strided_view
 
 
 class ImplBackend(Backend):
+    isolated = False
+
     def kernels(self) -> Mapping[str, Kernel]:
         return {name: getattr(impl.ops, name) for name in impl.ops.__all__}
 

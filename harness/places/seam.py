@@ -75,8 +75,9 @@ class Foreign:
 @dataclass(frozen=True)
 class Raised:
     message: str
-    in_backward: bool
-    unsupported: bool  # the kernel said that it does not implement this call
+    in_backward: bool = False
+    unsupported: bool = False  # the kernel said that it does not implement this call
+    crashed: bool = False  # its process died
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,5 @@
+"""The `opproof` command."""
+
+from .commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,107 @@
+"""The subcommands. Each imports what it needs, so that `--help` is quick."""
+
+import json
+import sys
+import traceback
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..errors import UsageError
+from ..files import require_writable, write_atomically
+from ..report import Report
+
+CONFORMS, DOES_NOT_CONFORM, COULD_NOT_RUN = 0, 1, 2
+
+app = typer.Typer(
+    help="Check deep-learning ops against NumPy references, with derived tolerances.",
+    epilog="Exit status: 0 conforms, 1 does not, 2 could not run.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report here.")]
+
+
+@app.command()
+def run(
+    place: Annotated[list[str] | None, Option(help="Where to run; repeatable.  [default: impl:cpu]")] = None,
+    op: Annotated[list[str] | None, Option(help="An op to check; repeatable.  [default: all]")] = None,
+    dtype: Annotated[list[str] | None, Option(help="A dtype to check; repeatable.  [default: all]")] = None,
+    effort: Annotated[str, Option(help="quick, standard or deep.")] = "standard",
+    seed: Annotated[int, Option(help="Fixes the generated inputs.")] = 0,
+    workers: Annotated[int, Option("-n", min=1, help="Processes to run in.")] = 1,
+    json_file: JsonFile = None,
+) -> None:
+    """Run the conformance suite."""
+    from .suite_run import run_suite
+    from .summary import print_summary
+
+    if json_file:
+        require_writable(json_file)
+    report = run_suite(place or [], op or [], dtype or [], effort=effort, seed=seed, workers=workers)
+    print_summary(report)
+    _finish(report, json_file)
+
+
+@app.command()
+def replay(
+    case: Annotated[Path, Argument(metavar="CASE.npz", help="A saved failure.")],
+    place: Annotated[str | None, Option(help="Where to run it.  [default: where it failed]")] = None,
+    kernel: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="A kernel to run it on.")] = None,
+    vjp: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="That kernel's backward.")] = None,
+    json_file: JsonFile = None,
+) -> None:
+    """Run a saved failure again."""
+    from ..checks.replay import replay
+    from .user_code import load_function
+
+    if (place and kernel) or (vjp and not kernel):
+        raise UsageError("pass either --place, or --kernel with or without --vjp")
+    if json_file:
+        require_writable(json_file)
+    functions = {
+        name: load_function(address) for name, address in (("kernel", kernel), ("vjp", vjp)) if address
+    }
+    report = replay(case, place=place, **functions)
+    print(report)
+    _finish(report, json_file)
+
+
+@app.command("list")
+def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """List the ops and places."""
+    from ..places.lookup import place_names, why_unavailable
+    from ..registry import catalogue
+
+    reasons = {place: why_unavailable(place.partition(":")[0]) for place in place_names()}
+    if as_json:
+        unavailable = {place: reason for place, reason in reasons.items() if reason}
+        print(json.dumps({"ops": sorted(catalogue()), "places": list(reasons), "unavailable": unavailable}))
+        return
+    print("ops:", *(op.describe() for _, op in sorted(catalogue().items())), sep="\n  ")
+    print("places:", *(f"{place} ({why})" if why else place for place, why in reasons.items()), sep="\n  ")
+
+
+def _finish(report: Report, json_file: Path | None) -> None:
+    if json_file:
+        write_atomically(json_file, report.to_json().encode())
+    if not report.failures and not report.passed:
+        reasons = dict.fromkeys(note for result in report.results for note in result.notes)
+        raise UsageError(f"nothing to check: {'; '.join(reasons)}")
+    raise typer.Exit(CONFORMS if report.passed else DOES_NOT_CONFORM)
+
+
+def main() -> None:
+    try:
+        app()
+    except UsageError as error:
+        print(f"opproof: {error}", file=sys.stderr)
+        sys.exit(COULD_NOT_RUN)
+    except Exception:
+        # A fault of our own must not exit as a verdict on the kernel.
+        traceback.print_exc()
+        sys.exit(COULD_NOT_RUN)

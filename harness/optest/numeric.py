@@ -1,0 +1,127 @@
+"""Holding a gradient to central differences of the kernel's own forward."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..checks.comparison import Comparison, Finding, compare
+from ..checks.subject import Subject
+from ..checks.trial import request_for
+from ..dtypes import FORMATS, Array, cast
+from ..errors import UsageError
+from ..inputs.sample import Sample, plain_outputs
+from ..oracle.model import ErrorModel
+from ..oracle.trace import Trace
+from ..oracle.verdict import Expected
+from ..places.seam import Buffer, Foreign
+from . import tolerances
+from .differences import Slopes, measure
+from .slots import Setup, with_storage
+
+# Bounded errors under random signs pass this many root-sum-squares about once in 30 million (Hoeffding).
+_SIGN_SUM_MARGIN = 6
+
+
+class NumericGradients:
+    def __init__(self, setup: Setup, subject: Subject, step: float | None, limit: float | None) -> None:
+        self._setup, self._step, self._limit = setup, step, limit
+        self._centre = with_storage(setup.op, setup.sample, "float64")
+        wide = replace(subject, dtype="float64")
+        self._kernel = wide if self._runs_in_float64(wide) else None
+        self.notes: tuple[str, ...] = ()
+        if self._kernel is None:
+            if not setup.has_reference:
+                raise UsageError(
+                    f"central differences of {setup.op.name} need a python_api that runs in float64"
+                )
+            self.notes = ("there is no float64 kernel, so the differences are those of the reference",)
+
+    def compare(
+        self, sample: Sample, position: int, got: Buffer | Foreign | None, derived: Expected | None
+    ) -> Comparison:
+        """`derived` says how much rounding the kernel's own gradient may carry."""
+        name, operand = self._setup.op.inputs[position], sample.inputs[position]
+        assert operand
+        got = got or Buffer.of(cast(np.zeros(operand.shape), operand.dtype))
+        if isinstance(got, Foreign) or got.shape != operand.shape:
+            return compare("gradient", name, got, Expected(*np.zeros((2, *operand.shape))), None, "numpy")
+
+        slopes = self._slopes(sample, position)
+        gradient = got.values().astype(np.float64).ravel()
+        count = len(slopes.elements)
+        if self._limit is not None:
+            own = tolerances.relative_slack(gradient, self._limit)
+        else:
+            slack = (
+                derived.slack.ravel()
+                if derived
+                else tolerances.slack_without_reference(gradient, sample.dtype)
+            )
+            own = slack + FORMATS[operand.dtype].half_ulp(gradient)
+
+        value, allowed = gradient.copy(), np.full(gradient.shape, np.inf)
+        value[slopes.elements] = slopes.values[:count]
+        allowed[slopes.elements] = slopes.uncertainty[:count] + own[slopes.elements]
+        expected = Expected(value.reshape(operand.shape), allowed.reshape(operand.shape), rounded=False)
+        comparison = compare("gradient", name, got, expected, None, "numpy")
+        finding = comparison.finding or _along_directions(name, slopes, gradient, own)
+        source = "the forward" if self._kernel else "the reference, as there is no float64 kernel"
+        return replace(comparison, name=f"d{name} by differences", finding=finding).against(
+            f"central differences of {source}"
+        )
+
+    def _slopes(self, sample: Sample, position: int) -> Slopes:
+        used = [i for i, cotangent in enumerate(sample.cotangents) if cotangent]
+
+        def outputs_at(x: Array) -> list[Array]:
+            inputs = tuple(Buffer.of(x) if i == position else b for i, b in enumerate(self._centre.inputs))
+            outputs = self._outputs(replace(self._centre, inputs=inputs))
+            return [outputs[i] for i in used]
+
+        x = np.array(self._centre.arrays()[position])
+        if self._setup.has_reference:
+            trace = Trace(
+                self._setup.op, ErrorModel(FORMATS["float64"]), self._centre.arrays(), self._centre.attrs
+            )
+            slack = [trace.outputs()[i].slack for i in used]
+        else:
+            slack = [tolerances.slack_without_reference(y, "float64") for y in outputs_at(x)]
+        cotangents = [cotangent.values().astype(np.float64) for cotangent in sample.cotangents if cotangent]
+        return measure(outputs_at, x, cotangents, slack, self._step)
+
+    def _outputs(self, sample: Sample) -> list[Array]:
+        if self._kernel is None:
+            return [np.asarray(output) for output in plain_outputs(self._setup.op, sample)]
+        reply = self._kernel.run(request_for(self._kernel, sample))[0]
+        if reply.raised:
+            raise UsageError(f"the kernel fails on a slightly moved input: {reply.raised.message}")
+        return [output.values() for output in reply.outputs if isinstance(output, Buffer)]
+
+    def _runs_in_float64(self, wide: Subject) -> bool:
+        reply = wide.run(request_for(wide, self._centre))[0]
+        first = next(iter(reply.outputs), None)
+        if reply.raised or not isinstance(first, Buffer) or first.dtype != "float64":
+            return False
+        if self._setup.sample.dtype == "float64":
+            return True
+        # A kernel that computes in float32 whatever it is given does not see a change this small.
+        nudged = tuple(
+            Buffer.of(b.values() * (1 + 2.0**-40), b.strides) if b and b.dtype == "float64" else b
+            for b in self._centre.inputs
+        )
+        moved = wide.run(request_for(wide, replace(self._centre, inputs=nudged)))[0]
+        return moved.outputs != reply.outputs or not first.values().any()
+
+
+def _along_directions(name: str, slopes: Slopes, gradient: Array, own: Array) -> Finding | None:
+    """Random directions reach the elements that the sample leaves out."""
+    count = len(slopes.elements)
+    with np.errstate(all="ignore"):
+        allowed = slopes.uncertainty[count:] + _SIGN_SUM_MARGIN * np.linalg.norm(own)
+        for held, slope, bound in zip(
+            slopes.directions @ gradient, slopes.values[count:], allowed, strict=True
+        ):
+            if np.isfinite(bound) and not abs(held - slope) <= bound:
+                detail = f"along a random direction it gives {held:.6g}, expected {slope:.6g} ± {bound:.2g}"
+                return Finding("gradient", f"d{name}", f"gradient of {name} is wrong", detail)
+    return None

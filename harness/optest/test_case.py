@@ -1,0 +1,169 @@
+"""The `unittest.TestCase` that users subclass."""
+
+import unittest
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from ..checks.subject import Subject, place_subject
+from ..checks.trial import Trial
+from ..declaration import Op
+from ..errors import UsageError
+from ..inputs.sample import Sample
+from ..report import Report
+from .each_place import Place, on_each
+from .gradient_check import check_gradients, gradient_options
+from .output_check import OutputOptions, check_outputs
+from .slots import Setup, read_setup
+
+Names = str | Sequence[str]
+T = TypeVar("T", bound="type[OpTest]")
+
+
+class OpTest(unittest.TestCase):
+    """Set `op_type`, `inputs` and `attrs` in `setUp`; optionally `outputs`, `dtype` and `python_api`.
+
+    Tolerances are derived unless given. Each check returns a Report or raises ConformanceError.
+    """
+
+    op_type: str | Op
+    inputs: Mapping[str, Any]
+    attrs: Mapping[str, Any] = {}
+    outputs: Mapping[str, Any] = {}
+    dtype: Any = None
+    python_api: Callable[..., Any] | None = None
+    # Where `check_output` and `check_grad` run. By default, on every available place of `impl`.
+    places: Sequence[Place] = ()
+
+    _no_gradient_reason: ClassVar[str | None] = None
+    _finished: ClassVar[set[str]]
+    _owes_gradient_check: ClassVar[bool | None]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._finished, cls._owes_gradient_check = set(), None
+
+    def check_output(
+        self,
+        no_check_set: Collection[str] | None = None,
+        atol: float | None = None,
+        rtol: float | None = None,
+        inplace_atol: float | None = None,
+    ) -> Report:
+        """Hold every output to `self.outputs`, or to the reference where none is given."""
+        __tracebackhide__ = True
+        return self._check_output(self.places, no_check_set, atol, rtol, inplace_atol)
+
+    def check_output_with_place(
+        self,
+        place: Place,
+        atol: float | None = None,
+        rtol: float | None = None,
+        no_check_set: Collection[str] | None = None,
+        inplace_atol: float | None = None,
+    ) -> Report:
+        __tracebackhide__ = True
+        return self._check_output([place], no_check_set, atol, rtol, inplace_atol)
+
+    def check_grad(self, inputs_to_check: Collection[str], output_names: Names, **options: Any) -> Report:
+        """Hold gradients to the tape's and to central differences. Options as for `check_grad_with_place`."""
+        __tracebackhide__ = True
+        return self._check_grad(self.places, inputs_to_check, output_names, **options)
+
+    def check_grad_with_place(
+        self, place: Place, inputs_to_check: Collection[str], output_names: Names, **options: Any
+    ) -> Report:
+        """Takes no_grad_set, numeric_grad_delta, max_relative_error, user_defined_grads and
+        user_defined_grad_outputs.
+        """
+        __tracebackhide__ = True
+        return self._check_grad([place], inputs_to_check, output_names, **options)
+
+    def doCleanups(self) -> Any:
+        cls = type(self)
+        cls._finished.add(self._testMethodName)
+        ran_every_test = cls._finished >= set(unittest.TestLoader().getTestCaseNames(cls))
+        if ran_every_test and cls._owes_gradient_check and not cls._no_gradient_reason:
+            advice = "call check_grad, or say why not with @skip_check_grad_ci(reason=...)"
+            warnings.warn(f"{cls.__name__} never checks a gradient; {advice}", stacklevel=1)
+        return super().doCleanups()
+
+    def _check_output(
+        self,
+        places: Sequence[Place],
+        no_check_set: Any,
+        atol: float | None,
+        rtol: float | None,
+        inplace_atol: float | None,
+    ) -> Report:
+        __tracebackhide__ = True
+        setup = self._setup()
+        _require_nonnegative(atol=atol, rtol=rtol, inplace_atol=inplace_atol)
+        options = OutputOptions(atol, rtol, inplace_atol, skipped=setup.outputs_named(no_check_set))
+        if type(self)._owes_gradient_check is None and setup.has_reference and setup.op.gradient_inputs:
+            type(self)._owes_gradient_check = True
+
+        def check(subject: Subject, place: str) -> tuple[Trial, Sample]:
+            in_place = None if setup.kernel else place_subject(setup.op, subject.dtype, place, in_place=True)
+            return check_outputs(setup, subject, in_place, options), setup.sample
+
+        return on_each(places, setup, check)
+
+    def _check_grad(
+        self,
+        places: Sequence[Place],
+        inputs_to_check: Any,
+        output_names: Names,
+        *,
+        no_grad_set: Any = None,
+        numeric_grad_delta: float | None = None,
+        max_relative_error: float | None = None,
+        user_defined_grads: Sequence[Any] | None = None,
+        user_defined_grad_outputs: Any = None,
+    ) -> Report:
+        __tracebackhide__ = True
+        type(self)._owes_gradient_check = False
+        setup = self._setup(output_names)
+        _require_nonnegative(numeric_grad_delta=numeric_grad_delta, max_relative_error=max_relative_error)
+        options = gradient_options(
+            setup,
+            checked=setup.inputs_named(inputs_to_check),
+            outputs=setup.outputs_named(output_names),
+            frozen=setup.inputs_named(no_grad_set),
+            step=numeric_grad_delta,
+            max_relative_error=max_relative_error,
+            gradients=user_defined_grads,
+            cotangents=user_defined_grad_outputs,
+        )
+
+        def check(subject: Subject, place: str) -> tuple[Trial, Sample]:
+            return check_gradients(setup, subject, options)
+
+        return on_each(places, setup, check)
+
+    def _setup(self, output_names: Names = ()) -> Setup:
+        for name in ("op_type", "inputs"):
+            if not hasattr(self, name):
+                raise UsageError(f"setUp must set self.{name}")
+        named = [output_names] if isinstance(output_names, str) else list(output_names)
+        return read_setup(
+            self.op_type, self.inputs, self.attrs, self.outputs, self.dtype, self.python_api, named
+        )
+
+
+def skip_check_grad_ci(reason: str) -> Callable[[T], T]:
+    """Say why a class of a differentiable op checks no gradient, which otherwise draws a warning."""
+    if not isinstance(reason, str) or not reason.strip():
+        raise UsageError("skip_check_grad_ci needs a reason")
+
+    def mark(cls: T) -> T:
+        cls._no_gradient_reason = reason
+        return cls
+
+    return mark
+
+
+def _require_nonnegative(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not value >= 0:
+            raise UsageError(f"{name} must not be negative, and is {value}")

@@ -1,0 +1,117 @@
+"""A place in a process of its own, so that a crash in a framework costs one case and not the run."""
+
+import atexit
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from typing import IO, Any
+
+from ..errors import UsageError
+from .lookup import open_place
+from .runner import Runner
+from .seam import Raised, Reply, Request
+
+_SECONDS_TO_EXIT = 5
+
+
+class Worker:
+    """Starts on first use, and again after a crash. The process ends when its input closes."""
+
+    def __init__(self, place: str) -> None:
+        self.place = place
+        self._process: subprocess.Popen[bytes] | None = None
+        self._kernel_names: list[str] = []
+
+    def kernel_names(self) -> list[str]:
+        self._running()
+        return self._kernel_names
+
+    def run(self, kernel: str, request: Request) -> tuple[Reply, ...]:
+        requests, replies = self._running()
+        try:
+            _send((kernel, request), requests)
+            answer: tuple[Reply, ...] = pickle.load(replies)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            return (Reply(raised=Raised(_cause_of_death(self.stop()), crashed=True)),)
+        except BaseException:
+            # An answer left in the pipe would be taken for that of the next call.
+            self.stop()
+            raise
+        return answer
+
+    def stop(self) -> int:
+        """Returns the exit status."""
+        process, self._process = self._process, None
+        if process is None:
+            return 0
+        try:
+            process.communicate(timeout=_SECONDS_TO_EXIT)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        return process.wait()
+
+    def _running(self) -> tuple[IO[bytes], IO[bytes]]:
+        starting = self._process is None
+        if self._process is None:
+            # -P keeps the current folder off the path, where a user's files could shadow a framework's.
+            command = [sys.executable, "-P", "-m", __name__, self.place]
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        if starting:
+            greeting: list[str] | str = "its process ended at once"
+            with contextlib.suppress(EOFError):
+                greeting = pickle.load(replies)
+            if isinstance(greeting, str):
+                self.stop()
+                raise UsageError(f"cannot start {self.place}: {greeting}")
+            self._kernel_names = greeting
+        return requests, replies
+
+
+_workers: dict[str, Worker] = {}
+
+
+def worker_for(place: str) -> Worker:
+    """At most one process runs at a time, since a framework may hold a lot of memory."""
+    for worker in _workers.values():
+        if worker.place != place:
+            worker.stop()
+    if place not in _workers:
+        _workers[place] = Worker(place)
+        atexit.register(_workers[place].stop)
+    return _workers[place]
+
+
+def _cause_of_death(status: int) -> str:
+    return signal.strsignal(-status) or f"signal {-status}" if status < 0 else f"exit status {status}"
+
+
+def _send(message: Any, pipe: IO[bytes]) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _serve(place: str) -> None:
+    # Whatever a kernel prints must not land among the replies.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        backend = open_place(place)
+        kernels = backend.kernels()
+    except Exception as error:
+        _send(f"{type(error).__name__}: {error}", replies)
+        return
+    _send(list(kernels), replies)
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        while True:
+            kernel, request = pickle.load(sys.stdin.buffer)
+            _send(Runner(backend, kernels[kernel])(request), replies)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
