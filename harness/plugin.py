@@ -1,7 +1,7 @@
 """The pytest plugin. It loads nothing heavy until a conformance test is collected."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -47,14 +47,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtestloop(session: pytest.Session) -> Iterator[None]:
+def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
     """`--opproof-place` also moves the OpTest classes that name no places of their own."""
     with pytest.MonkeyPatch.context() as patch:
         if places := session.config.option.opproof_place:
             from .optest.test_case import OpTest
 
             patch.setattr(OpTest, "places", tuple(places))
-        return (yield)  # type: ignore[return-value]
+        return (yield)
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ def gelu(x: Array, *, approximate: bool = False) -> Array:
     odd_part: Array = (
         np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)) if approximate else erf(x / math.sqrt(2))
     )
-    return 0.5 * x * (1 + odd_part)
+    y: Array = 0.5 * x * (1 + odd_part)
+    return y
 
 
 def softmax(x: Array, *, axis: int = -1) -> Array:

@@ -1,7 +1,7 @@
 """Many kernels of one op against the same cases, without shrinking.
 
-The cases and the verdicts are those of `check_op`. The reference runs once for each case instead of once for each
-kernel, and a kernel is dropped at its first failure.
+The cases and the verdicts are those of `check_op`. The reference runs once for each case instead of once for
+each kernel, and a kernel is dropped at its first failure.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from opproof.harness.registry import find_op
 
 
 def first_failures(variants, op_name, dtype, seed):
-    """For each variant that is rejected at standard effort: the first failing case, and what is wrong in it."""
+    """For each variant rejected at standard effort: the first failing case, and what is wrong in it."""
     op = find_op(op_name)
     by_gradients = defaultdict(dict)
     for variant in variants:

@@ -7,6 +7,8 @@ from ..oracle.verdict import Expected, Miss, Verdict, judge
 from ..places.seam import Buffer, Foreign
 
 CRASH = "crash"
+# A failure by less than this factor comes and goes with the data, so it says little about its cause.
+CLEAR_MARGIN = 10.0
 _KINDS = {"output": "output", "gradient": "gradient of"}
 
 
@@ -19,6 +21,10 @@ class Finding:
     headline: str
     detail: str = ""
     severity: float = math.inf  # as a multiple of the allowed error
+
+    @property
+    def is_clear(self) -> bool:
+        return self.severity >= CLEAR_MARGIN
 
     @property
     def key(self) -> tuple[str, str]:

@@ -1,13 +1,15 @@
 """What a failure depends on: change one dimension of its case at a time, and see what passes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..choices import Choices, Dimension, Kind
 from ..inputs.case import Case, shape_text
 from .bench import Bench
+from .trial import Trial
 
+_DRAWS = 4
 _TELLING_FIRST = (
     Kind.LAYOUT, Kind.VALUES, Kind.SPECIAL, Kind.CALLS, Kind.PRESENCE, Kind.BACKWARD, Kind.GRADIENT,
     Kind.ATTRIBUTE, Kind.SIZE,
@@ -21,7 +23,7 @@ class Diagnosis:
 
 
 def diagnose(bench: Bench, case: Case, *, thorough: bool) -> Diagnosis:
-    """Unusual choices are made plain. If `thorough`, plain attributes and optional inputs are varied too."""
+    """Unusual choices are made plain. If `thorough`, sizes, attributes and optional inputs vary too."""
     passes_with: dict[str, None] = {}
     triggers = {}
     for dimension in sorted(case.dimensions.values(), key=lambda d: _TELLING_FIRST.index(d.kind)):
@@ -30,8 +32,8 @@ def diagnose(bench: Bench, case: Case, *, thorough: bool) -> Diagnosis:
             neighbour = bench.varied(case, {dimension.name: choice})
             if dimension.kind is Kind.ATTRIBUTE and _loses_a_layout(case, neighbour):
                 continue
-            trial = bench.attempt(neighbour)
-            if trial is None or trial.unsupported or trial.findings:
+            trial = _pass_on_several_draws(bench, neighbour)
+            if trial is None:
                 continue
             if choice == dimension.plain:
                 triggers[dimension.name] = current
@@ -42,8 +44,18 @@ def diagnose(bench: Bench, case: Case, *, thorough: bool) -> Diagnosis:
     return Diagnosis(tuple(filter(None, passes_with)), triggers)
 
 
+def _pass_on_several_draws(bench: Bench, case: Case) -> Trial | None:
+    """A case of a few elements can pass by luck."""
+    trial = None
+    for draw in reversed(range(_DRAWS)):
+        trial = bench.attempt(replace(case, seed=case.seed + draw))
+        if trial is None or trial.unsupported or trial.findings:
+            return None
+    return trial
+
+
 def _neighbours(dimension: Dimension, current: Any, thorough: bool) -> Iterator[Any]:
-    if current != dimension.plain:
+    if current != dimension.plain and (thorough or dimension.kind is not Kind.SIZE):
         yield dimension.plain
     elif thorough and dimension.kind in (Kind.ATTRIBUTE, Kind.PRESENCE):
         yield from dimension.options[1:]

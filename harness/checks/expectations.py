@@ -28,14 +28,14 @@ class Expectations:
         if self._outputs is None:
             convention = self._subject.convention
             self._outputs = self._trace(self._subject.forward_precision).outputs(
-                convention and convention.translate
+                convention.translate if convention else None
             )
         return self._outputs
 
     def gradients(self, returned: int) -> dict[int, Expected]:
         """By input position, through the `returned` leading outputs."""
         if returned not in self._gradients:
-            cotangents = [buffer and buffer.values() for buffer in self._sample.cotangents[:returned]]
+            cotangents = [b.values() if b else None for b in self._sample.cotangents[:returned]]
             self._gradients[returned] = self._trace(self._subject.backward_precision).gradients(cotangents)
         return self._gradients[returned]
 
@@ -48,7 +48,7 @@ class Expectations:
     def _confirmed(
         self, select: Callable[["Expectations"], Expected], got: Buffer | Foreign | None
     ) -> Expected:
-        """The selected expectation, redone in full wherever a large product's cheap estimate rejects `got`."""
+        """The selected expectation, redone in full where a large product's cheap estimate rejects `got`."""
         expected = select(self)
         used_cheap_form = any(trace.model.cheap_products for trace in self._traces.values())
         if not used_cheap_form or not isinstance(got, Buffer) or got.shape != expected.value.shape:

@@ -23,7 +23,7 @@ def passes_loose(subject: Subject, sample: Sample) -> bool:
     if not is_half or subject.forward_precision == subject.backward_precision == "loose":
         return False
     trial = attempt(replace(subject, forward_precision="loose", backward_precision="loose"), sample)
-    return not trial.findings and not trial.unsupported and not trial.blind
+    return not trial.findings and not trial.unsupported
 
 
 def message_for(

@@ -54,9 +54,8 @@ class Faults:
         """A known fault explains a case if the case passes once that fault's triggers are taken out."""
         alike = [fault for fault in self._found if fault.finding.check == finding.check]
         for fault in alike:
-            if not fault.diagnosis.triggers and fault.finding.key == finding.key:
-                return fault
-        for fault in alike:
+            if known := _covering(alike, finding):
+                return known
             resets = {
                 name: case.dimensions[name].plain
                 for name, trigger in fault.diagnosis.triggers.items()
@@ -70,6 +69,8 @@ class Faults:
             if remaining is None:
                 return fault
             case, trial, finding = disarmed, outcome, remaining
+        if known := _covering(alike, finding):
+            return known
         if len(alike) >= _MOST_FAULTS:
             return alike[-1]
 
@@ -79,6 +80,8 @@ class Faults:
         diagnosis = diagnose(nearby, case, thorough=finding.about != CRASH)
         for fault in alike:
             if (fault.finding.key, fault.diagnosis.triggers) == (finding.key, diagnosis.triggers):
+                if finding.is_clear and not fault.finding.is_clear:
+                    fault.case, fault.trial, fault.finding, fault.diagnosis = case, trial, finding, diagnosis
                 return fault
         self._found.append(_Fault(case, trial, finding, diagnosis, self._passes_loose(case)))
         return self._found[-1]
@@ -97,6 +100,15 @@ class Faults:
             loose=fault.passes_loose,
         )
         return replace(failure, cases=fault.cases)
+
+
+def _covering(faults: list[_Fault], finding: Finding) -> _Fault | None:
+    """A fault that needs no trigger covers every like finding. Slight ones cover only each other."""
+    for fault in faults:
+        covers = not fault.diagnosis.triggers if fault.finding.is_clear else not finding.is_clear
+        if covers and fault.finding.key == finding.key:
+            return fault
+    return None
 
 
 def _is_like(dimension: Dimension, choice: Any, trigger: Any) -> bool:

@@ -3,8 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from ..declaration import Op
 from ..errors import UsageError
-from ..inputs.sample import given_sample
+from ..inputs.sample import Sample, given_sample, plain_outputs
 from ..places.backend import Kernel
 from ..places.lookup import place_names
 from ..registry import find_op
@@ -25,6 +28,8 @@ def replay(
     checked = given_sample(op, sample.inputs, sample.attrs)
     # An op may have gained optional inputs and attributes since the file was written.
     sample = replace(sample, inputs=checked.inputs, attrs=checked.attrs)
+    if not _is_consistent(op, sample):
+        raise UsageError(f"{path} is damaged: its arrays do not fit each other")
     place = place or saved.place
     if kernel:
         subject = kernel_subject(
@@ -53,3 +58,17 @@ def replay(
         )
         failures.append(Failure(trial.findings[0].check, message, saved=str(path)))
     return Report((tally.result(failures),))
+
+
+def _is_consistent(op: Op, sample: Sample) -> bool:
+    shapes = tuple(np.shape(output) for output in plain_outputs(op, sample))
+    cotangents_fit = len(sample.cotangents) == len(shapes) * bool(sample.wanted) and all(
+        cotangent.shape == shape
+        for cotangent, shape in zip(sample.cotangents, shapes, strict=False)
+        if cotangent
+    )
+    earlier_fit = [b and b.shape for b in sample.earlier_inputs] in (
+        [],
+        [b and b.shape for b in sample.inputs],
+    )
+    return cotangents_fit and earlier_fit and sample.output_shapes in ((), shapes)

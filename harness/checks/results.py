@@ -94,7 +94,7 @@ def _around_function(
     inputs: Sequence[Buffer | None],
     attrs: Mapping[str, Any],
 ) -> tuple[Op, Sample, tuple[str, ...]]:
-    """A declaration for a bare function. Nothing says what its dtypes are, so the narrowest one sets the model."""
+    """A declaration for a bare function. It has no dtype roles, so the narrowest dtype sets the model."""
     floats = [b.dtype for b in (*outputs, *inputs) if isinstance(b, Buffer) and b.dtype in FORMATS]
     if not floats:
         raise UsageError(f"check_result needs an array in one of {', '.join(FORMATS)}")

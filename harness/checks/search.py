@@ -15,14 +15,17 @@ from .selection import DRAWS
 from .subject import Subject, place_subject
 from .tally import Tally
 
-_SEEDS_PER_CASE = 16  # a case derives a few more from its own
-
 
 def all_cases(space: Space, effort: str, seed: int) -> Iterator[Case]:
     """They depend on the seed, the op and the dtype alone, and so not on what else runs, or where."""
-    root = int.from_bytes(hashlib.sha256(f"{seed} {space.op.name} {space.dtype}".encode()).digest()[:6])
-    for number, case in enumerate(planned(space, effort) + drawn(space, DRAWS[effort], root)):
-        yield replace(case, seed=root + _SEEDS_PER_CASE * number)
+    root = _derive(seed, space.op.name, space.dtype)
+    for case in planned(space, effort) + drawn(space, DRAWS[effort], root):
+        # By recipe and not by position, so that a case keeps its values when the plan grows.
+        yield replace(case, seed=_derive(root, case.seed, case.choices))
+
+
+def _derive(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6])
 
 
 def search(subject: Subject, *, where: Where | None = None, effort: str, seed: int) -> Result:

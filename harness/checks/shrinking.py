@@ -9,17 +9,15 @@ from ..inputs.case import Case
 from ..inputs.layouts import only_in_name
 from ..inputs.plan import LADDER
 from .bench import Bench
-from .comparison import Finding
+from .comparison import CLEAR_MARGIN, Finding
 from .trial import Trial
 
 _MOST_CALLS = 400
-# A case that fails by a hair convinces nobody, and any change makes it pass.
-_CLEAR_MARGIN = 10.0
 _HARD_KINDS = (Kind.VALUES, Kind.SPECIAL, Kind.LAYOUT, Kind.CALLS)
 
 
 def shrink(bench: Bench, case: Case, trial: Trial, finding: Finding) -> tuple[Case, Trial, Finding]:
-    least_severity = min(finding.severity, _CLEAR_MARGIN)
+    least_severity = min(finding.severity, CLEAR_MARGIN)
     tried = {tuple(case.choices.items())}
     start = None
     while case is not start:
@@ -43,6 +41,13 @@ def _moves(case: Case) -> Iterator[Choices]:
         yield {name: min(case.choices[name], most) for name in sizes}
     for name, dimension in case.dimensions.items():
         yield from ({name: choice} for choice in _simpler(dimension, case.choices[name]))
+    # A lower rank drops the leading axes, so first move the sizes that matter to the end.
+    squeezed = dict(
+        zip(sizes, sorted((case.choices[name] for name in sizes), key=lambda size: size != 1), strict=True)
+    )
+    for name, dimension in case.dimensions.items():
+        if dimension.kind is Kind.ATTRIBUTE:
+            yield from ({**squeezed, name: choice} for choice in dimension.options)
 
 
 def _simpler(dimension: Dimension, current: Any) -> Iterator[Any]:

@@ -42,7 +42,7 @@ class Tally:
                 self._verdicts[comparison.name].append(comparison.verdict)
 
     def result(self, failures: Sequence[Failure]) -> Result:
-        subject = self.subject
+        subject, judged = self.subject, {name.removesuffix(" by differences") for name in self._verdicts}
         return Result(
             subject.label,
             subject.op.name,
@@ -52,7 +52,7 @@ class Tally:
             failures=tuple(failures),
             blind=self.blind,
             left_out=self.left_out,
-            gradients_checked=tuple(name for name in subject.op.inputs if f"d{name}" in self._verdicts),
+            gradients_checked=tuple(name for name in subject.op.inputs if f"d{name}" in judged),
             evidence={name: _evidence(verdicts) for name, verdicts in self._verdicts.items()},
             notes=tuple(self.notes),
         )

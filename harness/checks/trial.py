@@ -24,7 +24,7 @@ class Trial:
 
     @property
     def causes(self) -> list[Finding]:
-        """The findings that do not just follow from another: one about memory, and the first about results."""
+        """The findings that do not follow from another: one about memory, and the first about results."""
         memory = [finding for finding in self.findings if finding.check == "memory"]
         return memory[:1] + [finding for finding in self.findings if finding.check != "memory"][:1]
 
@@ -106,7 +106,7 @@ def incidents(subject: Subject, reply: Reply) -> list[Finding]:
         stage = "backward" if reply.raised.in_backward else "the kernel"
         findings.append(Finding("error", f"{stage} {kind}", f"{stage} raised {kind}", reply.raised.message))
     elif not reply.raised and not 0 < len(reply.outputs) <= len(subject.outputs):
-        detail = f"it returned {len(reply.outputs)}, and the op has {len(subject.outputs)}: {', '.join(subject.outputs)}"
+        detail = f"it returned {len(reply.outputs)}, and the op has {', '.join(subject.outputs)}"
         findings.append(Finding("output", "outputs", "the number of outputs is wrong", detail))
     return findings
 

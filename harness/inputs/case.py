@@ -95,7 +95,10 @@ class Case:
 
     def arrays(self) -> list[Array | None]:
         """The inputs, in the reference's order and in their layouts."""
-        return [operand and operand.buffer(self.seed).laid_out() for operand in self.operands]
+        return [buffer.laid_out() if buffer else None for buffer in self.buffers(self.seed)]
+
+    def buffers(self, seed: int) -> tuple[Buffer | None, ...]:
+        return tuple(operand.buffer(seed) if operand else None for operand in self.operands)
 
     def describe(self) -> str:
         parts = [operand.describe() for operand in self.operands if operand]

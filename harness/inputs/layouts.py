@@ -4,38 +4,43 @@ from collections.abc import Sequence
 
 from ..dtypes import Shape
 
-# Each layout, with the lowest rank at which it differs from those before it.
+# Each layout, with the lowest rank that it needs.
 LAYOUTS = {
     "contiguous": 0,
-    "channels-last": 3,
     "transposed": 2,
+    "channels-last": 3,
     "column-major": 3,
     "strided": 1,
     "padded": 2,
     "offset": 0,
     "broadcast": 1,
+    "inner-broadcast": 2,
     "expanded": 2,
 }
-_OVERLAPPING = ("broadcast", "expanded")
+# The axes along which a layout repeats its elements, with a stride of 0.
+_REPEATED = {"broadcast": slice(1), "inner-broadcast": slice(-1, None), "expanded": slice(None)}
 _ROW_PADDING = 3
 
 
 def layouts_for(rank: int, *, writable: bool) -> tuple[str, ...]:
     return tuple(
-        name for name, least in LAYOUTS.items() if rank >= least and not (writable and name in _OVERLAPPING)
+        name for name, least in LAYOUTS.items() if rank >= least and not (writable and name in _REPEATED)
     )
 
 
 def distinct_shape(shape: Shape, layout: str) -> Shape:
-    """The part that has memory of its own: "broadcast" repeats along the first axis, "expanded" along all."""
-    repeated = {"broadcast": 1, "expanded": len(shape)}.get(layout, 0)
-    return tuple(min(size, 1) if axis < repeated else size for axis, size in enumerate(shape))
+    """The part of an operand that has memory of its own."""
+    repeated = range(len(shape))[_REPEATED.get(layout, slice(0))]
+    return tuple(min(size, 1) if axis in repeated else size for axis, size in enumerate(shape))
 
 
 def arrange(shape: Shape, layout: str) -> tuple[Shape, int]:
     """The strides and the offset. A layout that needs a higher rank gives contiguous ones."""
     axes = list(range(len(shape)))
-    if len(shape) < LAYOUTS[layout] and layout not in _OVERLAPPING:
+    if layout in _REPEATED:
+        strides = _packed(distinct_shape(shape, layout), axes)
+        return tuple(0 if axis in axes[_REPEATED[layout]] else strides[axis] for axis in axes), 0
+    if len(shape) < LAYOUTS[layout]:
         return _packed(shape, axes), 0
     match layout:
         case "channels-last":
@@ -48,9 +53,6 @@ def arrange(shape: Shape, layout: str) -> tuple[Shape, int]:
             return tuple(2 * stride for stride in _packed(shape, axes)), 0
         case "padded":
             return _packed((*shape[:-1], shape[-1] + _ROW_PADDING), axes), 0
-        case "broadcast" | "expanded":
-            strides = _packed(shape, axes)
-            return tuple(0 if axis == 0 or layout == "expanded" else strides[axis] for axis in axes), 0
     return _packed(shape, axes), int(layout == "offset")
 
 

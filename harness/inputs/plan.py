@@ -23,7 +23,7 @@ _TILED = 33
 _BLOCK = 32  # what a kernel with a size limit most often wants a multiple of
 _LEAN_ABOVE = 4096  # the elements beyond which the sizes that are not under test shrink
 _ALL_LARGE = {"quick": 2**12, "standard": 2**16, "deep": 2**20}
-_UNIFORM = "values in [0, 1)"
+_UNIFORM, _ZEROS = "values in [0, 1)", "all zeros"
 
 
 def planned(space: Space, effort: str) -> list[Case]:
@@ -106,6 +106,10 @@ class _Planner:
         for peer in self.peers:
             hard = self._variations(Kind.VALUES, peer) + self._variations(Kind.SPECIAL, peer)
             yield from self._pairs(self._typical(hard), [self.wide])
+            # A kernel that skips zeros loses the NaN that 0·NaN and 0·∞ must give.
+            for zero, special in ((self.lead, peer), (peer, self.lead)):
+                nonfinite = self._typical(self._variations(Kind.SPECIAL, special))
+                yield from ({**variation, f"{zero}.values": _ZEROS} for variation in nonfinite)
             yield from self._pairs(self._typical(hard), self._attribute_rows(), one_in=2)
 
     def structure(self) -> Iterator[Choices]:
@@ -114,7 +118,9 @@ class _Planner:
         for first, second in itertools.combinations(self._dimensions(Kind.ATTRIBUTE), 2):
             yield from self._pairs(self._options(first), self._options(second))
         yield from self._pairs(*subsets)
-        yield from self._pairs(self._variations(Kind.BACKWARD), [self.wide, *self.attributes, *self.layouts])
+        yield from self._pairs(
+            self._variations(Kind.BACKWARD), [self.wide, *self.attributes, *self.layouts, *subsets[0]]
+        )
         yield from self._pairs(
             self._variations(Kind.GRADIENT) + self._variations(Kind.PRESENCE), self.layouts
         )
@@ -190,7 +196,9 @@ class _Planner:
         return [dict.fromkeys(names, option) for option in options]
 
     def _subsets(self, kind: Kind) -> list[Choices]:
-        switches = [({}, self._at(dimension, False)) for dimension in self._dimensions(kind)]
+        switches: list[tuple[Choices, Choices]] = [
+            ({}, self._at(dimension, False)) for dimension in self._dimensions(kind)
+        ]
         return [_merged(subset) for subset in itertools.product(*switches)]
 
     def _attribute_rows(self) -> list[Choices]:

@@ -27,7 +27,7 @@ class Sample:
     earlier_inputs: tuple[Buffer | None, ...] = ()  # what the same buffers held in a call before this one
 
     def arrays(self) -> list[Array | None]:
-        return [buffer and buffer.values() for buffer in self.inputs]
+        return [buffer.values() if buffer else None for buffer in self.inputs]
 
     def describe(self, op: Op) -> str:
         shapes = [
@@ -51,28 +51,23 @@ def given_sample(op: Op, inputs: Sequence[Buffer | None], attrs: Mapping[str, An
 
 
 def expand(op: Op, case: Case) -> Sample:
-    inputs = tuple(operand and operand.buffer(case.seed) for operand in case.operands)
+    inputs = case.buffers(case.seed)
     sample = Sample(case.dtype, inputs, case.attrs, repeated=case.calls not in (ONCE, REFILLED))
     shapes = tuple(np.shape(output) for output in plain_outputs(op, sample))
     if len(shapes) != len(op.outputs):
         raise UsageError(
             f"the reference of {op.name} returns {len(shapes)} outputs, but {op.outputs} are declared"
         )
-    earlier = [
-        operand and operand.buffer(case.seed + 1) for operand in case.operands if case.calls == REFILLED
-    ]
     return replace(
         sample,
         output_shapes=shapes,
         wanted=tuple(op.inputs.index(name) for name in case.wanted),
-        cotangents=cotangents_for(op, shapes, case.cotangent, case.seed) if case.cotangent else (),
-        earlier_inputs=tuple(earlier),
+        cotangents=_cotangents(op, shapes, case.cotangent, case.seed) if case.cotangent else (),
+        earlier_inputs=case.buffers(case.seed + 1) if case.calls == REFILLED else (),
     )
 
 
-def cotangents_for(
-    op: Op, shapes: tuple[Shape, ...], recipe: Operand, seed: int
-) -> tuple[Buffer | None, ...]:
+def _cotangents(op: Op, shapes: tuple[Shape, ...], recipe: Operand, seed: int) -> tuple[Buffer | None, ...]:
     return tuple(
         replace(recipe, shape=shape).buffer(seed + i) if op.role(name) == "storage" else None
         for i, (name, shape) in enumerate(zip(op.outputs, shapes, strict=True))

@@ -1,5 +1,6 @@
-"""`check_grad` on one subject: against the tape, against differences, and against the test's own gradients."""
+"""`check_grad` on one subject: against the tape, central differences and the test's own gradients."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -146,7 +147,7 @@ def _rounds(
     if options.given_cotangents or options.given_gradients:
         # Paddle's tests state the gradient of the outputs' mean, unless they give a cotangent.
         stated = options.given_cotangents or {
-            i: np.full(shape, 1 / (len(shapes) * max(np.prod(shape), 1))) for i, shape in shapes.items()
+            i: np.full(shape, 1 / (len(shapes) * max(math.prod(shape), 1))) for i, shape in shapes.items()
         }
         yield (
             spread({i: Buffer.of(cast(c, subject.dtype)) for i, c in stated.items()}),

@@ -49,24 +49,27 @@ class NumericGradients:
         slopes = self._slopes(sample, position)
         gradient = got.values().astype(np.float64).ravel()
         count = len(slopes.elements)
+        rounded = self._limit is None
         if self._limit is not None:
             own = tolerances.relative_slack(gradient, self._limit)
+        elif derived:
+            own = derived.slack.ravel()
         else:
-            slack = (
-                derived.slack.ravel()
-                if derived
-                else tolerances.slack_without_reference(gradient, sample.dtype)
-            )
-            own = slack + FORMATS[operand.dtype].half_ulp(gradient)
+            own = tolerances.slack_without_reference(gradient, sample.dtype)
 
-        value, allowed = gradient.copy(), np.full(gradient.shape, np.inf)
+        value, slack = gradient.copy(), np.full(gradient.shape, np.inf)
         value[slopes.elements] = slopes.values[:count]
-        allowed[slopes.elements] = slopes.uncertainty[:count] + own[slopes.elements]
-        expected = Expected(value.reshape(operand.shape), allowed.reshape(operand.shape), rounded=False)
+        slack[slopes.elements] = slopes.uncertainty[:count] + own[slopes.elements]
+        expected = Expected(value.reshape(operand.shape), slack.reshape(operand.shape), rounded)
         comparison = compare("gradient", name, got, expected, None, "numpy")
+        # The elements outside the sample are not unjudged: the directions cover them.
+        verdict = comparison.verdict
+        assert verdict
+        verdict = replace(verdict, size=count, unjudged=verdict.unjudged - (gradient.size - count))
+        own = own + FORMATS[operand.dtype].half_ulp(gradient)
         finding = comparison.finding or _along_directions(name, slopes, gradient, own)
         source = "the forward" if self._kernel else "the reference, as there is no float64 kernel"
-        return replace(comparison, name=f"d{name} by differences", finding=finding).against(
+        return Comparison(f"d{name} by differences", verdict, finding).against(
             f"central differences of {source}"
         )
 

@@ -164,7 +164,7 @@ def _pairs(slot: str, value: Any) -> list[tuple[str, Array]]:
 
 
 def _in_dtype(op: Op, sample: Sample, dtype: object) -> Sample:
-    """Round the tensors to the test's dtype if they are in another, and the scalars to its accumulator type."""
+    """Round the tensors to the test's dtype if they have another, and scalars to its accumulator type."""
     name = sample.dtype
     if dtype is not None:
         name = "bfloat16" if dtype in (np.uint16, "uint16") else float_name(dtype)

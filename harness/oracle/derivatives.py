@@ -37,7 +37,8 @@ def _branch(taken_when: bool) -> Callable[..., Tracked]:
     return rule
 
 
-# One rule for each operand, from the cotangent g, the result z and the operands. The tape undoes broadcasting.
+# One rule for each operand, from the cotangent g, the result z and the operands.
+# The tape undoes broadcasting.
 DERIVATIVES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.add: (lambda g, z, a, b: g, lambda g, z, a, b: g),
     np.subtract: (lambda g, z, a, b: g, lambda g, z, a, b: -g),

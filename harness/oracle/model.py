@@ -79,7 +79,7 @@ class ErrorModel:
         return Estimate(value, error, stored, exact=True)
 
     def attribute(self, number: float) -> Estimate:
-        """A kernel may round a float attribute to the accumulator type before or after it computes with it."""
+        """A kernel may round a float attribute to the accumulator type before or after it uses it."""
         return self.tensor(number, stored=False)._replace(exact=False)
 
     def literal(self, values: ArrayLike) -> Estimate:

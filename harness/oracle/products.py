@@ -15,7 +15,7 @@ def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
     plain_a, plain_b = _is_ordinary(a), _is_ordinary(b)
     left, right = _only(a, plain_a), _only(b, plain_b)
     z = left.value @ right.value
-    redo = ~plain_a.all(axis=-1)[..., :, None] | ~plain_b.all(axis=-2)[..., None, :]
+    redo = np.asarray(~plain_a.all(axis=-1, keepdims=True) | ~plain_b.all(axis=-2, keepdims=True))
 
     if z.size * a.value.shape[-1] <= MOST_PRODUCTS_FORMED:
         columns = np.swapaxes(right.value, -1, -2)

@@ -1,7 +1,7 @@
 """How error passes through comparisons and selections, which round nothing.
 
-A mask is an estimate with a boolean value. Its error is 0 where every kernel agrees on it, the underflow floor
-where they agree but the operands tie, and 1/K where rounding may turn it over.
+A mask is an estimate with a boolean value. Its error is 0 where every kernel agrees on it, the underflow
+floor where they agree but the operands tie, and 1/K where rounding may turn it over.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from ..dtypes import Array
 from .model import ErrorModel, Estimate
 
 COMPARISONS = {np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal}
-CONNECTIVES = {
+CONNECTIVES: dict[np.ufunc, np.ufunc] = {
     **{ufunc: ufunc for ufunc in (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)},
     np.bitwise_and: np.logical_and,
     np.bitwise_or: np.logical_or,
@@ -63,7 +63,7 @@ def gate(model: ErrorModel, g: Estimate, is_open: Array, doubtful: Array) -> Est
 
 
 def largest(model: ErrorModel, rows: Estimate) -> Estimate:
-    """The maximum along the last axis. A runner-up counts only as far as its error reaches past the winner."""
+    """The maximum along the last axis. A runner-up counts only as far as its error passes the winner."""
     z = np.max(rows.value, axis=-1, keepdims=True)
     gap = np.fmax(z - rows.value, 0)
     error = np.max(_unjudged_if_nan(rows.error - gap / model.k), axis=-1)

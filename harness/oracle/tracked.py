@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -25,8 +26,8 @@ _MOVES_MANY = {np.concatenate, np.hstack, np.stack, np.vstack}
 _READS_SHAPE = {np.shape, np.ndim, np.size}
 _FILLS_SHAPE = {np.zeros_like, np.ones_like, np.full_like}
 _METHODS = {
-    "clip", "copy", "dot", "max", "mean", "min", "ravel", "repeat", "squeeze", "std", "sum", "swapaxes", "take",
-    "var",
+    "clip", "copy", "dot", "max", "mean", "min", "ravel", "repeat", "squeeze", "std", "sum", "swapaxes",
+    "take", "var",
 }  # fmt: skip
 
 
@@ -52,7 +53,8 @@ class Move:
 class Tracked(NDArrayOperatorsMixin):
     def __init__(self, model: ErrorModel, estimate: Estimate, step: Step | None = None) -> None:
         self.model, self.estimate, self.step = model, estimate, step
-        self._has_view = False
+        # Every live array over the same memory, once there is a view.
+        self._aliases: WeakValueDictionary[int, Tracked] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -219,7 +221,9 @@ class Tracked(NDArrayOperatorsMixin):
         moved = Estimate(value, error, any(a.stored for a in estimates), all(a.exact for a in estimates))
         result = self._record(Move(apply, keeps_order), operands, moved)
         if np.may_share_memory(value, estimates[0].value):
-            result._has_view = operands[0]._has_view = True
+            base = operands[0]
+            base._aliases = result._aliases = base._aliases or WeakValueDictionary({id(base): base})
+            base._aliases[id(result)] = result
         return result
 
     def _record(self, primitive: Any, operands: Sequence["Tracked"], result: Estimate) -> "Tracked":
@@ -231,7 +235,7 @@ class Tracked(NDArrayOperatorsMixin):
         return operand if isinstance(operand, Tracked) else Tracked(self.model, self.model.literal(operand))
 
     def _become(self, other: "Tracked") -> "Tracked":
-        if self._has_view:
+        if self._aliases and len(self._aliases) > 1:
             _refuse("an in-place change to an array that shares memory with another", "assign a new array")
         self.estimate, self.step = other.estimate, other.step
         return self

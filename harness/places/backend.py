@@ -12,7 +12,7 @@ Kernel = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Convention:
-    """How a framework's outputs differ from the reference's. The reference is translated, never the kernel."""
+    """How a framework's outputs differ from ours. The reference is translated, never the kernel."""
 
     translate: Callable[..., Sequence[Any]]  # f(*outputs, **attrs), in NumPy
     outputs: tuple[str, ...]  # the names after translation
@@ -36,7 +36,7 @@ class Backend(ABC):
         self.device, self.mode = device, mode
 
     def kernels(self) -> Mapping[str, Kernel]:
-        """The framework's own ops, called as the references are. "name_" is a form that overwrites its input."""
+        """The framework's own ops, called as the references are. "name_" overwrites its first input."""
         return {}
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Backend(ABC):
 
     @abstractmethod
     def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
-        """An array over uploaded memory. Its storage begins at `start`, and its first element `offset` later."""
+        """An array over uploaded memory. Its storage begins at `start`, its elements `offset` later."""
 
     @abstractmethod
     def download(self, array: Any) -> Array | None:

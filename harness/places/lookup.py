@@ -24,7 +24,8 @@ def place_names() -> list[str]:
 def why_unavailable(backend_name: str) -> str | None:
     module = backend_classes()[backend_name].requires
     if module and find_spec(module) is None:
-        return f'{module} is not installed; install the extra opproof[{module}] (in a checkout: pip install ".[{module}]")'
+        command = f'pip install ".[{module}]"'
+        return f"{module} is not installed; install the extra opproof[{module}] (in a checkout: {command})"
     return None
 
 

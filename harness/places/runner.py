@@ -40,7 +40,7 @@ class _Call:
         nan_filler = sum(zlib.crc32(buffer.data[:64]) for buffer in request.inputs if buffer) % 2 == 0
 
         def guard(buffer: Buffer | None, writable: bool) -> Guarded | None:
-            return buffer and Guarded(self.backend, buffer, writable=writable, nan_filler=nan_filler)
+            return Guarded(self.backend, buffer, writable=writable, nan_filler=nan_filler) if buffer else None
 
         self.operands = {
             "inputs": [guard(buffer, i in request.updated) for i, buffer in enumerate(request.inputs)],

@@ -1,4 +1,4 @@
-"""What crosses between the harness and a place: bytes, numbers and strings, so that it can cross a process."""
+"""What crosses between the harness and a place: bytes, numbers and strings, which can cross processes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -24,6 +24,10 @@ class TorchBackend(Backend):
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
         # Backward starts from statistics that forward rounded to the storage type.
         *((op, dtype, "backward") for op in ("group_norm", "layer_norm") for dtype in _HALVES),
+        # Along any axis but the last, the exponentials are stored before they are divided.
+        *(("softmax", dtype, direction) for dtype in _HALVES for direction in ("forward", "backward")),
+        # A broadcast operand's gradient is stored for each batch, then summed.
+        *(("matmul", dtype, "backward") for dtype in _HALVES),
         # The default optimizer is a chain of in-place tensor ops.
         *(("adam", dtype, "forward") for dtype in _HALVES),
     }
@@ -68,6 +72,6 @@ class TorchBackend(Backend):
         def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
             used = [i for i in live if cotangents[i] is not None]
             roots, seeds = [outputs[i] for i in used], [cotangents[i] for i in used]
-            return self._torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
+            return list(self._torch.autograd.grad(roots, leaves, seeds, allow_unused=True))
 
         return returned, pullback if live else None

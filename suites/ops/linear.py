@@ -4,7 +4,19 @@ from opproof import reference
 from opproof.harness import Op, Picker
 
 # The axes of a and b. B and H are batch axes, and 1 is an axis that broadcasts.
-_FORMS = ("MK,KN", "BMK,BKN", "BMK,KN", "MK,BKN", "B1MK,1HKN", "K,KN", "MK,K", "K,K", "BMK,K", "K,BKN")
+_FORMS = (
+    "MK,KN",
+    "BMK,BKN",
+    "BMK,KN",
+    "MK,BKN",
+    "BHMK,BHKN",
+    "B1MK,1HKN",
+    "K,KN",
+    "MK,K",
+    "K,K",
+    "BMK,K",
+    "K,BKN",
+)
 _USUAL_SIZES = {"B": 2, "H": 3, "M": 3, "N": 4, "K": 5}
 
 

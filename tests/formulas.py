@@ -1,0 +1,53 @@
+"""NumPy formulas of two (3,4) operands that between them use every rule of the oracle."""
+
+import numpy as np
+from scipy import special
+
+
+def operands(seed):
+    """Away from 0 and from each other, so that no formula has a kink or a pole nearby."""
+    rng = np.random.default_rng(seed)
+    values = rng.permutation(np.linspace(0.3, 2.5, 24)) * rng.choice([-1, 1], 24)
+    return values[:12].reshape(3, 4), values[12:].reshape(3, 4)
+
+
+@np.errstate(invalid="ignore")
+def quiet_log(a):
+    return np.log(a)
+
+
+def in_place(a, b):
+    y = np.exp(a)
+    y += b * b
+    y /= y.sum(axis=0, keepdims=True)
+    return y
+
+
+def assigned(a, b):
+    y = np.zeros_like(a)
+    y[1:] = a[:2] * b[0]
+    return y
+
+
+FORMULAS = {
+    "arithmetic": lambda a, b: (a + b) * a / b - np.reciprocal(+a),
+    "powers": lambda a, b: a**2 + b**3 + abs(a) ** 0.5 + np.fabs(b) ** a + np.sqrt(np.square(a) + 1),
+    "exponentials": lambda a, b: np.exp(a) + np.expm1(b) + np.exp2(a),
+    "logarithms": lambda a, b: np.log(a * a) + np.log1p(b * b) + np.log2(abs(a)) * np.log10(abs(b)),
+    "sigmoids": lambda a, b: np.tanh(a) + special.erf(b) + special.erfc(a) + special.expit(b),
+    "waves": lambda a, b: np.sin(a) * np.cos(b),
+    "extremes": lambda a, b: np.maximum(a, b) - 2 * np.minimum(a, 0) + b.clip(-0.2, 2.6),
+    "masks": lambda a, b: np.where((a > 0) & ~(b <= 0) | np.isnan(a), a * b, -b) + a * (b < 0),
+    "branch past a NaN": lambda a, b: np.where(a > 0, quiet_log(a), b),
+    "sums": lambda a, b: a.sum(axis=0) * b.mean(axis=1, keepdims=True) + np.sum(a * a),
+    "spreads": lambda a, b: a.var(axis=1, ddof=1) + np.std(b, axis=-1),
+    "peaks": lambda a, b: a.max(axis=0) - np.min(b, axis=0, initial=0.0) + np.amax(b) * np.amin(a),
+    "products": lambda a, b: a @ b.T + np.dot(a[0], b[1]) + a.dot(b[0]),
+    "batched products": lambda a, b: np.dot(a, np.stack([b.T, a.T])).sum(axis=1) + (a[:, None] @ b.T)[:, 0],
+    "reshapes": lambda a, b: a.reshape(2, 6).T.flatten() * np.flip(np.roll(b.ravel(), 2)),
+    "gathers": lambda a, b: a[[0, 0, 2, 0], [1, 1, 3, 1]] * np.take(b, [5, 5, 7, 0]),
+    "joins": lambda a, b: np.concatenate([a, np.ones((1, 4), a.dtype), b]) * np.tile(a[:1], (7, 1)),
+    "fan-in": lambda a, b: a * b + a / b + np.exp(a) + a * a,
+    "in place": in_place,
+    "assigned": assigned,
+}

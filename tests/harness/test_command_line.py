@@ -1,0 +1,198 @@
+"""`opproof` and the pytest plugin, as processes."""
+
+import json
+import math
+import os
+import pty
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from opproof.harness.registry import catalogue
+
+SCRIPTS = Path(sys.executable).parent
+ONE_QUICK = ("--op", "relu", "--dtype", "float32", "--effort", "quick")
+OWN_BACKENDS = """
+import os
+import numpy as np
+from opproof.harness.places.numpy_backend import NumpyBackend
+
+def relu(x):
+    print("chatter from the kernel")
+    if 0 in x.shape:
+        os.abort()
+    return np.maximum(x, 0)
+
+class Fragile(NumpyBackend):
+    places = ("cpu",)
+
+    def kernels(self):
+        return {"relu": relu}
+
+class Absent(Fragile):
+    requires = "absent_framework"
+
+class Broken(Fragile):
+    def kernels(self):
+        raise ImportError("libdevice.so is missing")
+"""
+
+
+def opproof(*arguments, program="opproof", **environment):
+    command = [SCRIPTS / program, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment})
+    assert "Traceback" not in done.stdout + done.stderr
+    return done
+
+
+def read_results(path="report.json"):
+    report = json.loads(Path(path).read_text())
+    assert report["format"] == 1
+    return report["results"]
+
+
+@pytest.fixture
+def own_backends(tmp_path, monkeypatch):
+    """A third party's package, registered by entry point."""
+    metadata = tmp_path / "site" / "own-1.0.dist-info"
+    metadata.mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: own\nVersion: 1.0\n")
+    entries = [f"{name.lower()} = own:{name}" for name in ("Fragile", "Absent", "Broken")]
+    (metadata / "entry_points.txt").write_text("\n".join(["[opproof.backends]", *entries]))
+    (tmp_path / "site" / "own.py").write_text(OWN_BACKENDS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+
+
+def test_pytorchs_channels_last_group_norm_fault_is_found_shrunk_and_replayed():
+    done = opproof(
+        "run", "--place", "torch:cpu", "--op", "group_norm", "--dtype", "float32", "--json", "report.json"
+    )
+    (result,) = read_results()
+    failure = result["failures"][0]
+    assert (done.returncode, result["status"], failure["check"]) == (1, "failed", "output")
+    assert failure["message"] in done.stdout
+    shape = re.search(r"x \(([\d,]+)\) channels-last, values near 1000", failure["message"])[1]
+    assert math.prod(map(int, shape.split(","))) <= 8
+    assert "passes with: contiguous x; values near 0 in x" in failure["message"]
+
+    rerun = shlex.split(failure["message"].rpartition("rerun: opproof ")[2])
+    assert opproof(*rerun).returncode == 1
+    for other in result["failures"]:
+        assert opproof("replay", other["saved"], "--place", "impl:cpu").returncode == 0
+
+
+def test_a_run_ignores_the_folders_test_settings_and_modules():
+    for name in ("conftest.py", "reference.py", "harness.py", "suites.py"):
+        Path(name).write_text("raise SystemExit(9)")
+    Path("pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
+    done = opproof("run", *ONE_QUICK, "--json", "report.json", PYTEST_ADDOPTS="-k nothing")
+    (result,) = read_results()
+    assert done.returncode == 0
+    assert (result["place"], result["op"], result["dtype"]) == ("impl:cpu", "relu", "float32")
+    assert (result["status"], result["failures"]) == ("passed", [])
+    assert "1 passed, 0 failed" in done.stdout
+
+
+def test_results_are_the_same_on_two_workers_and_through_pytest():
+    selection = ("--op", "relu", "--op", "sum", "--dtype", "bf16", "--effort", "quick", "--seed", "5")
+    assert opproof("run", *selection, "--json", "one.json").returncode == 0
+    assert opproof("run", *selection, "-n", "2", "--json", "two.json").returncode == 0
+    flags = [word.replace("--", "--opproof-") for word in (*selection, "--json=pytest.json")]
+    assert opproof("--pyargs", "opproof.suites.test_conformance", *flags, program="pytest").returncode == 0
+    assert read_results("one.json") == read_results("two.json") == read_results("pytest.json")
+    assert len(read_results("one.json")) == 2
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(
+        [SCRIPTS / "opproof", "run", *ONE_QUICK], stderr=theirs, env=environment
+    ) as process:
+        shown = b""
+        while b"1/1" not in shown and process.poll() is None:
+            shown += os.read(ours, 4096)
+    os.close(ours), os.close(theirs)
+    assert b"0/1" in shown
+
+
+def test_a_crash_is_one_result_and_the_run_goes_on(own_backends):
+    done = opproof("run", "--place", "fragile:cpu", *ONE_QUICK, "--op", "sum", "--json", "report.json")
+    crashed, unsupported = read_results()
+    assert (done.returncode, crashed["status"], unsupported["status"]) == (1, "crashed", "unsupported")
+    assert crashed["cases"] > 100
+    assert "the process crashed\n  x (0), values near 0\n  Aborted" in crashed["failures"][0]["message"]
+
+
+def test_the_printed_rerun_command_finds_a_users_kernel_again():
+    Path("my tests").mkdir()
+    kernel = Path("my tests/test_mine.py")
+    kernel.write_text(
+        "from opproof.harness import check_op\n"
+        "def mine(x): return abs(x)\n"
+        "def test_mine(): check_op('relu', mine, dtypes=['float32'], effort='quick')\n"
+    )
+    printed = opproof(str(kernel), program="pytest").stdout
+    rerun = shlex.split(re.search("rerun: opproof (.*)", printed)[1])
+    assert opproof(*rerun).returncode == 1
+    kernel.write_text("def mine(x): return x.clip(0)")
+    assert opproof(*rerun).returncode == 0
+
+
+def test_list_names_the_ops_and_places():
+    listed = json.loads(opproof("list", "--json").stdout)
+    assert listed["ops"] == sorted(catalogue())
+    assert {"impl:cpu", "torch:cpu"} <= set(listed["places"])
+    assert "group_norm(x, scale=None, bias=None, *, epsilon, groups, data_layout)" in opproof("list").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["run", "--op", "groupnorm"], "unknown op 'groupnorm'; did you mean group_norm"),
+        (["run", "--place", "torch"], "unknown place 'torch'; did you mean torch:cpu"),
+        (["run", "--dtype", "float33"], "unknown dtype 'float33'; did you mean float32"),
+        (["run", "--effort", "quik"], "did you mean quick"),
+        (["run", "--place", "absent:cpu"], "install the extra opproof[absent_framework]"),
+        (["run", "--place", "broken:cpu", *ONE_QUICK], "cannot start broken:cpu: ImportError: libdevice.so"),
+        (["run", "--place", "fragile:cpu", "--op", "sum"], "nothing to check: fragile:cpu has no sum"),
+        (["run", "--json", "missing/report.json"], "cannot write missing/report.json"),
+        (["replay", "missing.npz"], "cannot read missing.npz"),
+        (["replay", "a.npz", "--kernel", "missing.py:f"], "cannot read missing.py"),
+        (["replay", "a.npz", "--kernel", "site/own.py:rellu"], "did you mean relu"),
+    ],
+)
+def test_bad_input_exits_2_and_names_the_cause(own_backends, arguments, said):
+    done = opproof(*arguments)
+    assert done.returncode == 2
+    assert said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--opproof-op=rellu"], "did you mean relu"),
+        (["--opproof-place=fragile:cpu", "--opproof-op=sum"], "nothing to check"),
+    ],
+)
+def test_pytest_fails_on_a_bad_or_empty_selection(own_backends, flags, said):
+    done = opproof("--pyargs", "opproof.suites.test_conformance", *flags, program="pytest")
+    assert done.returncode != 0
+    assert said in done.stdout
+
+
+def test_the_plugin_leaves_a_users_own_options_alone_and_moves_optests_to_a_place():
+    Path("conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--dtype')")
+    Path("test_own.py").write_text(
+        "import numpy as np\n"
+        "from opproof.harness import OpTest\n"
+        "class TestRelu(OpTest):\n"
+        "    def test_place(self):\n"
+        "        self.op_type, self.inputs = 'relu', {'X': np.ones(3)}\n"
+        "        assert self.check_grad(['X'], 'Out').results[0].place == 'torch:cpu'\n"
+    )
+    assert opproof("--dtype=int8", "--opproof-place=torch:cpu", program="pytest").returncode == 0

@@ -1,0 +1,121 @@
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opproof.harness import cases
+from opproof.harness.checks.search import all_cases
+from opproof.harness.inputs.case import Operand, Space
+from opproof.harness.inputs.layouts import LAYOUTS
+from opproof.harness.inputs.patterns import PATTERNS, SPECIALS, family_of
+from opproof.harness.inputs.plan import planned
+from opproof.harness.registry import catalogue, find_op
+
+
+def space(name, dtype="float32"):
+    return Space(find_op(name), dtype, find_op(name).gradient_inputs)
+
+
+@pytest.mark.parametrize("name", catalogue())
+def test_the_plan_holds_every_option_of_every_dimension(name):
+    plan = planned(space(name), "standard")
+    seen = {choice for case in plan for choice in case.choices.items()}
+    offered = {(d.name, option) for d in plan[0].dimensions.values() for option in d.options}
+    assert offered <= seen
+
+
+def test_the_plan_pairs_each_family_of_values_with_each_layout():
+    plan = planned(space("group_norm"), "standard")
+    pairs = {(family_of(case.operands[0].values), case.layouts["x"]) for case in plan}
+    assert pairs == {(pattern.family, layout) for pattern in PATTERNS.values() for layout in LAYOUTS}
+
+
+def test_the_plan_takes_each_axis_round_each_power_of_two_with_two_rows():
+    shapes = [case.shapes["x"] for case in planned(space("softmax"), "standard")]
+    for axis in range(3):
+        lengths = {s[axis] for s in shapes if len(s) == 3 and np.prod(s) >= 2 * s[axis]}
+        assert lengths >= {2**k + step for k in range(1, 13) for step in (-1, 0, 1)} | {0}
+        assert max(lengths) > 65504
+
+
+def test_the_plan_holds_every_subset_of_optional_inputs_and_gradients():
+    subsets = {(tuple(case.shapes), case.wanted) for case in planned(space("layer_norm"), "standard")}
+    # Each weight is absent, constant or differentiated; x is constant or differentiated.
+    assert len(subsets) == 3 * 3 * 2
+
+
+@pytest.mark.parametrize(
+    ("layout", "strides"),
+    [
+        ("contiguous", (12, 4, 1)),
+        ("channels-last", (12, 1, 3)),
+        ("transposed", (12, 1, 3)),
+        ("column-major", (1, 2, 6)),
+        ("strided", (24, 8, 2)),
+        ("padded", (21, 7, 1)),
+        ("broadcast", (0, 4, 1)),
+        ("inner-broadcast", (3, 1, 0)),
+        ("expanded", (0, 0, 0)),
+    ],
+)
+def test_a_layout_has_its_strides_and_keeps_its_values(layout, strides):
+    buffer = Operand("x", (2, 3, 4), "bfloat16", "values near 0", layout).buffer(seed=0)
+    assert buffer.laid_out().strides == tuple(2 * stride for stride in strides)
+    assert np.array_equal(buffer.laid_out(), buffer.values())
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 3, 4)])
+def test_a_pattern_stays_finite_in_the_narrowest_type(pattern, shape):
+    values = Operand("x", shape, "float16", pattern).buffer(seed=0).values()
+    assert values.shape == shape
+    assert np.isfinite(values).all()
+
+
+def test_a_special_value_lands_where_its_name_says():
+    spots = {
+        name: np.flatnonzero(
+            ~np.isfinite(Operand("x", (2, 8), "float32", "values near 0", special=name).buffer(0).values())
+        )
+        for name in SPECIALS
+    }
+    assert [list(spots[f"NaN {place}"]) for place in ("first", "in the middle", "last")] == [[0], [6], [15]]
+    assert list(spots["-inf over the leading columns"]) == [*range(6), *range(8, 14)]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(st.sampled_from(sorted(catalogue())).flatmap(lambda name: st.tuples(st.just(name), cases(name))))
+def test_a_drawn_case_is_a_valid_call(drawn):
+    name, case = drawn
+    arrays = case.arrays()
+    assert [array.shape for array in arrays if array is not None] == list(case.shapes.values())
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        outputs = find_op(name).evaluate([a if a is None else a.astype(float) for a in arrays], case.attrs)
+    assert len(outputs) == len(find_op(name).outputs)
+
+
+def test_the_seed_changes_the_values_and_the_drawn_cases():
+    first, second = (list(all_cases(space("relu"), "quick", seed)) for seed in (0, 1))
+    assert not np.array_equal(first[0].arrays()[0], second[0].arrays()[0])
+    assert [case.choices for case in first[-10:]] != [case.choices for case in second[-10:]]
+
+
+def test_unrelated_imports_change_no_case(tmp_path):
+    numbers = ", ".join(map(str, [*range(-300, 300), 0.37, 1e4]))
+    (tmp_path / "constants.py").write_text(f"NUMBERS = [{numbers}]\n")
+    listing = (
+        "from opproof.harness.checks.search import all_cases\n"
+        "from opproof.harness.inputs.case import Space\n"
+        "from opproof.harness.registry import find_op\n"
+        "for case in all_cases(Space(find_op('sum'), 'float32', ('x',)), 'standard', 7): print(case)"
+    )
+    alone, after_import = (
+        subprocess.run([sys.executable, "-c", first + listing], capture_output=True, check=True).stdout
+        for first in ("", "import constants\n")
+    )
+    assert alone.count(b"\n") > 1000
+    assert alone == after_import

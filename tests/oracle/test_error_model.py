@@ -1,0 +1,122 @@
+"""What the derived tolerance allows and what it refuses, on single hard inputs."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+from opproof import reference
+from opproof.harness import ConformanceError, check_result
+from opproof.harness.dtypes import FORMATS
+from opproof.harness.oracle.model import ErrorModel
+from opproof.harness.oracle.trace import Trace
+from opproof.harness.oracle.verdict import judge
+from opproof.harness.registry import find_op
+
+rng = np.random.default_rng(0)
+
+
+def conforms(*args, **kwargs):
+    try:
+        return check_result(*args, **kwargs).passed
+    except ConformanceError:
+        return False
+
+
+def test_a_sequential_sum_of_a_constant_may_drift():
+    x = np.full(200_000, 0.1, np.float32)
+    drifted = np.add.accumulate(x)[-1]
+    assert abs(drifted / x.sum(dtype=float) - 1) > 1e-3
+    assert conforms("sum", drifted, x)
+
+
+def test_a_sum_of_scattered_values_may_not_drift_as_far():
+    x = rng.random(200_000, np.float32)
+    assert conforms("sum", np.add.accumulate(x)[-1], x)
+    assert not conforms("sum", x.sum() * np.float32(1.001), x)
+
+
+def test_bias_correction_may_be_computed_in_float32():
+    p, g, m, v = (np.float32([value]) for value in (0, 1, 0, 0))
+    one, beta2 = np.float32(1), np.float32(0.9999)
+    step = -np.float32(0.1) / np.sqrt(np.float32(1 - 0.9999) / (one - beta2))
+    assert abs(step + 0.1) > 1e-6
+    assert conforms("adam", np.float32([step]), p, g, m, v, step=1, lr=0.1, beta2=0.9999)
+
+
+def test_a_masked_logit_gives_exactly_zero():
+    x = np.float32([-np.inf, 0])
+    assert conforms("softmax", np.float32([0, 1]), x)
+    assert not conforms("softmax", np.float32([2e-38, 1]), x)
+
+
+def test_a_nan_spoils_its_own_row_only():
+    x = np.float32([[np.nan, 0], [0, 0]])
+    assert conforms("softmax", np.float32([[np.nan, np.nan], [0.5, 0.5]]), x)
+    assert not conforms("softmax", np.float32([[np.nan, 1], [0.5, 0.5]]), x)
+    assert not conforms("softmax", np.full((2, 2), np.nan, np.float32), x)
+
+
+def test_zero_times_infinity_is_nan_in_a_product():
+    a, b = np.float32([[0, 1], [1, 1]]), np.float32([[np.inf], [1]])
+    assert conforms("matmul", np.float32([[np.nan], [np.inf]]), a, b)
+    assert not conforms("matmul", np.float32([[1], [np.inf]]), a, b)
+
+
+def test_a_sum_that_may_overflow_midway_is_unjudged():
+    x = np.float32([[3e38, -3e38, 3e38], [1, 2, 3]])
+    for first in (3e38, np.inf):
+        assert check_result("sum", np.float32([first, 6]), x, axis=1).results[0].unjudged_share == 0.5
+
+
+def test_float64_values_whose_squares_overflow_are_still_judged():
+    x = np.array([1e300])
+    assert conforms(lambda x: x * 3, x * 3, x)
+    assert not conforms(lambda x: x * 3, x * 3.000001, x)
+
+
+def test_selection_is_exact_but_for_flushed_subnormals():
+    x = np.float32([1, 1.5, 1e-40])
+    assert conforms("relu", np.float32([1, 1.5, 0]), x)
+    assert not conforms("relu", np.float32([np.nextafter(x[0], 0), 1.5, 0]), x)
+
+
+def test_rounding_after_each_step_needs_loose_and_the_message_says_so():
+    x = rng.normal(size=(8, 50)).astype(bfloat16)
+    weights = np.exp(x - x.max(axis=1, keepdims=True))
+    y = weights / weights.astype(np.float32).sum(axis=1, keepdims=True).astype(bfloat16)
+    with pytest.raises(ConformanceError, match='passes with precision="loose"'):
+        check_result("softmax", y, x)
+    assert conforms("softmax", y, x, precision="loose")
+
+
+def test_a_half_precision_accumulator_fails_even_loose():
+    x = np.ones(4096, bfloat16)
+    with pytest.raises(ConformanceError) as caught:
+        check_result("sum", np.array(256, bfloat16), x)
+    assert "loose" not in str(caught.value)
+    assert not conforms("sum", np.array(256, bfloat16), x, precision="loose")
+
+
+def test_a_large_product_confirms_its_suspects_in_full():
+    a, b = np.ones((16, 20_000), np.float32), rng.normal(0.1, 1e-5, (20_000, 8)).astype(np.float32)
+    b[0] = 4096
+    sequential = np.tile(np.add.accumulate(b)[-1], (16, 1))
+    cheap = Trace(find_op("matmul"), ErrorModel(FORMATS["float32"]), [a, b], {}).outputs()[0]
+    assert judge(sequential, cheap).wrong
+    assert conforms("matmul", sequential, a, b)
+    assert not conforms("matmul", sequential * np.float32(1.05), a, b)
+
+
+def test_a_large_product_of_random_data_has_a_tight_tolerance():
+    a, b = rng.normal(size=(2, 200, 200)).astype(np.float32)
+    assert conforms("matmul", a @ b, a, b)
+    assert not conforms("matmul", a.astype(np.float16).astype(np.float32) @ b, a, b)
+
+
+def test_a_one_pass_variance_fails_at_a_large_mean():
+    x = rng.normal(1000, 1, (2, 4, 6)).astype(np.float32)
+    rows = x.reshape(2, 2, 12)
+    mean = rows.mean(axis=-1, keepdims=True)
+    one_pass = (rows - mean) / np.sqrt((rows * rows).mean(axis=-1, keepdims=True) - mean * mean + 1e-5)
+    assert conforms("group_norm", reference.group_norm(x, groups=2)[0], x, groups=2)
+    assert not conforms("group_norm", one_pass.reshape(x.shape), x, groups=2)

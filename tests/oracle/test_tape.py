@@ -1,0 +1,99 @@
+"""Tape gradients against central differences of the untracked reference."""
+
+import numpy as np
+import pytest
+from formulas import FORMULAS, operands
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from opproof import reference
+from opproof.harness import Op, cases
+from opproof.harness.dtypes import FORMATS
+from opproof.harness.oracle.model import ErrorModel
+from opproof.harness.oracle.trace import Trace
+from opproof.harness.oracle.verdict import judge
+from opproof.harness.registry import catalogue
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
+seeds = st.integers(0, 99)
+
+
+def tape_gradients(op, inputs, attrs, cotangent, dtype="float64"):
+    wanted = [i for i, operand in enumerate(inputs) if operand is not None]
+    return Trace(op, ErrorModel(FORMATS[dtype]), inputs, attrs, wanted).gradients([cotangent])
+
+
+def assert_matches_differences(op, inputs, attrs, rng):
+    cotangent = rng.normal(size=np.shape(op.evaluate(inputs, attrs)[0]))
+    for position, gradient in tape_gradients(op, inputs, attrs, cotangent).items():
+        x = inputs[position]
+
+        def loss(element, step, position=position, x=x):
+            moved = x.copy()
+            moved.flat[element] += step
+            return op.evaluate([*inputs[:position], moved, *inputs[position + 1 :]], attrs)[0] * cotangent
+
+        assert gradient.value.shape == x.shape
+        for element in rng.permutation(x.size)[:12]:
+            slope = np.sum(loss(element, 1e-6) - loss(element, -1e-6)) / 2e-6
+            assert gradient.value.flat[element] == pytest.approx(slope, rel=1e-6, abs=1e-6)
+            assert np.isfinite(gradient.slack.flat[element])
+
+
+@pytest.mark.parametrize("name", [name for name, op in catalogue().items() if op.gradient_inputs])
+@seeded
+@given(data=st.data(), seed=seeds)
+def test_catalogue_gradients_match_differences(name, data, seed):
+    case = data.draw(cases(name, "float64"))
+    # Differences need a smooth neighbourhood, which a tiny epsilon takes from a row of one element.
+    attrs = {**case.attrs, **({"epsilon": 0.1} if "epsilon" in case.attrs else {})}
+    assume(all(0 not in shape for shape in case.shapes.values()))
+    rng = np.random.default_rng(seed)
+    inputs = [operand and np.array(rng.normal(size=operand.shape)) for operand in case.operands]
+    assert_matches_differences(catalogue()[name], inputs, attrs, rng)
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@settings(seeded, max_examples=5)
+@given(seed=seeds)
+def test_each_rule_matches_differences(name, seed):
+    assert_matches_differences(
+        Op(FORMULAS[name], dict), list(operands(seed)), {}, np.random.default_rng(seed)
+    )
+
+
+@seeded
+@given(seed=seeds, axis=st.sampled_from([0, 1]))
+def test_softmax_backward_from_its_output_is_the_tape_gradient(seed, axis):
+    x, cotangent = operands(seed)
+    tape = tape_gradients(Op(reference.softmax, dict), [x], {"axis": axis}, cotangent)[0]
+    saved = reference.softmax_backward(cotangent, reference.softmax(x, axis=axis), axis=axis)
+    assert judge(saved, tape).wrong == 0
+
+
+@pytest.mark.parametrize(
+    ("formula", "valid", "invalid"),
+    [
+        (lambda x: np.maximum(x, 0), [0, 0.5, 1], [-0.01, 1.01]),
+        (lambda x: np.where(x > 0, x, 0), [0, 0.5, 1], [-0.01, 1.01]),
+        (lambda x: np.abs(x), [-1, 0, 1], [-1.01, 1.01]),
+    ],
+)
+def test_any_subgradient_passes_at_a_kink_and_nothing_else(formula, valid, invalid):
+    expected = tape_gradients(Op(formula, dict), [np.zeros(1, np.float32)], {}, np.ones(1), "float32")[0]
+    wrong = [judge(np.float32([slope]), expected).wrong for slope in valid + invalid]
+    assert wrong == [0] * len(valid) + [1] * len(invalid)
+
+
+def test_a_masked_logit_has_a_gradient_of_exactly_zero():
+    x = np.array([-np.inf, 0.5, 1.0])
+    gradient = tape_gradients(catalogue()["softmax"], [x], {"axis": -1}, np.array([3.0, 1.0, 2.0]))[0]
+    assert (gradient.value[0], gradient.slack[0]) == (0, 0)
+    assert np.isfinite(gradient.slack).all()
+
+
+def test_a_nan_input_must_reach_the_gradient():
+    a, b = np.array([[np.nan, 1.0]]), np.ones((2, 1))
+    gradient = tape_gradients(catalogue()["matmul"], [a, b], {}, np.ones((1, 1)))[1]
+    assert judge(np.array([[np.nan], [1.0]]), gradient).wrong == 0
+    assert judge(np.array([[0.0], [1.0]]), gradient).wrong == 1

@@ -1,0 +1,53 @@
+"""The tracked array computes what NumPy does, allows what float32 needs, and refuses what it cannot follow."""
+
+import math
+
+import numpy as np
+import pytest
+from formulas import FORMULAS, operands
+
+from opproof.harness import ConformanceError, check_result
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_numpy_itself_conforms_and_a_small_error_does_not(name, dtype):
+    inputs = [operand.astype(dtype) for operand in operands(seed=1)]
+    result = np.asarray(FORMULAS[name](*inputs)).astype(dtype)
+    assert check_result(FORMULAS[name], result, *inputs).results[0].unjudged_share == 0
+    with pytest.raises(ConformanceError):
+        check_result(FORMULAS[name], result * dtype(1 + 500 * np.finfo(dtype).eps), *inputs)
+
+
+def overwrite_through_view(x):
+    y = x * 1
+    row = y[0]
+    row += 1
+    return y
+
+
+def accumulate_into_plain_array(x):
+    total = np.zeros(x.shape)
+    total += x
+    return total
+
+
+@pytest.mark.parametrize(
+    ("reference", "named"),
+    [
+        (np.arctan, "arctan"),
+        (lambda x: np.fft.fft(x).real, "numpy.fft.fft"),
+        (lambda x: np.add.accumulate(x), "add.accumulate"),
+        (lambda x: np.asarray(x) * 2, "np.asarray"),
+        (lambda x: x * math.sqrt(x[0, 0]), "math module"),
+        (lambda x: x.argsort() * 1.0, "ndarray.argsort"),
+        (lambda x: x.astype(np.float16), r"astype\(float16\)"),
+        (lambda x: np.sum(x, axis=0, where=x > 0), "sum with where="),
+        (overwrite_through_view, "shares memory"),
+        (accumulate_into_plain_array, "plain array"),
+    ],
+)
+def test_a_function_without_a_rule_is_named(reference, named):
+    x = np.ones((2, 2))
+    with pytest.raises(ValueError, match=named):
+        check_result(reference, x, x)
