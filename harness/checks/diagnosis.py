@@ -9,7 +9,7 @@ from ..inputs.case import Case, shape_text
 from .bench import Bench
 from .trial import Trial
 
-_DRAWS = 4
+_DRAWS = 6
 _TELLING_FIRST = (
     Kind.LAYOUT, Kind.VALUES, Kind.SPECIAL, Kind.CALLS, Kind.PRESENCE, Kind.BACKWARD, Kind.GRADIENT,
     Kind.ATTRIBUTE, Kind.SIZE,
@@ -32,26 +32,27 @@ def diagnose(bench: Bench, case: Case, *, thorough: bool) -> Diagnosis:
             neighbour = bench.varied(case, {dimension.name: choice})
             if dimension.kind is Kind.ATTRIBUTE and _loses_a_layout(case, neighbour):
                 continue
-            trial = _pass_on_several_draws(bench, neighbour)
-            if trial is None:
+            passes = _passes_on_several_draws(bench, neighbour)
+            if not passes:
                 continue
             if choice == dimension.plain:
                 triggers[dimension.name] = current
             # Where zeros would pass as well, a pass tells nothing.
-            if not trial.blind:
+            if not all(trial.blind for trial in passes):
                 passes_with[_describe(dimension, case, neighbour)] = None
                 break
     return Diagnosis(tuple(filter(None, passes_with)), triggers)
 
 
-def _pass_on_several_draws(bench: Bench, case: Case) -> Trial | None:
-    """A case of a few elements can pass by luck."""
-    trial = None
-    for draw in reversed(range(_DRAWS)):
+def _passes_on_several_draws(bench: Bench, case: Case) -> list[Trial]:
+    """Empty unless every draw passes: a case of a few elements can pass by luck."""
+    trials = []
+    for draw in range(_DRAWS):
         trial = bench.attempt(replace(case, seed=case.seed + draw))
         if trial is None or trial.unsupported or trial.findings:
-            return None
-    return trial
+            return []
+        trials.append(trial)
+    return trials
 
 
 def _neighbours(dimension: Dimension, current: Any, thorough: bool) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""The tracked array computes what NumPy does, allows what float32 needs, and refuses what it cannot follow."""
+"""The tracked array computes what NumPy does, allows what float32 needs, and refuses the rest."""
 
 import math
 
