@@ -1,0 +1,57 @@
+"""PyTorch as a second opinion: what it does right must pass, and what it does wrong must be named."""
+
+import pytest
+import torch
+
+from opproof.harness import check_op
+from opproof.harness.checks.search import search_place
+from opproof.harness.dtypes import FORMATS
+from opproof.harness.registry import find_op
+
+HALVES = ("float16", "bfloat16")
+RIGHT = [
+    *(
+        (op, dtype)
+        for op in ("relu", "gelu", "softmax", "sum", "mean", "matmul", "adam")
+        for dtype in FORMATS
+    ),
+    *(("layer_norm", dtype) for dtype in FORMATS if dtype not in HALVES),
+]
+
+
+def quick(op, dtype):
+    return search_place(find_op(op), dtype, "torch:cpu", effort="quick", seed=0)
+
+
+@pytest.mark.parametrize(("op", "dtype"), RIGHT)
+def test_a_right_op_passes(op, dtype):
+    result = quick(op, dtype)
+    assert result.status == "passed", [failure.message for failure in result.failures]
+    assert result.gradients_checked == find_op(op).gradient_inputs
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_bias_gradient_summed_in_half_precision_fails_though_declared_loose(dtype):
+    result = quick("layer_norm", dtype)
+    assert "backward is declared loose" in result.notes
+    assert "gradient of bias is wrong" in result.failures[0].message
+
+
+def test_an_op_that_pytorch_lacks_is_unsupported():
+    assert quick("adam_raw", "float32").status == "unsupported"
+
+
+def test_contiguous_group_norm_passes_at_any_mean():
+    def group_norm(x, scale, bias, *, epsilon, groups, data_layout):
+        return torch.nn.functional.group_norm(x, groups, scale, bias, epsilon)
+
+    def contiguous_with_a_scale(case):
+        return (
+            case.layouts["x"] == "contiguous"
+            and case.attrs["data_layout"] == "NCHW"
+            and "scale" in case.shapes
+        )
+
+    assert check_op(
+        "group_norm", group_norm, arrays="torch", dtypes=["float32"], where=contiguous_with_a_scale
+    ).passed

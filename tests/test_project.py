@@ -1,0 +1,56 @@
+"""The project's own rules: what it exports, packages and documents."""
+
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from opproof import harness
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()
+]
+
+
+def test_every_package_is_listed_for_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    inits = [
+        path
+        for top in ("harness", "impl", "reference", "suites")
+        for path in ROOT.glob(f"{top}/**/__init__.py")
+    ]
+    assert sorted(listed) == sorted(
+        ".".join(("opproof", *path.relative_to(ROOT).parent.parts)) for path in inits
+    )
+
+
+def test_every_public_name_of_the_harness_loads():
+    assert [getattr(harness, name).__name__ for name in harness.__all__] == harness.__all__
+
+
+def test_no_suite_states_a_tolerance():
+    sources = [ast.parse(path.read_text()) for path in ROOT.glob("suites/**/*.py")]
+    keywords = {node.arg for source in sources for node in ast.walk(source) if isinstance(node, ast.keyword)}
+    assert "outputs" in keywords
+    assert not keywords & {"atol", "rtol", "inplace_atol", "max_relative_error", "precision"}
+
+
+def test_every_listed_behaviour_has_a_marked_test():
+    listed = re.findall(r"^\| ([A-Z]+-\d+) ", (ROOT / "docs/behaviours.md").read_text(), re.MULTILINE)
+    suites = "".join(path.read_text() for path in ROOT.glob("suites/test_*.py"))
+    assert listed
+    assert set(listed) == set(re.findall(r'mark\.behaviour\("(.+?)"\)', suites))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    Path("test_page.py").write_text(code)
+    command = ["-m", "pytest", "-q"] if "def test_" in code else ["test_page.py"]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
