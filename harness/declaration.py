@@ -36,6 +36,8 @@ class Op:
     differentiable: tuple[str, ...] | None = None
     # Input values at which honest kernels differ. Whatever depends on one is unjudged.
     unspecified: tuple[float, ...] = ()
+    # Attributes and inputs w that a kernel may hold as 1 − w, as in m + (1 − w)(g − m).
+    interpolation_weights: tuple[str, ...] = ()
     # f(cotangent, y, **attrs): the first input's gradient as kernels compute it from the stored output.
     backward_from_output: Callable[..., Any] | None = None
 
@@ -48,6 +50,8 @@ class Op:
             )
         for name in (*self.nonnegative, *self.updated, *(self.differentiable or ())):
             require_one_of(f"input of {self.name}", name, self.inputs)
+        for name in self.interpolation_weights:
+            require_one_of(f"parameter of {self.name}", name, (*self.inputs, *self.attributes))
         for name, role in self.roles.items():
             require_one_of(f"input or output of {self.name}", name, (*self.inputs, *self.outputs))
             require_one_of("role", role, _ROLES)
@@ -94,6 +98,9 @@ class Op:
         }
         if missing := [name for name, value in complete.items() if value is inspect.Parameter.empty]:
             raise UsageError(f"{self.name} needs a value for {', '.join(missing)}")
+        for name in (p.name for p in self._parameters if p.name in attrs and isinstance(p.default, bool)):
+            if attrs[name] not in (True, False):
+                raise UsageError(f"{name} of {self.name} must be True or False, not {attrs[name]!r}")
         return complete
 
     def evaluate(self, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Failure:
-    check: str  # "output", "gradient", "memory", "determinism" or "error"
+    check: str  # "output", "gradient", "state", "memory", "determinism" or "error"
     message: str
     cases: int = 1  # how many failed for this reason
     saved: str | None = None  # the file that replays it

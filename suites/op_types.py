@@ -47,8 +47,11 @@ def _layer_norm(attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _matmul(attrs: dict[str, Any]) -> dict[str, Any]:
-    """A transposition that is switched on stays, and is refused as unknown."""
-    return {name: v for name, v in attrs.items() if v or name not in ("trans_x", "trans_y")}
+    rest = dict(attrs)
+    for name in ("trans_x", "trans_y"):
+        if rest.pop(name, False):
+            raise ValueError(f"matmul has no {name}; pass the transposed array, whose strides are kept")
+    return rest
 
 
 def _reduce(attrs: dict[str, Any]) -> dict[str, Any]:

@@ -78,9 +78,8 @@ def _with_gradients(bench: Bench) -> Bench:
 
     everything = list(op.gradient_inputs)
     if reply.raised:
-        if reply.raised.in_backward and reply.raised.unsupported:
-            return without(everything, reply.raised.message)
-        if not reply.raised.in_backward and not bench.probe(bench.space.case({})).raised:
+        declines_forward = reply.raised.unsupported and not reply.raised.in_backward
+        if declines_forward and not bench.probe(bench.space.case({})).raised:
             return without(everything, f"the kernel refuses inputs that need one ({reply.raised.message})")
         return full
     if reply.gradients is None:

@@ -9,7 +9,7 @@ from ..places.seam import Buffer, Foreign
 CRASH = "crash"
 # A failure by less than this factor comes and goes with the data, so it says little about its cause.
 CLEAR_MARGIN = 10.0
-_KINDS = {"output": "output", "gradient": "gradient of"}
+_KINDS = {"output": "output", "gradient": "gradient of", "state": "overwritten input"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Comparison:
 def compare(
     check: str, about: str, got: Buffer | Foreign, expected: Expected, dtype: str | None, arrays: str
 ) -> Comparison:
-    """`check` is "output" or "gradient". A `dtype` of None accepts any."""
+    """`check` is "output", "gradient" or "state". A `dtype` of None accepts any."""
     name, title = f"d{about}" if check == "gradient" else about, f"{_KINDS[check]} {about}"
 
     def malformed(what: str, is_: object, should_be: object) -> Comparison:

@@ -18,7 +18,7 @@ from .trial import Trial
 # For each kind of check. Further failing cases are counted with the last.
 _MOST_FAULTS = 4
 _MOST_NEIGHBOURS = 5
-_CHECKS = ("output", "gradient", "memory", "determinism", "error")
+_CHECKS = ("output", "gradient", "state", "memory", "determinism", "error")
 
 
 @dataclass

@@ -39,7 +39,8 @@ def check_op(
     require_one_of("effort", effort, DRAWS)
     if where is not None and not callable(where):
         raise UsageError(f"where must be a function of a case, not {type(where).__name__}")
-    listed = FORMATS if dtypes is None else [dtypes] if isinstance(dtypes, str) else dtypes
+    is_several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
+    listed: Iterable[object] = FORMATS if dtypes is None else dtypes if is_several else [dtypes]
     names = list(dict.fromkeys(map(float_name, listed)))
     if not names:
         raise UsageError("nothing to check: dtypes is empty")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..declaration import Op
-from ..dtypes import FORMATS
+from ..dtypes import FORMATS, Array
 from ..errors import UsageError, require_one_of
 from ..inputs.sample import Sample, given_sample, plain_outputs
 from ..oracle.model import MARGINS
-from ..places.lookup import DEFAULT_PLACE, backend_classes
+from ..places.lookup import backend_classes
 from ..places.seam import Buffer, Foreign, Reply
 from ..registry import find_op
 from ..report import ConformanceError, Failure, Report
@@ -44,11 +44,11 @@ def check_result(
         sample.dtype,
         label="the given data",
         run=lambda request: (Reply(outputs),),
-        arrays="numpy",
+        arrays=_download(next(iter(inputs), None))[0],
         forward_precision=precision,
         backward_precision=precision,
         output_dtypes=dtypes,
-        replay_options={"--place": DEFAULT_PLACE},
+        replay_options=None,
     )
     trial, tally = attempt(subject, sample), Tally(subject)
     tally.add(trial)
@@ -59,26 +59,26 @@ def check_result(
         else:
             failure = failure_for(subject, sample, description, trial.findings, loose=loose)
         raise ConformanceError(Report((tally.result([failure]),)))
-    result = tally.result([])
-    if result.unjudged_share == 1:
-        raise UsageError(
-            f"nothing was judged: a {sample.dtype} kernel may overflow on every element of this data"
-        )
-    return Report((result,))
+    tally.require_evidence()
+    return Report((tally.result([]),))
 
 
-def _fetch(array: Any) -> Buffer | Foreign:
-    for backend in backend_classes().values():
+def _download(array: Any) -> tuple[str, Array | None]:
+    """Which kind of array it is, and its values."""
+    for name, backend in backend_classes().items():
         # An array cannot come from a framework that nobody has imported.
         if backend.requires is None or backend.requires in sys.modules:
             values = backend().download(array)
             if values is not None:
-                return (
-                    Buffer.of(values) if values.dtype.kind in "biufV" else Foreign(f"of dtype {values.dtype}")
-                )
-    if isinstance(array, int | float):
-        return Buffer.of(np.asarray(array))
-    return Foreign(type(array).__name__)
+                return name, values
+    return "numpy", np.asarray(array) if isinstance(array, int | float) else None
+
+
+def _fetch(array: Any) -> Buffer | Foreign:
+    values = _download(array)[1]
+    if values is None:
+        return Foreign(type(array).__name__)
+    return Buffer.of(values) if values.dtype.kind in "biufV" else Foreign(f"of dtype {values.dtype}")
 
 
 def _fetch_input(array: Any) -> Buffer:

@@ -1,14 +1,18 @@
 """Adding up trials into a result, so that a pass says how much it rests on."""
 
 import statistics
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..errors import UsageError
 from ..oracle.verdict import Verdict
 from ..report import Evidence, Failure, Result
 from .comparison import CRASH
 from .subject import Subject
 from .trial import Trial
+
+_NOTABLE_SHARE = 0.05
 
 
 class Tally:
@@ -56,6 +60,28 @@ class Tally:
             evidence={name: _evidence(verdicts) for name, verdicts in self._verdicts.items()},
             notes=tuple(self.notes),
         )
+
+    def require_evidence(self) -> None:
+        """No other case backs up a pass on a user's own data: refuse an empty one, and flag a thin one."""
+        where = f"{self.subject.op.name} in {self.subject.dtype}"
+        cause = (
+            "on this data an honest kernel may overflow, divide by zero, or lose every digit to cancellation"
+        )
+        judged = {name: verdicts for name, verdicts in self._verdicts.items() if verdicts[0].size}
+        if not self._verdicts:
+            raise UsageError(f"nothing was judged: every output of {where} is left out")
+        if judged and all(verdict.unjudged == verdict.size for all_ in judged.values() for verdict in all_):
+            raise UsageError(f"nothing was judged for {where}: {cause}")
+        for name, verdicts in judged.items():
+            share = max(verdict.unjudged / verdict.size for verdict in verdicts)
+            if share > _NOTABLE_SHARE:
+                self.warn(f"{share:.0%} of {name} is unjudged for {where}: {cause}")
+            elif all(verdict.blind for verdict in verdicts):
+                self.warn(f"zeros would pass for {name} of {where}, so this data says little about it")
+
+    def warn(self, note: str) -> None:
+        self.note(note)
+        warnings.warn(note, stacklevel=4)
 
     def _status(self, failures: Sequence[Failure]) -> str:
         if failures:

@@ -88,6 +88,8 @@ def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: 
     comparisons = list(_compare_outputs(subject, expectations, reply))
     findings = [comparison.finding for comparison in comparisons if comparison.finding]
     findings += incidents(subject, reply)
+    if not findings and not raised:
+        findings += _wrong_state(subject, expectations, reply)
     if sample.wanted and not findings and not raised:
         gradients = list(_compare_gradients(subject, sample, expectations, reply))
         comparisons += gradients
@@ -116,6 +118,21 @@ def _compare_outputs(subject: Subject, expectations: Expectations, reply: Reply)
         yield compare(
             "output", name, got, expectations.output(i, got), subject.output_dtype(i), subject.arrays
         )
+
+
+def _wrong_state(subject: Subject, expectations: Expectations, reply: Reply) -> Iterator[Finding]:
+    """An input that the kernel overwrote must hold the output of the same name, returned or not."""
+    for position, held in reply.overwritten.items():
+        name = subject.op.inputs[position]
+        if name not in subject.op.outputs:
+            continue
+        i = subject.op.outputs.index(name)
+        if held in reply.outputs[i : i + 1]:
+            continue
+        if finding := compare(
+            "state", name, held, expectations.output(i, held), None, subject.arrays
+        ).finding:
+            yield finding
 
 
 def _compare_gradients(

@@ -61,6 +61,8 @@ def replay(
 
     if (place and kernel) or (vjp and not kernel):
         raise UsageError("pass either --place, or --kernel with or without --vjp")
+    if json_file and json_file.resolve() == case.resolve():
+        raise UsageError(f"--json would overwrite {case}")
     if json_file:
         require_writable(json_file)
     functions = {

@@ -2,7 +2,6 @@
 
 import sys
 import unittest
-import warnings
 from collections.abc import Callable, Sequence
 
 from ..checks.failure import failure_for, message_for
@@ -17,6 +16,7 @@ from ..report import ConformanceError, Failure, Report, Result
 from .paddle_names import CPUPlace, CUDAPlace
 from .slots import Setup
 
+_NO_REFERENCE = "with no reference the default tolerance is generic: declare an Op, or state your own"
 Place = str | CPUPlace | CUDAPlace
 Check = Callable[[Subject, str], tuple[Trial, Sample]]
 
@@ -47,22 +47,22 @@ def _result(place: Place, setup: Setup, check: Check) -> Result:
     if trial.unsupported:
         tally.note(trial.unsupported)
     for note in trial.notes:
-        warnings.warn(note, stacklevel=5)
-    result = tally.result([_failure(setup, subject, sample, trial)] if trial.findings else [])
-    if result.status == "passed" and (not result.evidence or result.unjudged_share == 1):
-        raise UsageError(
-            f"nothing was judged: every element of {op.name} is left out, or may overflow in {dtype}"
-        )
-    return result
+        tally.warn(note)
+    if not trial.findings and not trial.unsupported:
+        tally.require_evidence()
+    return tally.result([_failure(setup, subject, sample, trial)] if trial.findings else [])
 
 
 def _failure(setup: Setup, subject: Subject, sample: Sample, trial: Trial) -> Failure:
-    description = sample.describe(setup.op)
+    description = (
+        sample.describe(setup.op) + f"; inputs rounded to {sample.dtype} by self.dtype" * setup.rounded
+    )
     # A saved case is judged by the reference alone, so it is of use only where the reference objects.
     if setup.has_reference and attempt(subject, sample).findings:
         return failure_for(subject, sample, description, trial.findings)
+    advice = [] if setup.has_reference else [_NO_REFERENCE]
     return Failure(
-        trial.findings[0].check, message_for(subject, description, trial.findings, (), loose=False)
+        trial.findings[0].check, message_for(subject, description, trial.findings, advice, loose=False)
     )
 
 
@@ -71,13 +71,22 @@ def _python_api(setup: Setup, place: str) -> Subject:
     assert setup.kernel
     own, device, *_ = place.split(":")
     imported = [name for name, backend in backend_classes().items() if backend.requires in sys.modules]
-    subjects = []
+    errors, wrong_type = [], None
     for arrays in dict.fromkeys([own, *(["numpy", *imported] if place == DEFAULT_PLACE else [])]):
-        subjects.append(
-            kernel_subject(setup.op, setup.sample.dtype, setup.kernel, arrays=arrays, device=device)
-        )
-        reply = subjects[-1].run(request_for(subjects[-1], setup.sample))[0]
-        misfit = reply.raised and reply.raised.message.startswith(("TypeError", "AttributeError"))
-        if not misfit and not any(isinstance(output, Foreign) for output in reply.outputs):
-            return subjects[-1]
-    return subjects[0]
+        subject = kernel_subject(setup.op, setup.sample.dtype, setup.kernel, arrays=arrays, device=device)
+        reply = subject.run(request_for(subject, setup.sample))[0]
+        if reply.raised and reply.raised.message.startswith(("TypeError", "AttributeError")):
+            errors.append(f"on {arrays} arrays: {reply.raised.message}")
+        elif any(isinstance(output, Foreign) for output in reply.outputs):
+            wrong_type = wrong_type or subject
+        elif len(reply.outputs) > max(len(setup.op.outputs), 1) and not (
+            setup.has_reference or setup.given_outputs
+        ):
+            raise UsageError(
+                f"python_api returns {len(reply.outputs)} outputs; name them all in self.outputs"
+            )
+        else:
+            return subject
+    if wrong_type is None:
+        raise UsageError("\n  ".join(["python_api cannot be called", *errors]))
+    return wrong_type

@@ -104,8 +104,7 @@ def check_gradients(setup: Setup, subject: Subject, options: GradientOptions) ->
                 f"check_grad needs a python_api that is differentiable{needs}; {subject.label} is not"
             )
         else:
-            differences = numeric if by_differences else None
-            comparisons += _judge(setup, subject, sample, reply, given, differences, options)
+            comparisons += _judge(setup, subject, sample, reply, given, numeric, by_differences, options)
         if any(comparison.finding for comparison in comparisons):
             break
     findings = tuple(comparison.finding for comparison in comparisons if comparison.finding)
@@ -167,7 +166,8 @@ def _judge(
     sample: Sample,
     reply: Reply,
     given: Mapping[int, Array],
-    numeric: NumericGradients | None,
+    numeric: NumericGradients,
+    by_differences: bool,
     options: GradientOptions,
 ) -> Iterator[Comparison]:
     expectations, limit = Expectations(subject, sample), options.max_relative_error
@@ -180,12 +180,12 @@ def _judge(
             held.append(compare_gradient(subject, sample, position, got, expected))
         if position in given:
             stated = given[position]
-            slack = derived.slack if derived else tolerances.slack_without_reference(stated, subject.dtype)
+            slack = derived.slack if derived else numeric.generic_slack(sample, position, stated)
             expected = tolerances.given(stated, slack) if limit is None else _relative(stated, limit, False)
             held.append(
                 compare_gradient(subject, sample, position, got, expected).against("user_defined_grads")
             )
-        if numeric and not any(comparison.finding for comparison in held):
+        if by_differences and not any(comparison.finding for comparison in held):
             held.append(numeric.compare(sample, position, got, derived))
         yield from held
 

@@ -55,7 +55,7 @@ class NumericGradients:
         elif derived:
             own = derived.slack.ravel()
         else:
-            own = tolerances.slack_without_reference(gradient, sample.dtype)
+            own = self.generic_slack(sample, position, gradient)
 
         value, slack = gradient.copy(), np.full(gradient.shape, np.inf)
         value[slopes.elements] = slopes.values[:count]
@@ -73,6 +73,12 @@ class NumericGradients:
             f"central differences of {source}"
         )
 
+    def generic_slack(self, sample: Sample, position: int, gradient: Array) -> Array:
+        pairs = zip(sample.cotangents, self._outputs(self._centre), strict=False)
+        terms = max(tolerances.largest(cotangent.values() * y) for cotangent, y in pairs if cotangent)
+        size = tolerances.largest(np.asarray(self._centre.arrays()[position]))
+        return tolerances.gradient_slack(gradient, sample.dtype, terms / size if size else 0)
+
     def _slopes(self, sample: Sample, position: int) -> Slopes:
         used = [i for i, cotangent in enumerate(sample.cotangents) if cotangent]
 
@@ -88,7 +94,7 @@ class NumericGradients:
             )
             slack = [trace.outputs()[i].slack for i in used]
         else:
-            slack = [tolerances.slack_without_reference(y, "float64") for y in outputs_at(x)]
+            slack = [tolerances.output_slack(y, "float64") for y in outputs_at(x)]
         cotangents = [cotangent.values().astype(np.float64) for cotangent in sample.cotangents if cotangent]
         return measure(outputs_at, x, cotangents, slack, self._step)
 

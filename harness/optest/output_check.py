@@ -88,7 +88,7 @@ def _compare_one(
         assert derived
         expected = derived
     else:
-        fallback = tolerances.slack_without_reference(stated, subject.dtype)
+        fallback = tolerances.output_slack(stated, subject.dtype)
         is_derived = derived and derived.value.shape == stated.shape
         slack = (
             np.where(np.isinf(derived.slack), fallback, derived.slack) if derived and is_derived else fallback

@@ -1,6 +1,6 @@
 """Reading what a test's `setUp` declared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,8 @@ from ..places.seam import Buffer
 from ..registry import catalogue, registered
 from .op_type import OpType
 
+Names = str | Collection[str]
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -27,11 +29,12 @@ class Setup:
     output_positions: Mapping[str, tuple[int, ...]]
     given_outputs: Mapping[int, Array]
     flat_outputs: tuple[str, ...] = ()
+    rounded: bool = False  # the test's dtype is not that of its inputs
 
-    def inputs_named(self, names: str | Sequence[str] | None) -> list[int]:
+    def inputs_named(self, names: Names | None) -> list[int]:
         return _positions("input", names, self.input_positions)
 
-    def outputs_named(self, names: str | Sequence[str] | None) -> list[int]:
+    def outputs_named(self, names: Names | None) -> list[int]:
         return _positions("output", names, self.output_positions)
 
 
@@ -45,6 +48,9 @@ def read_setup(
     output_names: Sequence[str],
 ) -> Setup:
     """`output_names` stands in for the keys of `outputs` where nothing else names them."""
+    for name, slots in (("inputs", inputs), ("attrs", attrs), ("outputs", outputs)):
+        if not isinstance(slots, Mapping):
+            raise UsageError(f"self.{name} must be a dict by name, not {type(slots).__name__}")
     op_types: dict[str, OpType] = {name: OpType(name, name) for name in catalogue()} | registered(
         "opproof.op_types"
     )
@@ -59,7 +65,8 @@ def read_setup(
         setup = _without_reference(op_type, inputs, attrs, outputs, python_api, output_names)
     else:
         raise UsageError(f"{unknown('op_type', op_type, op_types)} (an op of your own needs python_api)")
-    return replace(setup, sample=_in_dtype(setup.op, setup.sample, dtype))
+    sample = _in_dtype(setup.op, setup.sample, dtype)
+    return replace(setup, sample=sample, rounded=sample.dtype != setup.sample.dtype)
 
 
 def as_array(value: Any) -> Array:
@@ -94,6 +101,8 @@ def _bind(
     arrays = {}
     for slot, value in slots.items():
         pairs = _pairs(slot, value)
+        if len(pairs) > 1 and not meanings.keys() >= dict(pairs).keys():
+            raise UsageError(f"{kind} {slot} holds {len(pairs)} arrays, but {op.name} takes one there")
         for name, array in pairs:
             # In a list of several, each name has to say which operand it is.
             key = require_one_of(f"{kind} of {op.name}", name if len(pairs) > 1 else slot, meanings)
@@ -180,8 +189,6 @@ def with_storage(op: Op, sample: Sample, dtype: str, *, keep_mixed: bool = False
     return replace(sample, dtype=dtype, inputs=tuple(map(convert, op.inputs, sample.inputs)))
 
 
-def _positions(
-    kind: str, names: str | Sequence[str] | None, known: Mapping[str, tuple[int, ...]]
-) -> list[int]:
+def _positions(kind: str, names: Names | None, known: Mapping[str, tuple[int, ...]]) -> list[int]:
     listed = [names] if isinstance(names, str) else sorted(names) if isinstance(names, set) else names or []
     return [position for name in listed for position in known[require_one_of(kind, name, known)]]

@@ -1,8 +1,9 @@
 """The `unittest.TestCase` that users subclass."""
 
+import inspect
 import unittest
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from ..checks.subject import Subject, place_subject
@@ -14,9 +15,8 @@ from ..report import Report
 from .each_place import Place, on_each
 from .gradient_check import check_gradients, gradient_options
 from .output_check import OutputOptions, check_outputs
-from .slots import Setup, read_setup
+from .slots import Names, Setup, read_setup
 
-Names = str | Sequence[str]
 T = TypeVar("T", bound="type[OpTest]")
 
 
@@ -45,56 +45,22 @@ class OpTest(unittest.TestCase):
 
     def check_output(
         self,
-        no_check_set: Collection[str] | None = None,
         atol: float | None = None,
         rtol: float | None = None,
+        no_check_set: Names | None = None,
         inplace_atol: float | None = None,
     ) -> Report:
         """Hold every output to `self.outputs`, or to the reference where none is given."""
         __tracebackhide__ = True
-        return self._check_output(self.places, no_check_set, atol, rtol, inplace_atol)
+        return self.check_output_with_place(None, atol, rtol, no_check_set, inplace_atol)
 
     def check_output_with_place(
         self,
-        place: Place,
+        place: Place | None,
         atol: float | None = None,
         rtol: float | None = None,
-        no_check_set: Collection[str] | None = None,
+        no_check_set: Names | None = None,
         inplace_atol: float | None = None,
-    ) -> Report:
-        __tracebackhide__ = True
-        return self._check_output([place], no_check_set, atol, rtol, inplace_atol)
-
-    def check_grad(self, inputs_to_check: Collection[str], output_names: Names, **options: Any) -> Report:
-        """Hold gradients to the tape's and to central differences. Options as for `check_grad_with_place`."""
-        __tracebackhide__ = True
-        return self._check_grad(self.places, inputs_to_check, output_names, **options)
-
-    def check_grad_with_place(
-        self, place: Place, inputs_to_check: Collection[str], output_names: Names, **options: Any
-    ) -> Report:
-        """Takes no_grad_set, numeric_grad_delta, max_relative_error, user_defined_grads and
-        user_defined_grad_outputs.
-        """
-        __tracebackhide__ = True
-        return self._check_grad([place], inputs_to_check, output_names, **options)
-
-    def doCleanups(self) -> Any:
-        cls = type(self)
-        cls._finished.add(self._testMethodName)
-        ran_every_test = cls._finished >= set(unittest.TestLoader().getTestCaseNames(cls))
-        if ran_every_test and cls._owes_gradient_check and not cls._no_gradient_reason:
-            advice = "call check_grad, or say why not with @skip_check_grad_ci(reason=...)"
-            warnings.warn(f"{cls.__name__} never checks a gradient; {advice}", stacklevel=1)
-        return super().doCleanups()
-
-    def _check_output(
-        self,
-        places: Sequence[Place],
-        no_check_set: Any,
-        atol: float | None,
-        rtol: float | None,
-        inplace_atol: float | None,
     ) -> Report:
         __tracebackhide__ = True
         setup = self._setup()
@@ -103,19 +69,23 @@ class OpTest(unittest.TestCase):
         if type(self)._owes_gradient_check is None and setup.has_reference and setup.op.gradient_inputs:
             type(self)._owes_gradient_check = True
 
-        def check(subject: Subject, place: str) -> tuple[Trial, Sample]:
-            in_place = None if setup.kernel else place_subject(setup.op, subject.dtype, place, in_place=True)
+        def check(subject: Subject, name: str) -> tuple[Trial, Sample]:
+            in_place = None if setup.kernel else place_subject(setup.op, subject.dtype, name, in_place=True)
             return check_outputs(setup, subject, in_place, options), setup.sample
 
-        return on_each(places, setup, check)
+        return on_each([place] if place else self.places, setup, check)
 
-    def _check_grad(
+    def check_grad(self, inputs_to_check: Names, output_names: Names, *args: Any, **options: Any) -> Report:
+        """Hold gradients to the tape's and to central differences. Options as for `check_grad_with_place`."""
+        __tracebackhide__ = True
+        return self.check_grad_with_place(None, inputs_to_check, output_names, *args, **options)
+
+    def check_grad_with_place(
         self,
-        places: Sequence[Place],
-        inputs_to_check: Any,
+        place: Place | None,
+        inputs_to_check: Names,
         output_names: Names,
-        *,
-        no_grad_set: Any = None,
+        no_grad_set: Names | None = None,
         numeric_grad_delta: float | None = None,
         max_relative_error: float | None = None,
         user_defined_grads: Sequence[Any] | None = None,
@@ -135,19 +105,33 @@ class OpTest(unittest.TestCase):
             gradients=user_defined_grads,
             cotangents=user_defined_grad_outputs,
         )
+        places = [place] if place else self.places
+        return on_each(places, setup, lambda subject, name: check_gradients(setup, subject, options))
 
-        def check(subject: Subject, place: str) -> tuple[Trial, Sample]:
-            return check_gradients(setup, subject, options)
-
-        return on_each(places, setup, check)
+    def doCleanups(self) -> Any:
+        cls = type(self)
+        cls._finished.add(self._testMethodName)
+        ran_every_test = cls._finished >= set(unittest.TestLoader().getTestCaseNames(cls))
+        if ran_every_test and cls._owes_gradient_check and not cls._no_gradient_reason:
+            advice = "call check_grad, or say why not with @skip_check_grad_ci(reason=...)"
+            warnings.warn(f"{cls.__name__} never checks a gradient; {advice}", stacklevel=1)
+        return super().doCleanups()
 
     def _setup(self, output_names: Names = ()) -> Setup:
         for name in ("op_type", "inputs"):
             if not hasattr(self, name):
                 raise UsageError(f"setUp must set self.{name}")
+        api = self.python_api
+        # A plain function in the class body arrives bound, though it takes no self.
+        if (
+            inspect.ismethod(api)
+            and api.__self__ is self
+            and "self" not in inspect.signature(api.__func__).parameters
+        ):
+            api = api.__func__
         named = [output_names] if isinstance(output_names, str) else list(output_names)
         return read_setup(
-            self.op_type, self.inputs, self.attrs, self.outputs, self.dtype, self.python_api, named
+            self.op_type, self.inputs, self.attrs or {}, self.outputs or {}, self.dtype, api, named
         )
 
 

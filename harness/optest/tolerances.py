@@ -15,14 +15,28 @@ def given(values: Array, slack: Array) -> Expected:
     return Expected(value, np.where(np.isfinite(value), slack + own_rounding, 0))
 
 
-def slack_without_reference(values: Array, dtype: str) -> Array:
-    """With no formula to follow: a few roundings in `dtype`, at the scale of the largest value."""
+def output_slack(values: Array, dtype: str) -> Array:
+    """With no formula to follow: a few roundings of each element, and of the accumulator at the largest."""
     if name_of(values.dtype) not in FORMATS:
         return np.zeros(values.shape)
     form, size = FORMATS[dtype], _finite_size(values)
-    roundings = MARGINS["strict"] * LIBRARY_FUNCTION_ULPS if form.accumulator is form else MARGINS["loose"]
-    slack: Array = roundings * form.unit_roundoff * (size + size.max(initial=0))
+    accumulated = MARGINS["strict"] * LIBRARY_FUNCTION_ULPS * form.accumulator.unit_roundoff
+    slack: Array = MARGINS["loose"] * form.unit_roundoff * size + accumulated * size.max(initial=0)
     return slack
+
+
+def gradient_slack(gradient: Array, dtype: str, natural_scale: float) -> Array:
+    """With no formula to follow, the cancellation in a backward is unknown, so ask for half the digits.
+
+    `natural_scale` is |cotangent|·|output|/|input|: the size of the terms that may cancel.
+    """
+    form = FORMATS[dtype]
+    share = np.sqrt(form.accumulator.unit_roundoff) + MARGINS["loose"] * form.unit_roundoff
+    return np.full(gradient.shape, share * max(largest(gradient), natural_scale))
+
+
+def largest(values: Array) -> float:
+    return float(_finite_size(values).max(initial=0))
 
 
 def within(values: Array, atol: float | None, rtol: float | None) -> Expected:

@@ -32,7 +32,7 @@ class Trace:
             self._inputs = [self._track(i, array, i in wanted) for i, array in enumerate(inputs)]
             self._leaves = {i: (self._inputs[i].step, self._inputs[i].shape) for i in wanted}
             self._input_values = [a.estimate.value for a in self._inputs if isinstance(a, Tracked)]
-            self._attrs = {name: self._track_attribute(value) for name, value in attrs.items()}
+            self._attrs = {name: self._track_attribute(name, value) for name, value in attrs.items()}
             self._outputs = [self._lift(output) for output in op.evaluate(self._inputs, self._attrs)]
 
     def outputs(self, translate: Callable[..., Sequence[Any]] | None = None) -> list[Expected]:
@@ -62,6 +62,7 @@ class Trace:
         if array is None or name_of(array.dtype) not in FORMATS:
             return array
         estimate = self.model.tensor(array, stored=array.dtype == self.model.storage.dtype)
+        estimate = self._as_held(self.op.inputs[position], estimate)
         # Kernels that differ at an infinity regroup the formula, and so also overflow at different sizes.
         near_overflow = self.model.accumulator.largest * self.model.ua
         for point in self.op.unspecified:
@@ -73,9 +74,16 @@ class Trace:
             estimate.error[is_there] = np.inf
         return tape.leaf(self.model, estimate) if wanted else Tracked(self.model, estimate)
 
-    def _track_attribute(self, value: Any) -> Any:
-        is_float = isinstance(value, float | np.floating)
-        return Tracked(self.model, self.model.attribute(value)) if is_float else value
+    def _track_attribute(self, name: str, value: Any) -> Any:
+        if not isinstance(value, float | np.floating):
+            return value
+        return Tracked(self.model, self._as_held(name, self.model.attribute(float(value))))
+
+    def _as_held(self, name: str, estimate: Estimate) -> Estimate:
+        if name not in self.op.interpolation_weights:
+            return estimate
+        error = np.asarray(np.fmax(estimate.error, self.model.ua * np.abs(1 - estimate.value)))
+        return estimate._replace(error=error, exact=False)
 
     def _lift(self, output: Any) -> Tracked:
         if isinstance(output, Tracked):

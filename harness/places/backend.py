@@ -54,6 +54,10 @@ class Backend(ABC):
     def overwrite(self, memory: Any, values: Array) -> None:
         memory[...] = self.upload(values)
 
+    def declines(self, error: BaseException) -> bool:
+        """Whether an exception says that the call is not supported, as opposed to that something broke."""
+        return isinstance(error, NotImplementedError)
+
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
     ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:

@@ -1,7 +1,7 @@
 """The far side of the seam: lays out a request's operands, calls the kernel and watches its memory."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,12 +66,10 @@ class _Call:
                     gradients = pullback(self._arrays("cotangents")[: len(outputs)])
                     fetched = (None if gradient is None else self._fetch(gradient) for gradient in gradients)
                     reply = replace(reply, gradients=dict(zip(self.request.wanted, fetched, strict=True)))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             message = f"{type(error).__name__}: {error}"
-            reply = replace(
-                reply, raised=Raised(message, bool(reply.outputs), isinstance(error, NotImplementedError))
-            )
-        return replace(reply, damage=tuple(self._damage()))
+            reply = replace(reply, raised=Raised(message, bool(reply.outputs), self.backend.declines(error)))
+        return self._with_memory(reply)
 
     def _forward(self) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Sequence[Any]] | None]:
         inputs, out = self._arrays("inputs"), tuple(self._arrays("out"))
@@ -118,10 +116,14 @@ class _Call:
             if cotangent
         )
 
-    def _damage(self) -> Iterator[Damage]:
+    def _with_memory(self, reply: Reply) -> Reply:
+        damage, overwritten = [], {}
         for group, operands in self.operands.items():
             for position, operand in enumerate(operands):
                 inside, outside = operand.changes() if operand else (False, False)
-                writable = group == "out" or (group == "inputs" and position in self.request.updated)
-                if outside or (inside and not writable):
-                    yield Damage(group, position, inside=not outside)
+                is_state = group == "inputs" and position in self.request.updated
+                if outside or (inside and not is_state and group != "out"):
+                    damage.append(Damage(group, position, inside=not outside))
+                if operand and inside and is_state:
+                    overwritten[position] = self._fetch(operand.array())
+        return replace(reply, damage=tuple(damage), overwritten=overwritten)

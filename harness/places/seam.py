@@ -1,7 +1,7 @@
 """What crosses between the harness and a place: bytes, numbers and strings, which can cross processes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -96,5 +96,6 @@ class Reply:
     outputs: tuple[Buffer | Foreign, ...] = ()
     # By input position. None when backward did not run, or the outputs were not differentiable.
     gradients: Mapping[int, Buffer | Foreign | None] | None = None
+    overwritten: Mapping[int, Buffer | Foreign] = field(default_factory=dict)  # updated inputs that changed
     damage: tuple[Damage, ...] = ()
     raised: Raised | None = None

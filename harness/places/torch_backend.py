@@ -1,5 +1,6 @@
 """PyTorch as a place. Its ops are in `torch_ops`; this module loads without PyTorch."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -8,6 +9,8 @@ import numpy as np
 from ..dtypes import DTYPES, Array, Shape
 from .backend import Backend, Convention, Kernel, as_tuple
 
+# How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.
+_OUTSIDE_AUTOGRAD = re.compile(r"call numpy\(\) on Tensor that requires grad|that require gradient|with out=")
 _HALVES = ("float16", "bfloat16")
 
 
@@ -59,6 +62,9 @@ class TorchBackend(Backend):
         if array.dtype == self._torch.bfloat16:
             return array.detach().view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
         return array.numpy(force=True)
+
+    def declines(self, error: BaseException) -> bool:
+        return super().declines(error) or bool(_OUTSIDE_AUTOGRAD.search(str(error)))
 
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]

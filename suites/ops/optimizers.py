@@ -44,12 +44,13 @@ _step = partial(
     # Interpolating the moments, m + (1 − β)(g − m), gives NaN where the formula gives an infinity.
     unspecified=(math.inf, -math.inf),
 )
-ADAM = _step(reference.adam, _adam, outputs=_STATE, updated=_STATE)
+ADAM = _step(reference.adam, _adam, outputs=_STATE, updated=_STATE, interpolation_weights=("beta1", "beta2"))
 ADAM_RAW = _step(
     reference.adam_raw,
     _adam_raw,
     outputs=_STATE + _POWERS,
     updated=_STATE + _POWERS,
+    interpolation_weights=("beta1", "beta2", "beta1_tensor", "beta2_tensor"),
     roles=dict.fromkeys(("lr", *_POWERS, *(f"{name}_tensor" for name in _HYPER)), "accumulator")
     | {"skip_update": "bool"},
 )

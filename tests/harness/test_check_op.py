@@ -1,5 +1,6 @@
 import functools
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -71,6 +72,7 @@ def test_distinct_faults_are_reported_separately():
         (lambda x: torch.zeros(x.shape), "output", "y is torch.Tensor, expected a numpy array"),
         (lambda x: relu(x).astype(object), "output", "wrong type"),
         (lambda x: (relu(x), relu(x)), "output", "number of outputs is wrong"),
+        (lambda x: sys.exit(0), "error", "raised SystemExit"),
         (lambda x: 1 / 0, "error", "raised ZeroDivisionError"),
         (lambda x: np.maximum(x, 0, out=x), "memory", "input x was modified"),
     ],
@@ -225,3 +227,38 @@ def test_a_users_own_declaration_is_checked_like_a_catalogue_op():
 def test_a_bad_request_is_an_error_that_names_the_cause(arguments, said):
     with pytest.raises(ValueError, match=said):
         quick(**{"op": "relu", "kernel": relu, **arguments})
+
+
+def test_an_exception_that_only_a_gradient_provokes_is_a_failure():
+    first = failures("relu", lambda x: x.shpe if x.requires_grad else torch.relu(x), arrays="torch")[0]
+    assert "raised AttributeError" in first.message
+
+
+def test_a_backward_with_limits_is_checked_where_it_runs():
+    def matrices_only(scale):
+        def vjp(cotangent, x):
+            if x.ndim != 2:
+                raise NotImplementedError
+            return relu_vjp(scale * cotangent, x)
+
+        return vjp
+
+    assert quick("relu", relu, vjp=matrices_only(1), dtypes=np.float32).results[0].gradients_checked == ("x",)
+    assert failures("relu", relu, vjp=matrices_only(7))[0].check == "gradient"
+
+
+@pytest.mark.parametrize("returned", [1, 3])
+def test_state_that_is_overwritten_must_hold_its_new_value(returned):
+    def adam(stored_moment):
+        def kernel(param, grad, moment1, moment2, **attrs):
+            wide = reference.adam(*(a.astype(float) for a in (param, grad, moment1, moment2)), **attrs)
+            outputs = tuple(np.array(output, np.float32) for output in wide)
+            moment1[...] = stored_moment(outputs[1])
+            return outputs[:returned]
+
+        return kernel
+
+    assert quick("adam", adam(np.copy)).passed
+    first = failures("adam", adam(np.negative))[0]
+    assert first.check == "state"
+    assert "overwritten input moment1 is wrong" in first.message

@@ -81,3 +81,17 @@ def test_a_bad_request_is_an_error_that_names_the_cause(op, inputs, attrs, said)
 def test_data_on_which_nothing_can_be_judged_is_an_error():
     with pytest.raises(ValueError, match="nothing was judged"):
         check_result("sum", np.float32(0), np.full(4, 3e38, np.float32))
+
+
+def test_a_pass_on_thin_evidence_warns():
+    far = np.random.default_rng(0).normal(size=(2, 8, 32, 32)).astype(np.float32)
+    far[1] += 1e4
+    with pytest.warns(UserWarning, match="50% of y is unjudged"):
+        check_result("group_norm", impl.ops.group_norm(impl.to_tensor(far), groups=2)[0], far, groups=2)
+    with pytest.warns(UserWarning, match="zeros would pass for y"):
+        check_result("relu", np.zeros_like(x), -abs(x))
+
+
+def test_a_switch_must_be_a_boolean():
+    with pytest.raises(ValueError, match="approximate of gelu must be True or False, not 'none'"):
+        check_result("gelu", x, x, approximate="none")

@@ -161,6 +161,7 @@ def test_list_names_the_ops_and_places():
         (["run", "--place", "broken:cpu", *ONE_QUICK], "cannot start broken:cpu: ImportError: libdevice.so"),
         (["run", "--place", "fragile:cpu", "--op", "sum"], "nothing to check: fragile:cpu has no sum"),
         (["run", "--json", "missing/report.json"], "cannot write missing/report.json"),
+        (["replay", "a.npz", "--json", "a.npz"], "would overwrite a.npz"),
         (["replay", "missing.npz"], "cannot read missing.npz"),
         (["replay", "a.npz", "--kernel", "missing.py:f"], "cannot read missing.py"),
         (["replay", "a.npz", "--kernel", "site/own.py:rellu"], "did you mean relu"),

@@ -259,3 +259,52 @@ def test_bfloat16_bits_round_to_nearest_even():
     bits = convert_float_to_uint16([1.0, 1 + 2**-8, 1 + 3 * 2**-8, -2.0])
     assert bits.tolist() == [0x3F80, 0x3F80, 0x3F82, 0xC000]
     assert convert_uint16_to_float(bits).tolist() == [1.0, 1.0, 1 + 2**-6, -2.0]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_small_wrong_elements_fail_beside_large_ones_with_no_reference(dtype):
+    points = np.arange(-40, 40) / 8
+    right = op_test("exp", {"X": points}, outputs={"Out": np.exp(points)}, python_api=torch.exp, dtype=dtype)
+    assert right.check_output().passed
+    right.outputs = {"Out": np.where(points < -3, 0, np.exp(points))}
+    with pytest.raises(ConformanceError, match=r"inputs rounded to .* by self.dtype"):
+        right.check_output()
+
+
+@pytest.mark.parametrize(
+    ("api", "points"),
+    [
+        (torch.tanh, np.linspace(4, 6, 9)),
+        (torch.sigmoid, np.linspace(5, 9, 9)),
+        (lambda x: torch.layer_norm(x, x.shape[-1:]), x[:, :2]),
+        (lambda x: torch.layer_norm(x, x.shape[-1:]), x + 100),
+    ],
+)
+def test_a_backward_that_cancels_passes_with_no_reference(api, points):
+    assert op_test("own", {"X": points}, python_api=api, dtype="float32").check_grad(["X"], "Out").passed
+
+
+def test_a_gradient_a_percent_off_fails_with_no_reference():
+    api = softmax_with(lambda gradient: 1.01 * gradient)
+    with pytest.raises(ConformanceError, match="declare an Op"):
+        op_test("own", {"X": x}, attrs={"axis": -1}, python_api=api, dtype="float32").check_grad(["X"], "Out")
+
+
+def test_user_defined_grads_that_cannot_tell_zeros_apart_warn():
+    test = op_test("own", {"X": x}, python_api=lambda x: reference.softmax(x))
+    with pytest.warns(UserWarning, match="zeros would pass for dX"):
+        test.check_grad(["X"], "Out", user_defined_grads=[np.zeros_like(x)])
+
+
+def test_a_python_api_that_runs_on_nothing_shows_each_error():
+    with pytest.raises(ValueError, match=r"on torch arrays: AttributeError: .*contigous"):
+        op_test("relu", {"X": x}, python_api=lambda x: torch.relu(x).contigous()).check_output()
+
+
+def test_a_plain_function_in_the_class_body_is_not_bound():
+    class Example(OpTest):
+        op_type, python_api = "relu", lambda x: np.maximum(x, 0)
+
+    test = Example()
+    test.inputs, test.attrs = {"X": x}, None
+    assert test.check_output(1e-12).passed

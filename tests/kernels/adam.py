@@ -108,6 +108,13 @@ class Lerp:
         return np.where(np.isfinite(gap), blend, super().average(old, new, beta))
 
 
+class OneSidedLerp:
+    """The one-line form. At β = 0 it leaves a rounding of the old value behind."""
+
+    def average(self, old, new, beta):
+        return old + (1 - beta) * (new - old)
+
+
 class CorrectsTheRoot(Adam):
     def update(self, first, second, lr, epsilon, correction1, correction2):
         return lr / correction1 * (first / (np.sqrt(second) / correction2**0.5 + epsilon))
@@ -132,9 +139,10 @@ HONEST = [
     honest("lerp-in-place", InPlace, Lerp, PythonScalars, CorrectsTheRoot),
     honest("in-place", InPlace, Adam),
     honest("flush-to-zero", rounding.FlushToZero, Adam, dtypes=EIGHT_BIT_EXPONENT),
+    honest("one-sided-lerp", OneSidedLerp, Adam),
     honest("plain", AdamRaw),
     honest("in-place", InPlace, AdamRaw),
-    honest("lerp", Lerp, AdamRaw),
+    honest("lerp", OneSidedLerp, AdamRaw),
 ]
 
 

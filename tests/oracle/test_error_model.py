@@ -65,7 +65,8 @@ def test_zero_times_infinity_is_nan_in_a_product():
 def test_a_sum_that_may_overflow_midway_is_unjudged():
     x = np.float32([[3e38, -3e38, 3e38], [1, 2, 3]])
     for first in (3e38, np.inf):
-        assert check_result("sum", np.float32([first, 6]), x, axis=1).results[0].unjudged_share == 0.5
+        with pytest.warns(UserWarning, match="50% of y is unjudged"):
+            check_result("sum", np.float32([first, 6]), x, axis=1)
 
 
 def test_float64_values_whose_squares_overflow_are_still_judged():
