@@ -1,6 +1,7 @@
 """NumPy formulas of two (3,4) operands that between them use every rule of the oracle."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 
@@ -48,6 +49,20 @@ FORMULAS = {
     "gathers": lambda a, b: a[[0, 0, 2, 0], [1, 1, 3, 1]] * np.take(b, [5, 5, 7, 0]),
     "joins": lambda a, b: np.concatenate([a, np.ones((1, 4), a.dtype), b]) * np.tile(a[:1], (7, 1)),
     "fan-in": lambda a, b: a * b + a / b + np.exp(a) + a * a,
+    "einsum": lambda a, b: np.einsum("ij,kj->ik", a, b) + np.einsum("ij,ij", a, b) + np.einsum("ij->i", b),
+    "einsum, batched": lambda a, b: np.einsum("...i, ...ij -> j...", a, np.stack([b, a], axis=-1)[:1]),
+    "einsum, three": lambda a, b: np.einsum("ii,ij,kl->jk", a[:, :3], b, a, optimize=True),
+    "einsum, implicit": lambda a, b: np.einsum("ji,...j", a, b.T),
+    "tensordot": lambda a, b: np.tensordot(a, b, (0, 0)) + np.tensordot(a, b) + np.outer(a[0], b[1]),
+    "norms": lambda a, b: np.linalg.norm(a, axis=1) + np.linalg.norm(b, 1, 1) * np.linalg.norm(a[0], np.inf),
+    "logaddexp": lambda a, b: np.logaddexp(a, b) + np.logaddexp(0, 20 * a),
+    "pads": lambda a, b: np.pad(a, 1, constant_values=2) * np.pad(b, ((2, 0), (1, 1)), mode="reflect"),
+    "splits": lambda a, b: np.split(a, 2, axis=1)[1] * np.array_split(b, [1, 3], 1)[1],
+    "windows": lambda a, b: sliding_window_view(a * b, (2, 2)).mean(axis=(-2, -1)),
+    "triangles": lambda a, b: np.tril(a) + np.triu(b, 1) * np.diagonal(a)[:, None],
+    "sorts": lambda a, b: np.sort(a) * np.sort(b, axis=0) + np.sort(b, axis=None)[:4],
+    "running sums": lambda a, b: np.cumsum(a, axis=0) * b.cumsum().reshape(3, 4),
+    "casts": lambda a, b: (a.astype(np.float64) * (b > 0).astype(np.float32)).astype(a.dtype),
     "in place": in_place,
     "assigned": assigned,
 }

@@ -8,6 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import special
 
+from . import contractions
+from .refusal import refuse
+
 
 def _var(x: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     squares = np.square(x - np.mean(x, axis=axis, keepdims=True))
@@ -29,13 +32,30 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
     return x if a_max is None else np.minimum(x, a_max)
 
 
-def _dot(a: Any, b: Any) -> Any:
-    if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return a * b
-    if np.ndim(b) <= 2:
-        return a @ b
-    columns = np.moveaxis(b, -2, 0)
-    return (a @ columns.reshape(len(columns), -1)).reshape(*np.shape(a)[:-1], *columns.shape[1:])
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    is_vector = x.ndim == 1 if axis is None else np.size(axis) == 1
+    if ord in (None, "fro") or (ord == 2 and is_vector):
+        return np.sqrt(np.sum(np.square(x), axis=axis, keepdims=keepdims))
+    if not is_vector or ord not in (1, np.inf):
+        refuse(f"linalg.norm with ord={ord!r} on {'a vector' if is_vector else 'a matrix'}")
+    reduce: Any = np.sum if ord == 1 else np.max
+    return reduce(np.absolute(x), axis=axis, keepdims=keepdims)
+
+
+def _pad(x: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    """Pad the elements' numbers, with one more number for the constant, and gather."""
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or np.ndim(constant_values):
+        refuse(f"pad with mode={mode!r} and constant_values={constant_values!r}")
+    filler: dict[str, Any] = {"constant_values": x.size} if mode == "constant" else {}
+    numbers = np.pad(np.arange(x.size).reshape(x.shape), pad_width, mode, **filler)
+    return np.concatenate([x.ravel(), np.ravel(constant_values)])[numbers]
+
+
+def _splitter(split: Any) -> Callable[..., list[Any]]:
+    def parts(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+        return [x.take(part, axis=axis) for part in split(np.arange(x.shape[axis]), indices_or_sections)]
+
+    return parts
 
 
 def _broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
@@ -61,6 +81,15 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     np.amax: lambda *args, **kwargs: np.max(*args, **kwargs),
     np.var: _var,
     np.std: lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs)),
-    np.dot: _dot,
+    np.linalg.norm: _norm,
+    np.dot: contractions.dot,
+    np.tensordot: contractions.tensordot,
+    np.einsum: contractions.einsum,
+    np.outer: lambda a, b: np.ravel(a)[:, None] * np.ravel(b),
+    np.pad: _pad,
+    np.split: _splitter(np.split),
+    np.array_split: _splitter(np.array_split),
+    np.tril: lambda x, k=0: np.where(np.tri(x.shape[-2], x.shape[-1], k, bool), x, 0),
+    np.triu: lambda x, k=0: np.where(np.tri(x.shape[-2], x.shape[-1], k - 1, bool), 0, x),
     np.broadcast_arrays: _broadcast_arrays,
 }

@@ -19,6 +19,16 @@ def _max(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
     return Tracked(g.model, selection.gate(g.model, g[..., None].estimate, contends, contested))
 
 
+def _unsort(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
+    """Rivals for a place may take each other's cotangent, so their gradients are unjudged."""
+    rivals = selection.compare(g.model, np.equal, z[..., 1:].estimate, z[..., :-1].estimate).error > 0
+    error = g.estimate.error.copy()
+    error[..., 1:][rivals] = error[..., :-1][rivals] = np.inf
+    places = np.argsort(np.argsort(rows.estimate.value))
+    value, error = (np.take_along_axis(part, places, axis=-1) for part in (g.estimate.value, error))
+    return Tracked(g.model, g.estimate._replace(value=value, error=error))
+
+
 def _spread(g: Tracked, rows: Tracked) -> Tracked:
     """Each row's cotangent, for every element of the row."""
     value, error = (
@@ -57,6 +67,10 @@ DERIVATIVES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.sin: (lambda g, z, a: g * np.cos(a),),
     np.cos: (lambda g, z, a: -g * np.sin(a),),
     np.where: (lambda g, z, mask, a, b: np.zeros_like(g), _branch(True), _branch(False)),
+    np.logaddexp: (lambda g, z, a, b: g * np.exp(a - z), lambda g, z, a, b: g * np.exp(b - z)),
+    np.astype: (lambda g, z, a: g,),
+    np.sort: (_unsort,),
+    np.cumsum: (lambda g, z, rows: g[..., ::-1].cumsum(axis=-1)[..., ::-1],),
     np.max: (_max,),
     np.sum: (lambda g, z, rows: _spread(g, rows),),
     np.mean: (lambda g, z, rows: _spread(g / rows.shape[-1], rows),),

@@ -29,6 +29,12 @@ def _power(m: ErrorModel, z: Array, a: Estimate, b: Estimate) -> tuple[Array, Ar
     return from_base, from_exponent
 
 
+def _logaddexp(m: ErrorModel, z: Array, a: Estimate, b: Estimate) -> tuple[Array, ...]:
+    shares = (np.exp(np.fmin(x.value + m.k * x.error - z, 0)) * x.error for x in (a, b))
+    # The part above the larger operand is a library function's result too, and z may be much smaller.
+    return (*shares, _absolute(m) * np.log1p(np.exp(-np.abs(a.value - b.value))))
+
+
 def _absolute(m: ErrorModel) -> float:
     """Vectorised erf, tanh, sin and cos are accurate relative to 1, not to their result."""
     return LIBRARY_FUNCTION_ULPS * m.ua
@@ -48,6 +54,7 @@ _LIBRARY: dict[Any, Callable[..., tuple[Any, ...]]] = {
     np.expm1: _exp,
     np.log: lambda m, z, a: (a.error / m.low(a),),
     np.log1p: lambda m, z, a: (a.error / np.maximum(1 + a.value - m.k * a.error, 0),),
+    np.logaddexp: _logaddexp,
     np.power: _power,
     np.tanh: lambda m, z, a: (a.error / np.cosh(m.low(a)) ** 2, _absolute(m)),
     special.erf: lambda m, z, a: (2 / np.sqrt(np.pi) * a.error * np.exp(-(m.low(a) ** 2)), _absolute(m)),

@@ -90,6 +90,17 @@ class ErrorModel:
         error = np.where(representable, 0, self.ua * np.abs(value) + self.accumulator.floor)
         return Estimate(value, error, exact=bool(representable.all()))
 
+    def narrowed(self, a: Estimate, form: Format) -> Estimate:
+        """`a` where a reference casts it: a kernel may round it to `form` there, or not."""
+        value = a.value.astype(np.float64)
+        is_held_exactly = (a.exact or a.value.dtype == bool) and (value.astype(form.dtype) == value).all()
+        if form.unit_roundoff <= self.ua or is_held_exactly:
+            return a._replace(value=value)
+        # A half ulp is a bound and not a scale. Twice it leaves room for a root sum of squares to shrink it.
+        rounding = np.where(a.is_exact_zero | ~np.isfinite(value), 0, 2 * form.half_ulp(value) / self.k)
+        overflows = np.isfinite(value) & (self.high(a) > form.largest)
+        return Estimate(value, np.where(overflows, np.inf, a.error + rounding), a.stored)
+
     def result(
         self, z: Array, terms: Sequence[Array | float], *, stored: bool, library: bool = False
     ) -> Estimate:

@@ -71,5 +71,15 @@ def largest(model: ErrorModel, rows: Estimate) -> Estimate:
     return rows._replace(value=z, error=np.where(np.isfinite(z) | np.isinf(error), error, 0))
 
 
+def in_order(model: ErrorModel, rows: Estimate) -> Estimate:
+    """Sorted along the last axis. Each place lies between those of the lowest and the highest values held."""
+    value, reach = np.sort(rows.value), model.k * rows.error
+    spread = np.maximum(np.sort(rows.value + reach) - value, value - np.sort(rows.value - reach))
+    error = np.where(np.isfinite(value), spread / model.k, 0)
+    return rows._replace(
+        value=value, error=np.where(np.isinf(reach).any(axis=-1, keepdims=True), np.inf, error)
+    )
+
+
 def _unjudged_if_nan(error: Array) -> Array:
     return np.where(np.isnan(error), np.inf, error)

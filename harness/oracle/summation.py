@@ -49,10 +49,31 @@ def total(model: ErrorModel, rows: Estimate, *, average: bool = False) -> Estima
     terms = (inherited / divisor, order_error(model, addends) / divisor)
     error = model.result(z, terms, stored=rows.stored).error
 
-    # In the worst order, all the addends of one sign meet first.
-    worst_partial = magnitude / 2 + np.abs(addends.sum(axis=-1)) / 2 + model.k * inherited
-    fits = worst_partial <= model.accumulator.largest
+    fits = _fits(model, magnitude, addends.sum(axis=-1), inherited)
     certain = (magnitude == 0) & (inherited == 0)
     if addends is not values:
         certain |= (fits & ~finite.all(axis=-1)) | (np.isnan(values) & (rows.error == 0)).any(axis=-1)
     return Estimate(z, np.where(certain, 0, np.where(fits, error, np.inf)), rows.stored)
+
+
+def running_total(model: ErrorModel, rows: Estimate) -> Estimate:
+    """Every prefix's sum. L is taken at lengths that double, and stands for the prefixes up to each."""
+    z = np.cumsum(rows.value, axis=-1, dtype=np.float64)
+    finite = np.isfinite(rows.value)
+    addends = np.where(finite, rows.value, 0.0)
+    accumulated, start = np.zeros(z.shape), 1
+    while start < z.shape[-1]:
+        so_far = np.maximum(order_error(model, addends[..., : 2 * start]), accumulated[..., start - 1])
+        accumulated[..., start : 2 * start] = so_far[..., None]
+        start *= 2
+    inherited, magnitude = rows.error.cumsum(axis=-1), np.abs(addends).cumsum(axis=-1)
+    error = model.result(z, (inherited, accumulated), stored=rows.stored).error
+    fits = _fits(model, magnitude, addends.cumsum(axis=-1), inherited)
+    certain = fits & (((magnitude == 0) & (inherited == 0)) | ~np.logical_and.accumulate(finite, axis=-1))
+    return Estimate(z, np.where(certain, 0, np.where(fits, error, np.inf)), rows.stored)
+
+
+def _fits(model: ErrorModel, magnitude: Array, net: Array, inherited: Array) -> Array:
+    """No partial sum overflows, even in the worst order, where all the addends of one sign meet first."""
+    fits: Array = magnitude / 2 + np.abs(net) / 2 + model.k * inherited <= model.accumulator.largest
+    return fits

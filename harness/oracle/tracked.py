@@ -11,23 +11,26 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ..dtypes import Array, Shape
-from ..errors import UsageError
+from ..dtypes import FORMATS, Array, Shape, name_of
 from . import products, selection, summation
 from .composites import COMPOSITES
 from .elementwise import ROUNDING_UFUNCS, elementwise
 from .model import ErrorModel, Estimate
+from .refusal import refuse
 
 _MOVES_ONE = {
     np.broadcast_to, np.copy, np.expand_dims, np.flip, np.moveaxis, np.ravel, np.repeat, np.reshape, np.roll,
-    np.squeeze, np.swapaxes, np.take, np.take_along_axis, np.tile, np.transpose,
+    np.squeeze, np.swapaxes, np.take, np.take_along_axis, np.tile, np.transpose, np.diagonal,
+    np.lib.stride_tricks.sliding_window_view,
 }  # fmt: skip
 _MOVES_MANY = {np.concatenate, np.hstack, np.stack, np.vstack}
+# Each rule, and the default axis.
+_ALONG_AN_AXIS = {np.cumsum: (summation.running_total, None), np.sort: (selection.in_order, -1)}
 _READS_SHAPE = {np.shape, np.ndim, np.size}
 _FILLS_SHAPE = {np.zeros_like, np.ones_like, np.full_like}
 _METHODS = {
-    "clip", "copy", "dot", "max", "mean", "min", "ravel", "repeat", "squeeze", "std", "sum", "swapaxes",
-    "take", "var",
+    "clip", "copy", "cumsum", "dot", "max", "mean", "min", "ravel", "repeat", "squeeze", "std", "sum",
+    "swapaxes", "take", "var",
 }  # fmt: skip
 
 
@@ -86,15 +89,16 @@ class Tracked(NDArrayOperatorsMixin):
         return self._move(lambda x: x.flatten(), self)
 
     def astype(self, dtype: Any, copy: bool = True) -> "Tracked":
-        if np.dtype(dtype) != np.float64:
-            _refuse(f"astype({np.dtype(dtype)})", "leave dtypes out: the harness accounts for rounding")
-        return self._move(lambda x: x.astype(np.float64), self)
+        form = FORMATS.get(name_of(np.dtype(dtype)))
+        if form is None:
+            refuse(f"astype({np.dtype(dtype)})")
+        return self._record(np.astype, (self,), self.model.narrowed(self.estimate, form))
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
         if not name.startswith("_") and hasattr(np.ndarray, name):
-            _refuse(f"ndarray.{name}")
+            refuse(f"ndarray.{name}")
         raise AttributeError(name)
 
     def __len__(self) -> int:
@@ -121,22 +125,22 @@ class Tracked(NDArrayOperatorsMixin):
         return bool(self.estimate.value)
 
     def __float__(self) -> NoReturn:
-        _refuse("float() or the math module", "use NumPy's function instead")
+        refuse("float() or the math module", "use NumPy's function instead")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        _refuse("np.asarray, or a function that calls it", "the conversion would lose the tracked error")
+        refuse("np.asarray, or a function that calls it", "the conversion would lose the tracked error")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **kwargs: Any) -> Any:
         (out,) = kwargs.pop("out", (None,))
         if method != "__call__":
-            _refuse(f"{ufunc.__name__}.{method}")
+            refuse(f"{ufunc.__name__}.{method}")
         if kwargs:
-            _refuse(f"{ufunc.__name__} with {', '.join(kwargs)}=")
+            refuse(f"{ufunc.__name__} with {', '.join(kwargs)}=")
         result = self._apply_ufunc(ufunc, inputs)
         if out is None:
             return result
         if not isinstance(out, Tracked):
-            _refuse("an in-place operator on a plain array", "write y = y + x")
+            refuse("an in-place operator on a plain array", "write y = y + x")
         return out._become(result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -146,6 +150,8 @@ class Tracked(NDArrayOperatorsMixin):
             return self._move(lambda *xs: function(xs, *args[1:], **kwargs), *args[0])
         if function in (np.sum, np.mean, np.max):
             return self._reduce(function, *args[1:], **kwargs)
+        if function in _ALONG_AN_AXIS:
+            return self._along(function, *args[1:], **kwargs)
         if function is np.where and len(args) == 3:
             operands = [self._lift(operand) for operand in args]
             return self._record(np.where, operands, selection.where(self.model, *_estimates(operands)))
@@ -155,7 +161,7 @@ class Tracked(NDArrayOperatorsMixin):
             return self._lift(function(self.estimate.value, *args[1:], **kwargs))
         if function in COMPOSITES:
             return COMPOSITES[function](*args, **kwargs)
-        _refuse(f"{function.__module__}.{function.__name__}")
+        refuse(f"{function.__module__}.{function.__name__}")
 
     def _apply_ufunc(self, ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         if ufunc is np.power and isinstance(inputs[1], int | float) and inputs[1] in (2, 0.5):
@@ -176,7 +182,7 @@ class Tracked(NDArrayOperatorsMixin):
             return Tracked(self.model, selection.connect(self.model, ufunc, *estimates))
         if ufunc in selection.CLASS_TESTS:
             return Tracked(self.model, selection.test_class(self.model, ufunc, *estimates))
-        _refuse(ufunc.__name__)
+        refuse(ufunc.__name__)
 
     def _matmul(self, a: "Tracked", b: "Tracked") -> "Tracked":
         if a.ndim == 1:
@@ -185,15 +191,25 @@ class Tracked(NDArrayOperatorsMixin):
             return self._matmul(a, b[:, None])[..., 0]
         return self._record(np.matmul, (a, b), products.matmul(self.model, a.estimate, b.estimate))
 
+    def _along(self, function: Any, axis: Any = ..., **options: Any) -> "Tracked":
+        if options.keys() - {"kind", "stable"}:
+            refuse(f"{function.__name__} with {', '.join(options)}=")
+        rule, default = _ALONG_AN_AXIS[function]
+        axis = default if axis is ... else axis
+        rows = self.flatten() if axis is None else self.swapaxes(axis, -1)
+        result = self._record(function, (rows,), rule(self.model, rows.estimate))
+        return result if axis is None else result.swapaxes(axis, -1)
+
     def _reduce(
         self, function: Any, axis: Any = None, *, keepdims: bool = False, **options: Any
     ) -> "Tracked":
         """Gather the reduced axes into the last one, which is all that the rules know."""
         initial = options.pop("initial", None) if function is np.max else None
-        if options.get("dtype", np.float64) in (None, float, np.float64):
+        # The kernel's accumulator is the harness's to assume, whatever float type the reference names.
+        if name_of(np.dtype(options.get("dtype"))) in FORMATS:
             options.pop("dtype", None)
         if options:
-            _refuse(f"{function.__name__} with {', '.join(options)}=")
+            refuse(f"{function.__name__} with {', '.join(options)}=")
         reduced = range(self.ndim) if axis is None else sorted(normalize_axis_tuple(axis, self.ndim))
         kept = [i for i in range(self.ndim) if i not in reduced]
         shape = (*(self.shape[i] for i in kept), math.prod(self.shape[i] for i in reduced))
@@ -236,7 +252,7 @@ class Tracked(NDArrayOperatorsMixin):
 
     def _become(self, other: "Tracked") -> "Tracked":
         if self._aliases and len(self._aliases) > 1:
-            _refuse("an in-place change to an array that shares memory with another", "assign a new array")
+            refuse("an in-place change to an array that shares memory with another", "assign a new array")
         self.estimate, self.step = other.estimate, other.step
         return self
 
@@ -246,13 +262,9 @@ class Tracked(NDArrayOperatorsMixin):
         if not isinstance(index, Tracked):
             return index
         if selection.is_unsure(self.model, index.estimate).any():
-            _refuse("indexing by a mask that rounding could change", "use np.where")
+            refuse("indexing by a mask that rounding could change", "use np.where")
         return index.estimate.value
 
 
 def _estimates(operands: Sequence[Tracked]) -> tuple[Estimate, ...]:
     return tuple(operand.estimate for operand in operands)
-
-
-def _refuse(what: str, advice: str = "write it with the functions that have one") -> NoReturn:
-    raise UsageError(f"the reference uses {what}, for which the oracle has no error rule; {advice}")

@@ -121,3 +121,35 @@ def test_a_one_pass_variance_fails_at_a_large_mean():
     one_pass = (rows - mean) / np.sqrt((rows * rows).mean(axis=-1, keepdims=True) - mean * mean + 1e-5)
     assert conforms("group_norm", reference.group_norm(x, groups=2)[0], x, groups=2)
     assert not conforms("group_norm", one_pass.reshape(x.shape), x, groups=2)
+
+
+@pytest.mark.parametrize("x", [np.full(50_000, 0.1), rng.normal(size=50_000), rng.random(50_000)])
+def test_a_running_sum_may_be_sequential_but_not_narrow(x):
+    x = x.astype(np.float32)
+    assert conforms(np.cumsum, np.cumsum(x), x)
+    assert not conforms(np.cumsum, np.cumsum(x.astype(np.float16)).astype(np.float32), x)
+
+
+def test_a_running_sum_keeps_what_precedes_a_nan():
+    x = np.float32([1, 2, np.nan, 4])
+    assert conforms(np.cumsum, np.float32([1, 3, np.nan, np.nan]), x)
+    assert not conforms(np.cumsum, np.float32([1, np.nan, np.nan, np.nan]), x)
+    assert not conforms(np.cumsum, np.float32([1, 3, np.nan, 7]), x)
+
+
+def test_logaddexp_keeps_its_small_results_and_its_masks():
+    a, b = np.float32([-40, -np.inf, -np.inf]), np.float32([0, 2, -np.inf])
+    assert conforms(np.logaddexp, np.logaddexp(a, b), a, b)
+    assert not conforms(np.logaddexp, np.float32([0, 2, -np.inf]), a, b)
+    assert not conforms(np.logaddexp, np.float32([np.exp(-40), 2, np.nan]), a, b)
+
+
+def test_a_cast_in_the_reference_allows_that_rounding_and_no_other():
+    x = rng.normal(size=1000).astype(np.float32)
+
+    def halved_first(x):
+        return np.exp(x.astype(np.float16).astype(np.float32))
+
+    assert conforms(halved_first, halved_first(x), x)
+    assert not conforms(halved_first, np.exp(x.astype(bfloat16).astype(np.float32)), x)
+    assert not conforms(np.exp, halved_first(x), x)

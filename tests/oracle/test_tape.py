@@ -97,3 +97,13 @@ def test_a_nan_input_must_reach_the_gradient():
     gradient = tape_gradients(catalogue()["matmul"], [a, b], {}, np.ones((1, 1)))[1]
     assert judge(np.array([[np.nan], [1.0]]), gradient).wrong == 0
     assert judge(np.array([[0.0], [1.0]]), gradient).wrong == 1
+
+
+def test_tied_elements_of_a_sort_may_swap_their_gradients():
+    op, cotangent = Op(lambda x: np.sort(x), dict), np.array([10.0, 20.0, 30.0])
+    expected = tape_gradients(op, [np.array([2.0, 1.0, 1.0])], {}, cotangent)[0]
+    assert [judge(np.float64(g), expected).wrong for g in ([30, 10, 20], [30, 20, 10], [20, 10, 30])] == [
+        0,
+        0,
+        1,
+    ]
