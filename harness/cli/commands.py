@@ -88,6 +88,15 @@ def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
     print("places:", *(f"{place} ({why})" if why else place for place, why in reasons.items()), sep="\n  ")
 
 
+@app.command()
+def new(op: Annotated[str, Argument(metavar="OP", help="The name of your op.")]) -> None:
+    """Write a working test of an op of your own."""
+    from .starter import write_starter
+
+    path = write_starter(op)
+    print(f"wrote {path}; run it with: pytest {path}")
+
+
 def _finish(report: Report, json_file: Path | None) -> None:
     if json_file:
         write_atomically(json_file, report.to_json().encode())

@@ -143,6 +143,15 @@ def test_the_printed_rerun_command_finds_a_users_kernel_again():
     assert opproof(*rerun).returncode == 0
 
 
+def test_new_writes_a_test_that_passes_and_can_fail_and_is_never_overwritten():
+    assert opproof("new", "my_norm").returncode == 0
+    assert opproof("test_my_norm.py", program="pytest").returncode == 0
+    written = Path("test_my_norm.py")
+    written.write_text(written.read_text().replace("+ epsilon) ** -0.5", ") ** -0.5"))
+    assert opproof("new", "my_norm").returncode == 2
+    assert "output y is wrong" in opproof("test_my_norm.py", program="pytest").stdout
+
+
 def test_list_names_the_ops_and_places():
     listed = json.loads(opproof("list", "--json").stdout)
     assert listed["ops"] == sorted(catalogue())
@@ -162,6 +171,7 @@ def test_list_names_the_ops_and_places():
         (["run", "--place", "fragile:cpu", "--op", "sum"], "nothing to check: fragile:cpu has no sum"),
         (["run", "--json", "missing/report.json"], "cannot write missing/report.json"),
         (["replay", "a.npz", "--json", "a.npz"], "would overwrite a.npz"),
+        (["new", "../up"], "cannot name an op"),
         (["replay", "missing.npz"], "cannot read missing.npz"),
         (["replay", "a.npz", "--kernel", "missing.py:f"], "cannot read missing.py"),
         (["replay", "a.npz", "--kernel", "site/own.py:rellu"], "did you mean relu"),
