@@ -1,6 +1,9 @@
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
+Array: TypeAlias = Any
+"""A NumPy array, or the harness's stand-in for one."""
 
-Array: TypeAlias = NDArray[Any]
 Axes: TypeAlias = int | tuple[int, ...] | None
+
+Pair: TypeAlias = int | tuple[int, int]
+"""Along the height, then the width. One number stands for both."""

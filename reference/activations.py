@@ -1,9 +1,12 @@
 import math
 
 import numpy as np
-from scipy.special import erf
+from scipy.special import erf, expit
 
 from ._types import Array
+
+_SELU_ALPHA = 1.6732632423543772848170429916717
+_SELU_SCALE = 1.0507009873554804934193349852946
 
 
 def relu(x: Array) -> Array:
@@ -11,23 +14,51 @@ def relu(x: Array) -> Array:
     return np.maximum(x, 0)
 
 
+def leaky_relu(x: Array, *, negative_slope: float = 0.01) -> Array:
+    return np.where(x > 0, x, negative_slope * x)
+
+
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(x))
+
+
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(x / alpha))
+
+
+def selu(x: Array) -> Array:
+    return _SELU_SCALE * elu(x, alpha=_SELU_ALPHA)
+
+
+def sigmoid(x: Array) -> Array:
+    """1 / (1 + exp(−x))."""
+    return expit(x)
+
+
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x))."""
+    return np.logaddexp(x, 0)
+
+
+def log_sigmoid(x: Array) -> Array:
+    return -softplus(-x)
+
+
+def silu(x: Array) -> Array:
+    return x * sigmoid(x)
+
+
+def mish(x: Array) -> Array:
+    return x * np.tanh(softplus(x))
+
+
+def hardswish(x: Array) -> Array:
+    return x * np.clip(x + 3, 0, 6) / 6
+
+
 def gelu(x: Array, *, approximate: bool = False) -> Array:
     """x·Φ(x), with Φ the normal distribution function or its tanh approximation."""
-    odd_part: Array = (
+    odd_part = (
         np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)) if approximate else erf(x / math.sqrt(2))
     )
-    y: Array = 0.5 * x * (1 + odd_part)
-    return y
-
-
-def softmax(x: Array, *, axis: int = -1) -> Array:
-    """exp(x) / Σ exp(x) along `axis`."""
-    weights = np.exp(x - np.max(x, axis=axis, keepdims=True, initial=-np.inf))
-    y: Array = weights / np.sum(weights, axis=axis, keepdims=True)
-    return y
-
-
-def softmax_backward(cotangent: Array, y: Array, *, axis: int = -1) -> Array:
-    """The gradient of softmax, from its output `y`."""
-    gradient: Array = y * (cotangent - np.sum(cotangent * y, axis=axis, keepdims=True))
-    return gradient
+    return 0.5 * x * (1 + odd_part)

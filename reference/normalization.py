@@ -19,9 +19,7 @@ def group_norm(
     `data_layout` puts the channels second ("NCHW") or last ("NHWC"), at any rank from 2.
     Returns y, and the mean and biased variance as (samples, groups).
     """
-    if data_layout not in ("NCHW", "NHWC"):
-        raise ValueError(f"data_layout must be 'NCHW' or 'NHWC', not {data_layout!r}")
-    channel_axis = 1 if data_layout == "NCHW" else -1
+    channel_axis = _channel_axis(data_layout)
     x = np.moveaxis(x, channel_axis, 1)
     samples, channels, *space = x.shape
     if groups < 1 or channels % groups:
@@ -45,11 +43,74 @@ def layer_norm(
 
     Returns y, and the mean and biased variance in the shape of the leading axes.
     """
+    standard, mean, variance = _standardise(_rows(x, begin_norm_axis), epsilon)
+    return _affine(standard, scale, bias, (-1,)).reshape(x.shape), mean, variance
+
+
+def rms_norm(
+    x: Array, scale: Array | None = None, *, epsilon: float = 1e-6, begin_norm_axis: int = -1
+) -> Array:
+    """x / √(mean(x²) + ε) · scale, over the axes from `begin_norm_axis` on."""
+    rows = _rows(x, begin_norm_axis)
+    unit = rows / np.sqrt(np.mean(np.square(rows), axis=-1, keepdims=True) + epsilon)
+    return _affine(unit, scale, None, (-1,)).reshape(x.shape)
+
+
+def instance_norm(
+    x: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    epsilon: float = 1e-5,
+    data_layout: str = "NCHW",
+) -> Array:
+    """group_norm's y, with one channel in each group."""
+    channels = x.shape[_channel_axis(data_layout)]
+    return group_norm(x, scale, bias, epsilon=epsilon, groups=channels, data_layout=data_layout)[0]
+
+
+def batch_norm(
+    x: Array,
+    running_mean: Array,
+    running_variance: Array,
+    scale: Array | None = None,
+    bias: Array | None = None,
+    *,
+    training: bool,
+    momentum: float = 0.1,
+    epsilon: float = 1e-5,
+    data_layout: str = "NCHW",
+) -> tuple[Array, Array, Array]:
+    """Standardise each channel by the batch's statistics if `training`, and otherwise by the running ones.
+
+    Returns y and the running statistics. Training moves them by the share `momentum` towards the batch's mean
+    and its unbiased variance.
+    """
+    channels_first = np.moveaxis(x, _channel_axis(data_layout), 0)
+    count = math.prod(channels_first.shape[1:])
+    rows = channels_first.reshape(len(channels_first), count)
+    if training:
+        if count < 2:
+            raise ValueError("training needs more than one value in each channel")
+        standard, mean, variance = _standardise(rows, epsilon)
+        running_mean = (1 - momentum) * running_mean + momentum * mean
+        running_variance = (1 - momentum) * running_variance + momentum * variance * count / (count - 1)
+    else:
+        standard = (rows - running_mean[:, None]) / np.sqrt(running_variance[:, None] + epsilon)
+    y = _affine(standard, scale, bias, (-1, 1)).reshape(channels_first.shape)
+    return np.moveaxis(y, 0, _channel_axis(data_layout)), running_mean, running_variance
+
+
+def _channel_axis(data_layout: str) -> int:
+    if data_layout not in ("NCHW", "NHWC"):
+        raise ValueError(f"data_layout must be 'NCHW' or 'NHWC', not {data_layout!r}")
+    return 1 if data_layout == "NCHW" else -1
+
+
+def _rows(x: Array, begin_norm_axis: int) -> Array:
     if not -x.ndim <= begin_norm_axis < x.ndim:
         raise ValueError(f"begin_norm_axis {begin_norm_axis} is out of range for rank {x.ndim}")
-    rows = x.reshape(*x.shape[:begin_norm_axis], math.prod(x.shape[begin_norm_axis:]))
-    standard, mean, variance = _standardise(rows, epsilon)
-    return _affine(standard, scale, bias, (-1,)).reshape(x.shape), mean, variance
+    return x.reshape(*x.shape[:begin_norm_axis], math.prod(x.shape[begin_norm_axis:]))
 
 
 def _standardise(rows: Array, epsilon: float) -> tuple[Array, Array, Array]:

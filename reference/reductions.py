@@ -1,15 +1,39 @@
+"""`axis` is one axis, a tuple of them, or None for all."""
+
 import numpy as np
 
 from ._types import Array, Axes
 
 
 def sum(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Σx over `axis`, or over every axis. The sum of nothing is 0."""
-    total: Array = np.sum(x, axis=axis, keepdims=keepdims)
-    return total
+    """The sum of nothing is 0."""
+    return np.sum(x, axis=axis, keepdims=keepdims)
 
 
 def mean(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Σx / n over `axis`, or over every axis. The mean of nothing is NaN."""
-    average: Array = np.mean(x, axis=axis, keepdims=keepdims)
-    return average
+    """The mean of nothing is NaN."""
+    return np.mean(x, axis=axis, keepdims=keepdims)
+
+
+def var(x: Array, *, axis: Axes = None, keepdims: bool = False, correction: int = 1) -> Array:
+    """Σ(x − mean)² / max(n − correction, 0)."""
+    return np.var(x, axis=axis, keepdims=keepdims, ddof=correction)
+
+
+def max(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """NaN if any is NaN. The maximum of nothing is an error."""
+    return np.max(x, axis=axis, keepdims=keepdims)
+
+
+def min(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """NaN if any is NaN. The minimum of nothing is an error."""
+    return np.min(x, axis=axis, keepdims=keepdims)
+
+
+def argmax(x: Array, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The index of the first maximum, or of the first NaN. With no axis, an index into the flattened x."""
+    return np.argmax(x, axis=axis, keepdims=keepdims)
+
+
+def cumsum(x: Array, *, axis: int = -1) -> Array:
+    return np.cumsum(x, axis=axis)
