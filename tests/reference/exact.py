@@ -44,3 +44,10 @@ def fibres(shape, axes):
     for index in np.ndindex(shape):
         groups.setdefault(tuple(at for axis, at in enumerate(index) if axis not in axes), []).append(index)
     return groups
+
+
+def reduction(shape, axis, keepdims):
+    """The shape that reducing over `axis` leaves, and the indices that feed each of its elements."""
+    axes = range(len(shape)) if axis is None else [int(each) % len(shape) for each in np.atleast_1d(axis)]
+    left = [1 if at in axes else size for at, size in enumerate(shape) if keepdims or at not in axes]
+    return left, {group[0] if keepdims else kept: group for kept, group in fibres(shape, axes).items()}

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
+# For a test that runs once for each row of a table.
+briefly_seeded = settings(seeded, max_examples=20)
 
 NARROW_DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32]
 
@@ -21,6 +23,17 @@ def shapes(min_dims=0, max_dims=3, max_side=4):
 
 def axes_of(shape):
     return st.integers(-len(shape), len(shape) - 1)
+
+
+def reduced_axes_of(shape):
+    several = st.lists(axes_of(shape), unique_by=lambda axis: axis % len(shape)).map(tuple)
+    return st.none() | axes_of(shape) | several
+
+
+def pairs(least, most):
+    """One number for both height and width, or one for each."""
+    sizes = st.integers(least, most)
+    return sizes | st.tuples(sizes, sizes)
 
 
 @st.composite
