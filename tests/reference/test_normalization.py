@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn import functional
 
 from opproof import reference
 
 from .exact import ROUNDINGS, UNIT_ROUNDOFF, assert_accurate, exact, mp, total
+from .pytorch import assert_matches, tensors
 from .strategies import NARROW_DTYPES, arrays, axes_of, normal, seeded, shapes
 
 epsilons = st.sampled_from([1e-5, 1e-12, 0.5])
@@ -60,8 +63,8 @@ def group_norm_arguments(draw):
 @seeded
 @given(group_norm_arguments())
 def test_group_norm_agrees_with_mpmath(arguments):
-    *tensors, epsilon, groups, data_layout = arguments
-    results = reference.group_norm(*tensors, epsilon=epsilon, groups=groups, data_layout=data_layout)
+    *operands, epsilon, groups, data_layout = arguments
+    results = reference.group_norm(*operands, epsilon=epsilon, groups=groups, data_layout=data_layout)
 
     assert_is_group_norm(results, *arguments)
 
@@ -96,8 +99,8 @@ def test_at_a_large_offset_the_bound_accepts_the_reference_and_rejects_a_one_pas
 
 @pytest.mark.parametrize("dtype", NARROW_DTYPES)
 def test_group_norm_naive_widens_narrow_inputs(dtype):
-    tensors = [normal(shape, seed).astype(dtype) for seed, shape in enumerate([(2, 4, 3, 2), 4, 4])]
-    arguments = (*tensors, 1e-5, 2, "NCHW")
+    operands = [normal(shape, seed).astype(dtype) for seed, shape in enumerate([(2, 4, 3, 2), 4, 4])]
+    arguments = (*operands, 1e-5, 2, "NCHW")
 
     assert_is_group_norm(reference.group_norm_naive(*arguments), *arguments)
 
@@ -132,3 +135,97 @@ def test_group_norm_refuses_an_unknown_layout():
 def test_layer_norm_refuses_an_axis_out_of_range(axis):
     with pytest.raises(ValueError, match=f"begin_norm_axis {axis} is out of range for rank 2"):
         reference.layer_norm(np.ones((2, 4)), begin_norm_axis=axis)
+
+
+@seeded
+@given(data=st.data(), shape=shapes(min_dims=1), epsilon=epsilons)
+def test_rms_norm_agrees_with_mpmath(data, shape, epsilon):
+    x, begin = data.draw(arrays(shape)), data.draw(axes_of(shape))
+    scale, values, expected = data.draw(arrays(shape[begin:]) | st.none()), exact(x), {}
+    for at in np.ndindex(shape):
+        row = values[at[:begin]].ravel()
+        gain = 1 if scale is None else float(scale[at[begin:]])
+        y = gain * values[at] / mp.sqrt(mp.fsum(row, squared=True) / len(row) + epsilon)
+        expected[at] = y, abs(y)
+
+    assert_accurate(reference.rms_norm(x, scale, epsilon=epsilon, begin_norm_axis=begin), shape, expected)
+
+
+@st.composite
+def channel_norm_arguments(draw):
+    """x, scale, bias, the axis of the channels, and attributes."""
+    samples, channels, space = draw(st.integers(2, 3)), draw(st.integers(1, 3)), draw(shapes(max_side=2))
+    data_layout, axis = draw(st.sampled_from([("NCHW", 1), ("NHWC", -1)]))
+    x = np.moveaxis(draw(arrays((samples, channels, *space))), 1, axis)
+    scale, bias = (draw(arrays((channels,)) | st.none()) for _ in range(2))
+    return x, scale, bias, axis, {"epsilon": draw(epsilons), "data_layout": data_layout}
+
+
+@seeded
+@given(channel_norm_arguments())
+def test_instance_norm_agrees_with_mpmath(arguments):
+    x, scale, bias, axis, attrs = arguments
+    y, _, _ = exact_norm(x, scale, bias, attrs["epsilon"], lambda at: (at[0], at[axis]), lambda at: at[axis])
+
+    assert_accurate(reference.instance_norm(x, scale, bias, **attrs), x.shape, y)
+
+
+@seeded
+@given(arguments=channel_norm_arguments(), momentum=st.sampled_from([0.1, 0.0, 0.75, 1.0]))
+def test_batch_norm_in_training_agrees_with_mpmath(arguments, momentum):
+    x, scale, bias, axis, attrs = arguments
+    channels, count = x.shape[axis], x.size // x.shape[axis]
+    running = normal(channels, seed=0), normal(channels, seed=1) ** 2
+    y, *statistics = exact_norm(x, scale, bias, attrs["epsilon"], lambda at: at[axis], lambda at: at[axis])
+    result, *moved = reference.batch_norm(x, *running, scale, bias, training=True, momentum=momentum, **attrs)
+
+    assert_accurate(result, x.shape, y)
+    shares = momentum, mp.mpf(momentum) * count / (count - 1)
+    for new, old, batch, share in zip(moved, running, statistics, shares, strict=True):
+        kept = exact(old) * (1 - mp.mpf(momentum))
+        expected = {
+            (channel,): (kept[channel] + share * value, abs(kept[channel]) + share * condition)
+            for channel, (value, condition) in batch.items()
+        }
+        assert_accurate(new, (channels,), expected)
+
+
+def test_batch_norm_at_inference_subtracts_a_large_running_mean_without_loss():
+    x, mean, variance = normal((5, 3), seed=0, offset=1e4), normal(3, seed=1, offset=1e4), np.arange(3.0)
+    y = (exact(x) - exact(mean)) / [mp.sqrt(value + 1e-5) for value in exact(variance)]
+    result, _, _ = reference.batch_norm(x, mean, variance, training=False)
+
+    assert_accurate(result, x.shape, {at: (value, abs(value)) for at, value in np.ndenumerate(y)})
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("shape", [(2, 3), (1, 3, 2), (2, 3, 4, 2), (2, 3, 1, 2, 2)])
+@pytest.mark.parametrize(("data_layout", "axis"), [("NCHW", 1), ("NHWC", -1)])
+def test_batch_norm_and_its_running_statistics_follow_pytorch(training, shape, data_layout, axis):
+    x, operands = normal(shape, seed=0), [normal(3, seed) ** 2 for seed in (1, 2, 3, 4)]
+    y, *running = reference.batch_norm(
+        np.moveaxis(x, 1, axis), *operands, training=training, data_layout=data_layout
+    )
+    # Copied after the call, so that a reference that wrote to its inputs would fail.
+    theirs = tensors(*operands)
+
+    assert_matches(y, functional.batch_norm(torch.tensor(x), *theirs, training=training).movedim(1, axis))
+    assert_matches(running, torch.stack(theirs[:2]))
+
+
+def test_one_value_in_each_channel_is_enough_for_inference_but_not_for_training():
+    operands = np.full((1, 2, 1), 7.0), np.ones(2), np.full(2, 4.0)
+
+    assert reference.batch_norm(*operands, training=False, epsilon=5)[0].tolist() == [[[2], [2]]]
+    with pytest.raises(ValueError, match="more than one value"):
+        reference.batch_norm(*operands, training=True)
+
+
+def test_instance_norm_and_rms_norm_follow_pytorch():
+    x, scale, bias = normal((2, 3, 3), seed=0), normal(3, seed=1), normal(3, seed=2)
+    theirs, weight, shift = tensors(x, scale, bias)
+
+    assert_matches(
+        reference.instance_norm(x, scale, bias), functional.instance_norm(theirs, None, None, weight, shift)
+    )
+    assert_matches(reference.rms_norm(x, scale), functional.rms_norm(theirs, [3], weight, eps=1e-6))
