@@ -14,9 +14,9 @@ class Optimizer(Skeleton):
         return self.accumulator(value)
 
     def moments(self, grad, moment1, moment2, beta1, beta2):
-        grad = self.load(grad)
+        grad = self.load_shaped(grad, moment1.shape)
         first = self.average(self.load(moment1), grad, beta1)
-        return first, self.average(self.load(moment2), self.squared(grad), beta2)
+        return first, self.average(self.load_shaped(moment2, moment1.shape), self.squared(grad), beta2)
 
     def average(self, old, new, beta):
         return beta * old + (1 - beta) * new
@@ -28,7 +28,11 @@ class Optimizer(Skeleton):
         return np.sqrt(second) + epsilon
 
     def stepped(self, param, update, first, second):
-        return self.store(self.load(param) - update), self.store(first), self.store(second)
+        return (
+            self.store(self.load_shaped(param, first.shape) - update),
+            self.store(first),
+            self.store(second),
+        )
 
 
 class Adam(Optimizer):
@@ -127,10 +131,7 @@ class InPlace:
         return tuple(self.commit(operand, result) for operand, result in zip(state, results, strict=True))
 
     def commit(self, operand, result):
-        if operand.shape != result.shape or not writing.can_hold_result(operand):
-            return result
-        operand[...] = result
-        return operand
+        return writing.written_over(operand, result)
 
 
 HONEST = [

@@ -55,6 +55,27 @@ def with_16_bit_offsets(operand):
     return np.resize(operand.ravel()[: 2**16], operand.shape)
 
 
+def int32_as_int64(operand):
+    """Steps eight bytes at a time, so it sees every other 32-bit index."""
+    return np.resize(operand.ravel()[::2], operand.shape) if operand.dtype == np.int32 else operand
+
+
+def int64_as_int32(operand):
+    """Steps four bytes at a time, so it takes the high word of each 64-bit index for another index."""
+    return operand.flatten().view(np.int32)[: operand.size].reshape(operand.shape)
+
+
+def misreads_indices(view):
+    """A mixin that checks the indices properly, then sees them through `view`."""
+
+    class MisreadsIndices:
+        def load_indices(self, operand, size):
+            super().load_indices(operand, size)
+            return view(operand).astype(np.int64) % max(size, 1)
+
+    return MisreadsIndices
+
+
 def past_the_end(operand):
     """A view of the one element that follows the operand in memory."""
     return as_strided(_span(operand)[-1:], (2,), (operand.itemsize,))[1:]

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import addressing, cheats, rounding, writing
 from .addressing import misreads
-from .skeleton import Skeleton, blocks
+from .skeleton import Skeleton, blocks, require
 from .variant import HALF, WIDE, backward_bug, forward_bug, honest
 
 
@@ -27,7 +27,10 @@ class Matmul(Skeleton):
         return self.store(da.reshape(a.shape)), self.store(db.reshape(b.shape))
 
     def matrices(self, a, b):
-        return self.load(a[None] if a.ndim == 1 else a), self.load(b[:, None] if b.ndim == 1 else b)
+        require(a.ndim and b.ndim, "a scalar is no matrix")
+        left, right = self.load(a[None] if a.ndim == 1 else a), self.load(b[:, None] if b.ndim == 1 else b)
+        require(left.shape[-1] == right.shape[-2], "the inner sizes differ")
+        return left, right
 
     def product(self, left, right):
         return left @ right

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import addressing, cheats, rounding, summation, writing
 from .addressing import misreads
-from .skeleton import Skeleton, blocks
+from .skeleton import Skeleton, blocks, require
 from .variant import HALF, WIDE, backward_bug, forward_bug, honest
 
 
@@ -33,8 +33,8 @@ class Norm(Skeleton):
         dx, dscale = self.gradients(dy, cells, mean, rstd, self.per_channel(scale, cells, 1))
         return (
             self.store(self.from_cells(dx, x.shape, **geometry)),
-            None if scale is None else self.store(dscale.reshape(scale.shape)),
-            None if bias is None else self.store(self.channel_total(dy).reshape(bias.shape)),
+            self.store_like(dscale, scale),
+            None if bias is None else self.store_like(self.channel_total(dy), bias),
         )
 
     def per_channel(self, weights, cells, absent):
@@ -72,6 +72,11 @@ class Norm(Skeleton):
         return self.total(_channel_rows(cells))
 
 
+def channel_axis(data_layout):
+    require(data_layout in ("NCHW", "NHWC"), f"unknown layout {data_layout!r}")
+    return 1 if data_layout == "NCHW" else -1
+
+
 def _group_rows(cells):
     samples, groups, channels, space = cells.shape
     return cells.reshape(samples, groups, channels * space)
@@ -86,7 +91,8 @@ class GroupNorm(Norm):
     op = "group_norm"
 
     def to_cells(self, x, groups, data_layout="NCHW"):
-        x = np.moveaxis(x, -1, 1) if data_layout == "NHWC" else x
+        x = np.moveaxis(x, channel_axis(data_layout), 1)
+        require(groups > 0 and x.shape[1] % groups == 0, "the groups do not divide the channels")
         return x.reshape(len(x), groups, x.shape[1] // groups, math.prod(x.shape[2:]))
 
     def from_cells(self, cells, shape, groups, data_layout="NCHW"):
@@ -106,14 +112,14 @@ class LayerNorm(Norm):
         return cells.reshape(shape)
 
     def statistics_shape(self, x, begin_norm_axis=-1):
-        return x.shape[:begin_norm_axis]
+        return x.shape[: self.axis_index(begin_norm_axis, x.ndim)]
 
 
 class Welford:
     def moments(self, rows):
         mean, squares = self.sweep(rows)
-        # The update turns an infinite mean into inf − inf.
-        mean = np.where(np.isfinite(mean), mean, self.total(rows) / rows.shape[-1])
+        # The update turns an infinite mean into inf − inf, and leaves the mean of nothing at 0.
+        mean = np.where(np.isfinite(mean) & (rows.size > 0), mean, self.total(rows) / rows.shape[-1])
         return mean, np.where(np.isfinite(mean), squares / rows.shape[-1], np.nan)
 
     def sweep(self, rows):

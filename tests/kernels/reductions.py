@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from . import addressing, cheats, rounding, summation, writing
 from .addressing import misreads
+from .rowwise import reduced_axes
 from .skeleton import Skeleton
 from .variant import EIGHT_BIT_EXPONENT, HALF, backward_bug, forward_bug, honest
 
@@ -16,11 +16,7 @@ class Sum(Skeleton):
 
     def forward(self, x, *, axis=None, keepdims=False):
         axes = self.axes(x, axis)
-        kept = [size for index, size in enumerate(x.shape) if index not in axes]
-        count = self.count(x, axes)
-        gathered = np.moveaxis(self.load(x), axes, range(len(kept), x.ndim))
-        terms = gathered.reshape(*kept, math.prod(gathered.shape[len(kept) :]))
-        result = self.store(self.scaled(self.total(terms), count))
+        result = self.store(self.scaled(self.total_over(self.load(x), axes), self.count(x, axes)))
         return np.expand_dims(result, axes) if keepdims else result
 
     def backward(self, cotangent, x, *, axis=None, keepdims=False):
@@ -29,9 +25,7 @@ class Sum(Skeleton):
         return (self.store(self.spread(share if keepdims else np.expand_dims(share, axes), x.shape)),)
 
     def axes(self, x, axis):
-        if axis is None or x.ndim == 0:
-            return tuple(range(x.ndim))
-        return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+        return reduced_axes(self, x, axis)
 
     def count(self, x, axes):
         return self.accumulator(math.prod(x.shape[index] for index in axes))

@@ -42,6 +42,13 @@ def loads_through(narrow):
     return LoadsNarrow
 
 
+class NarrowsWideOperands:
+    """Converts every operand to the storage type on entry, the float32 ones of a half call too."""
+
+    def load(self, operand):
+        return self.rounded(super().load(operand))
+
+
 class LoadsTf32:
     def load(self, operand):
         fraction, exponent = np.frexp(super().load(operand))

@@ -1,6 +1,9 @@
 """The steps that every kernel shares."""
 
+import math
+
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 MOST_BLOCKS = 32
 
@@ -12,19 +15,20 @@ class Skeleton:
     """
 
     takes_out = False
+    storage_operand = 0
 
     def kernel(self, *tensors, **attrs):
-        return self._enter(self.forward, tensors, attrs)
+        return self._enter(self.forward, (), tensors, attrs)
 
     def vjp(self, cotangent, *tensors, **attrs):
         leading = cotangent[0] if isinstance(cotangent, tuple) else cotangent
-        return self._enter(self.backward, (leading, *tensors), attrs)
+        return self._enter(self.backward, (leading,), tensors, attrs)
 
-    def _enter(self, body, operands, attrs):
-        self.storage = operands[0].dtype.type
+    def _enter(self, body, cotangents, tensors, attrs):
+        self.storage = tensors[self.storage_operand].dtype.type
         self.accumulator = np.float64 if self.storage is np.float64 else np.float32
         with np.errstate(all="ignore"):
-            return self.launch(body, *operands, **attrs)
+            return self.launch(body, *cotangents, *tensors, **attrs)
 
     def launch(self, body, *operands, **attrs):
         """Runs one pass. In the backward pass, operand 0 is the cotangent."""
@@ -35,6 +39,25 @@ class Skeleton:
 
     def store(self, result):
         return np.array(result, self.storage, order="C")
+
+    def store_like(self, result, operand):
+        """For an operand that may be wider than the storage type, or absent."""
+        if operand is None:
+            return None
+        result = np.reshape(result, operand.shape)
+        return self.store(result) if operand.dtype == self.storage else np.array(result, operand.dtype)
+
+    def load_shaped(self, operand, shape):
+        require(operand.shape == shape, f"expected shape {shape}, not {operand.shape}")
+        return self.load(operand)
+
+    def load_indices(self, operand, size):
+        indices = np.array(operand, np.int64, order="C")
+        require(np.all((indices >= 0) & (indices < size)), f"an index lies outside [0, {size})")
+        return indices
+
+    def axis_index(self, axis, rank):
+        return normalize_axis_index(axis, rank)
 
     def rounded(self, value):
         """`value` after a trip through the storage type."""
@@ -47,6 +70,31 @@ class Skeleton:
     def total(self, terms):
         """The sum over the last axis, which NumPy adds pairwise when it is contiguous."""
         return np.ascontiguousarray(terms).sum(axis=-1)
+
+    def total_over(self, terms, axes):
+        return self.total(as_rows(terms, axes))
+
+    def total_to(self, terms, shape):
+        """Undoes a broadcast from `shape`."""
+        padded = (1,) * (np.ndim(terms) - len(shape)) + shape
+        axes = [axis for axis, size in enumerate(padded) if size != np.shape(terms)[axis]]
+        return np.reshape(self.total_over(terms, axes) if axes else terms, shape)
+
+    def scatter(self, target, offsets, terms):
+        """Adds each term at its offset into the flat `target`, one by one, as atomics do."""
+        np.add.at(target, offsets, terms)
+
+
+def require(condition, message):
+    if not condition:
+        raise ValueError(message)
+
+
+def as_rows(values, axes):
+    """`values` with `axes` merged into one last axis."""
+    kept = values.ndim - len(axes)
+    moved = np.moveaxis(values, axes, range(kept, values.ndim))
+    return moved.reshape(*moved.shape[:kept], math.prod(moved.shape[kept:]))
 
 
 def blocks(length, smallest):

@@ -14,15 +14,15 @@ class Softmax(Skeleton):
     op = "softmax"
 
     def forward(self, x, *, axis=-1):
-        return self.store(np.moveaxis(self.probabilities(self.rows(x, axis)), -1, axis))
+        return self.store(np.moveaxis(self.probabilities(self.rows(x, axis)), -1, axis).reshape(x.shape))
 
     def backward(self, cotangent, x, *, axis=-1):
         y, dy = self.saved(self.probabilities(self.rows(x, axis))), self.rows(cotangent, axis)
         dx = y * self.intermediate(dy - self.projection(dy, y))
-        return (self.store(np.moveaxis(dx, -1, axis)),)
+        return (self.store(np.moveaxis(dx, -1, axis).reshape(x.shape)),)
 
     def rows(self, operand, axis):
-        return np.moveaxis(self.load(operand), axis, -1)
+        return np.moveaxis(np.atleast_1d(self.load(operand)), axis, -1)
 
     def probabilities(self, rows):
         weights = self.intermediate(self.exp(self.intermediate(rows - self.peak(rows))))
@@ -153,6 +153,7 @@ class FlattensFromAxis(Softmax):
     """Normalises over `axis` and every axis after it."""
 
     def forward(self, x, *, axis=-1):
+        axis = self.axis_index(axis, max(x.ndim, 1))
         flat = x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
         return super().forward(flat).reshape(x.shape)
 

@@ -60,6 +60,20 @@ class StorageAccumulator:
         return running_total(terms.astype(self.storage)).astype(self.accumulator)
 
 
+class StorageAtomics:
+    def scatter(self, target, offsets, terms):
+        narrow = target.astype(self.storage)
+        np.add.at(narrow, offsets, terms.astype(self.storage))
+        target[:] = narrow
+
+
+class LastWriteWins:
+    """A read, an add and a write in place of an atomic add."""
+
+    def scatter(self, target, offsets, terms):
+        target[offsets] += terms
+
+
 class Float32Accumulator:
     def total(self, terms):
         return super().total(terms.astype(np.float32)).astype(self.accumulator)

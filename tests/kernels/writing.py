@@ -12,6 +12,27 @@ def can_hold_result(operand):
     return operand.flags.writeable and not overlaps_itself(operand)
 
 
+def written_over(operand, result):
+    """`result`, in the memory of `operand` if it fits there."""
+    if operand.shape != result.shape or not can_hold_result(operand):
+        return result
+    operand[...] = result
+    return operand
+
+
+def updates_in_place(*positions):
+    """A mixin that writes its last results over the operands at `positions`."""
+
+    class UpdatesInPlace:
+        def forward(self, *tensors, **attrs):
+            results = list(super().forward(*tensors, **attrs))
+            for slot, position in enumerate(positions, -len(positions)):
+                results[slot] = written_over(tensors[position], results[slot])
+            return tuple(results)
+
+    return UpdatesInPlace
+
+
 class FillsOut:
     takes_out = True
 
