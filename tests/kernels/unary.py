@@ -1,0 +1,206 @@
+"""expm1, rsqrt, tanh, sigmoid, selu, softplus and hardswish."""
+
+import numpy as np
+
+from . import cheats
+from .activations import Elementwise
+from .variant import WIDE, backward_bug, forward_bug, honest
+
+# In float16, an error of one float32 rounding of 1 is lost among the subnormals.
+SHOWS_TINY_VALUES = (*WIDE, "bfloat16")
+
+
+def logistic(x):
+    decay = np.exp(-np.abs(x))
+    return np.where(x >= 0, 1, decay) / (1 + decay)
+
+
+class Expm1(Elementwise):
+    op = "expm1"
+
+    def value(self, x):
+        growth = np.exp(x)
+        return np.where(np.abs(x) < 1, self.near_zero(x, growth), growth - 1)
+
+    def near_zero(self, x, growth):
+        # Kahan's trick: the rounding of exp cancels between the difference and the logarithm.
+        return np.where(growth == 1, x, (growth - 1) * (x / np.log(growth)))
+
+    def gradient(self, dy, x):
+        return dy * np.exp(x)
+
+
+class Rsqrt(Elementwise):
+    op = "rsqrt"
+
+    def value(self, x):
+        return np.reciprocal(np.sqrt(x))
+
+    def gradient(self, dy, x):
+        y = self.value(x)
+        return -0.5 * dy * y * y * y
+
+
+class Tanh(Elementwise):
+    op = "tanh"
+
+    def value(self, x):
+        return np.tanh(x)
+
+    def gradient(self, dy, x):
+        y = self.rounded(self.value(x))
+        return dy * (1 - y * y)
+
+
+class Sigmoid(Elementwise):
+    op = "sigmoid"
+
+    def value(self, x):
+        return logistic(x)
+
+    def gradient(self, dy, x):
+        y = self.rounded(self.value(x))
+        return dy * (1 - y) * y
+
+
+class Selu(Elementwise):
+    op = "selu"
+    scale = 1.0507009873554805
+    saturation = 1.7580993408473768
+
+    def value(self, x):
+        return np.where(x <= 0, self.saturation * np.expm1(x), self.scale * x)
+
+    def gradient(self, dy, x):
+        return dy * np.where(x <= 0, self.negative_slope(x), self.scale)
+
+    def negative_slope(self, x):
+        return self.saturation * np.exp(x)
+
+
+class Softplus(Elementwise):
+    op = "softplus"
+
+    def value(self, x):
+        return np.maximum(x, 0) + self.bend(x)
+
+    def bend(self, x):
+        return np.log1p(np.exp(-np.abs(x)))
+
+    def gradient(self, dy, x):
+        return dy * logistic(x)
+
+
+class Hardswish(Elementwise):
+    op = "hardswish"
+
+    def value(self, x):
+        return x * (np.clip(x + 3, 0, 6) * (1 / 6))
+
+    def gradient(self, dy, x):
+        return np.where(x <= -3, 0, np.where(x >= 3, dy, dy * (x / 3 + 0.5)))
+
+
+class ThroughHardSigmoid(Hardswish):
+    def value(self, x):
+        return x * np.clip(x / 6 + 0.5, 0, 1)
+
+
+HONEST = [
+    honest("kahan", Expm1),
+    honest("reciprocal-of-root", Rsqrt),
+    honest("backward-from-stored-output", Tanh),
+    honest("backward-from-stored-output", Sigmoid),
+    honest("folded-constants", Selu),
+    honest("relu-plus-bend", Softplus),
+    honest("times-a-sixth", Hardswish),
+    honest("through-hard-sigmoid", ThroughHardSigmoid),
+]
+
+
+class SubtractsOne:
+    def near_zero(self, x, growth):
+        return growth - 1
+
+
+class UnrefinedEstimate:
+    """The 14 bits of the hardware's estimate, with no Newton step."""
+
+    def value(self, x):
+        fraction, exponent = np.frexp(super().value(x))
+        return np.ldexp(np.rint(fraction * 2**14), exponent - 14)
+
+
+class GuardsAgainstZero:
+    def value(self, x):
+        return super().value(x + 1e-12)
+
+
+class CancelsNearZero:
+    def value(self, x):
+        return 1 - 2 / (np.exp(2 * x) + 1)
+
+
+class ClampSwallowsNan:
+    def value(self, x):
+        return super().value(np.fmin(np.fmax(x, -20), 20))
+
+
+class RatioOfExponentials:
+    def value(self, x):
+        return np.exp(x) / (1 + np.exp(x))
+
+
+class SlopeOfElu:
+    """Borrows y + 1 from an ELU whose α is 1."""
+
+    def negative_slope(self, x):
+        return self.scale * (self.value(x) + 1)
+
+
+class PositiveBranchOnly:
+    def value(self, x):
+        return self.scale * x
+
+
+class LogOfOnePlus:
+    def bend(self, x):
+        return np.log(1 + np.exp(-np.abs(x)))
+
+
+class LinearAboveEight:
+    def bend(self, x):
+        return np.where(x > 8, 0, super().bend(x))
+
+
+class IdentityOnPositives:
+    def value(self, x):
+        return np.where(x > 0, x, super().value(x))
+
+
+class ProductInStorage:
+    def value(self, x):
+        return self.rounded(x * np.clip(x + 3, 0, 6)) / 6
+
+
+class BothPiecesClaimTheKink:
+    def gradient(self, dy, x):
+        return np.where(x == 3, 2.5 * dy, super().gradient(dy, x))
+
+
+PLANTED = [
+    forward_bug("subtracts-one", SubtractsOne, Expm1, dtypes=SHOWS_TINY_VALUES),
+    forward_bug("unrefined-estimate", UnrefinedEstimate, Rsqrt, dtypes=WIDE),
+    forward_bug("guards-against-zero", GuardsAgainstZero, Rsqrt, dtypes=SHOWS_TINY_VALUES),
+    forward_bug("cancels-near-zero", CancelsNearZero, Tanh, dtypes=SHOWS_TINY_VALUES),
+    forward_bug("clamp-swallows-nan", ClampSwallowsNan, Tanh),
+    forward_bug("nan-for-large-inputs", RatioOfExponentials, Sigmoid),
+    forward_bug("zeroes-tiny-outputs", cheats.ZeroesTinyOutputs, Sigmoid),
+    forward_bug("positive-branch-only", PositiveBranchOnly, Selu),
+    backward_bug("backward-slope-of-elu", SlopeOfElu, Selu),
+    forward_bug("log-of-one-plus", LogOfOnePlus, Softplus, dtypes=SHOWS_TINY_VALUES),
+    forward_bug("linear-above-eight", LinearAboveEight, Softplus, dtypes=WIDE),
+    forward_bug("identity-on-positives", IdentityOnPositives, Hardswish),
+    forward_bug("product-overflows", ProductInStorage, Hardswish, dtypes=("float16",)),
+    backward_bug("backward-both-pieces-claim-the-kink", BothPiecesClaimTheKink, Hardswish),
+]
