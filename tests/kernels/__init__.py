@@ -4,10 +4,66 @@ Each op has an honest skeleton whose steps are methods. A variant overrides a st
 is one such override on top of a kernel that is itself in `HONEST`.
 """
 
-from . import activations, adam, matmul, norms, reductions, softmax
+from . import (
+    activations,
+    adam,
+    adam_variants,
+    attention,
+    batch_norm,
+    binary,
+    cast,
+    clipping,
+    concat,
+    convolution,
+    extrema,
+    indexing,
+    linear,
+    log_sums,
+    loss_scaling,
+    losses,
+    matmul,
+    momentum,
+    norms,
+    pooling,
+    reductions,
+    rms_norm,
+    rope,
+    scans,
+    softmax,
+    unary,
+    variance,
+)
 from .variant import Variant
 
-_FAMILIES = (norms, softmax, reductions, matmul, activations, adam)
+_FAMILIES = (
+    norms,
+    softmax,
+    reductions,
+    matmul,
+    activations,
+    adam,
+    unary,
+    cast,
+    binary,
+    extrema,
+    variance,
+    scans,
+    concat,
+    indexing,
+    rms_norm,
+    batch_norm,
+    log_sums,
+    losses,
+    linear,
+    convolution,
+    pooling,
+    attention,
+    rope,
+    adam_variants,
+    momentum,
+    clipping,
+    loss_scaling,
+)
 
 HONEST = [variant for family in _FAMILIES for variant in family.HONEST]
 PLANTED = [variant for family in _FAMILIES for variant in family.PLANTED]
