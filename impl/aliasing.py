@@ -11,7 +11,7 @@ from .dtypes import Array
 def check_writable(call: Call) -> None:
     """Raise unless each element that the call writes is writable, and is no other element's memory."""
     arrays = {position: tensor.numpy() for position, tensor in enumerate(call.operands) if tensor is not None}
-    for position in call.op.writes:
+    for position in call.op.written:
         target = arrays.pop(position)
         if not target.flags.writeable:
             raise ValueError(f"{_name(call, position)} is updated in place, but is read-only")
@@ -25,8 +25,8 @@ def check_writable(call: Call) -> None:
 
 
 def _name(call: Call, position: int) -> str:
-    _namespace, *operands = inspect.signature(call.op.compute).parameters
-    return operands[position]
+    _namespace, *names = (spec := inspect.getfullargspec(call.op.compute)).args
+    return names[position] if position < len(names) else f"{spec.varargs}[{position - len(names)}]"
 
 
 def _overlaps_itself(array: Array) -> bool:

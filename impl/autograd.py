@@ -5,14 +5,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .definition import Op
-from .dispatch import dispatch
-from .dtypes import DType
+from .dispatch import dispatch, dispatch_one
+from .dtypes import ACCUMULATOR, DType, converted
 from .tape import COPY, Node, Source, source_of
 from .tensor import Tensor
 
 # A running total stays in the accumulator type, and is rounded when it is complete.
-_ACCUMULATE = Op("accumulate", lambda xp, total, term: (total + term,), unrounded=(0,))
-_ROUND = Op("round_total", lambda xp, total, *, dtype: (total.astype(dtype),), unrounded=(0,))
+_ACCUMULATE = Op(
+    "accumulate", lambda xp, total, term, *, dtype: (xp.add(total, term, dtype=dtype),), unrounded=(0,)
+)
+_ROUND = Op("round_total", lambda xp, total, *, dtype: (converted(total, dtype),), native=True)
 
 
 def grad(
@@ -49,7 +51,7 @@ def backward(output: Tensor, cotangent: Tensor | None) -> None:
             _check_like(leaf.grad, leaf, "a leaf's .grad")
     gradients = _sweep(nodes, seeds, set(leaves))
     for leaf in leaves:
-        total = gradients[leaf] if leaf.grad is None else dispatch(_ACCUMULATE, leaf.grad, gradients[leaf])[0]
+        total = gradients[leaf] if leaf.grad is None else _plus(leaf.grad, gradients[leaf], leaf.dtype)
         leaf.grad = _rounded(total, leaf.dtype)
 
 
@@ -100,7 +102,11 @@ def _sweep(nodes: list[Node], seeds: dict[Source, Tensor], targets: set[Source])
 
 
 def _add(totals: dict[Source, Tensor], source: Source, term: Tensor) -> None:
-    totals[source] = dispatch(_ACCUMULATE, totals[source], term)[0] if source in totals else term
+    totals[source] = _plus(totals[source], term, source.dtype) if source in totals else term
+
+
+def _plus(total: Tensor, term: Tensor, storage: DType) -> Tensor:
+    return dispatch_one(_ACCUMULATE, total, term, dtype=ACCUMULATOR[storage])
 
 
 def _rounded(total: Tensor, dtype: DType) -> Tensor:

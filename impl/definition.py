@@ -24,9 +24,12 @@ class Op:
     """An op, defined once for every dtype and array namespace.
 
     `compute(xp, *arrays, **attrs)` gets its operands in the accumulator type, and never writes to them.
-    The dispatcher rounds its results to the dtype of the first operand, but for those listed in `unrounded`.
+    Its results are rounded to the dtype of the first float operand, but for those listed in `unrounded`.
     `check(*tensors, **attrs)` raises on an invalid call; ops that only autograd calls need none.
-    `writes[i]` is the position of the operand that output i is stored in.
+    `writes[i]` is the position of the operand that output i is stored in, or None for a new tensor.
+
+    A `native` op gets its operands as they are stored, and chooses the dtypes of its results. It may update
+    the operands in `writes` itself. That spares whole copies where an op only moves or touches a few values.
     """
 
     name: str
@@ -34,7 +37,12 @@ class Op:
     check: Callable[..., None] | None = None
     backward: Backward | None = None
     unrounded: tuple[int, ...] = ()
-    writes: tuple[int, ...] = ()
+    writes: tuple[int | None, ...] = ()
+    native: bool = False
+
+    @property
+    def written(self) -> tuple[int, ...]:
+        return tuple(position for position in self.writes if position is not None)
 
     def in_place(self) -> Op:
         """This op, storing its first output in its first operand."""
@@ -46,12 +54,28 @@ class Backward:
     """The gradient of an op's first output, which is an op too.
 
     It is called with the cotangent, the operands and then the outputs at the listed positions, the forward
-    attributes and `wanted`. It returns a new array or None for each forward operand.
+    attributes and `wanted`. It returns a new array or None for each forward operand. Autograd rounds
+    an `unrounded` one to the dtype of its operand.
     """
 
     op: Op
     operands: tuple[int, ...] = ()
     outputs: tuple[int, ...] = ()
+
+
+def differentiable(
+    name: str,
+    compute: Callable[..., Arrays],
+    check: Callable[..., None],
+    backward: Callable[..., Arrays],
+    *,
+    operands: tuple[int, ...] = (),
+    outputs: tuple[int, ...] = (),
+    native: bool = False,
+) -> Op:
+    """An op whose backward rule needs the listed operands and outputs, and nothing unusual."""
+    rule = Backward(Op(f"{name}_backward", backward), operands, outputs)
+    return Op(name, compute, check, rule, native=native)
 
 
 @dataclass(frozen=True, slots=True)

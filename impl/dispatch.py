@@ -12,7 +12,7 @@ import numpy as np
 from . import cpu
 from .aliasing import check_writable
 from .definition import Arrays, Call, Op, Run, Tensors
-from .dtypes import DType, widen
+from .dtypes import ACCUMULATOR, DType, widen
 from .tape import record
 from .tensor import Tensor
 
@@ -22,13 +22,19 @@ def dispatch(op: Op, *operands: Tensor | None, **attrs: Any) -> tuple[Any, ...]:
     return _run(Call(op, operands, attrs))
 
 
+def dispatch_one(op: Op, *operands: Tensor | None, **attrs: Any) -> Tensor:
+    """The first output of `op`."""
+    output: Tensor = dispatch(op, *operands, **attrs)[0]
+    return output
+
+
 def _validate(call: Call, run: Run) -> Tensors:
     try:
         if call.op.check:
             call.op.check(*call.operands, **call.attrs)
         if call.op.writes:
             check_writable(call)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, IndexError) as error:
         error.args = (f"{call.op.name}: {error}",)
         raise
     return run(call)
@@ -36,7 +42,7 @@ def _validate(call: Call, run: Run) -> Tensors:
 
 def _execute(call: Call) -> Tensors:
     arrays = tuple(None if operand is None else operand.numpy() for operand in call.operands)
-    first = next(array for array in arrays if array is not None)
+    first = next(array for array in arrays if array is not None and array.dtype in ACCUMULATOR)
     fused = cpu.fused_kernel(call.op.name) if first.size else None
     # NaN and infinity are results like any other.
     with np.errstate(all="ignore"):
@@ -45,6 +51,8 @@ def _execute(call: Call) -> Tensors:
 
 
 def _compute(call: Call, arrays: Arrays, storage: DType) -> Arrays:
+    if call.op.native:
+        return call.op.compute(np, *arrays, **call.attrs)
     results = call.op.compute(
         np, *(None if array is None else widen(array) for array in arrays), **call.attrs
     )
@@ -57,8 +65,8 @@ def _compute(call: Call, arrays: Arrays, storage: DType) -> Arrays:
 def _output(call: Call, position: int, result: Any) -> Tensor | None:
     if result is None:
         return None
-    if position < len(call.op.writes):
-        target = call.operands[call.op.writes[position]]
+    if position < len(call.op.writes) and (written := call.op.writes[position]) is not None:
+        target = call.operands[written]
         assert target is not None
         if result is not target.numpy():
             target.numpy()[...] = result

@@ -21,3 +21,13 @@ ACCUMULATOR = {FLOAT64: FLOAT64, FLOAT32: FLOAT32, FLOAT16: FLOAT32, BFLOAT16: F
 def widen(array: Array) -> Array:
     """A half-precision array in float32, and any other array as it is."""
     return array.astype(ACCUMULATOR.get(array.dtype, array.dtype), copy=False)
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """A copy in another float type, rounded once to nearest even."""
+    if (array.dtype, dtype) != (FLOAT64, BFLOAT16):
+        return array.astype(dtype)
+    # ml_dtypes goes through float32, and so rounds twice. Rounding to odd first makes that harmless.
+    single = array.astype(FLOAT32)
+    odd: Array = (single.view(np.uint32) - (abs(single) > abs(array))) | (single != array)
+    return odd.view(FLOAT32).astype(dtype)

@@ -65,11 +65,11 @@ def record(call: Call, run: Run) -> Tensors:
     sources = tuple(map(source_of, operands))
     if all(source is None for source in sources):
         return run(call)
-    if any(isinstance(sources[position], Tensor) for position in op.writes):
+    if any(isinstance(sources[position], Tensor) for position in op.written):
         raise ValueError(f"{op.name}: a leaf that needs a gradient cannot be overwritten outside no_grad")
 
     kept = [
-        run(Call(COPY, (operands[position],), {}))[0] if position in op.writes else operands[position]
+        run(Call(COPY, (operands[position],), {}))[0] if position in op.written else operands[position]
         for position in op.backward.operands
     ]
     outputs = run(call)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from .dtypes import ACCUMULATOR, Array, DType, Shape
 
 if TYPE_CHECKING:
-    from .ops.reductions import Axes
+    from .ops._axes import Axes
     from .tape import Node
 
 
@@ -99,6 +99,15 @@ class Tensor:
     def mean(self, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return _op("mean")(self, axis=axis, keepdims=keepdims)
 
+    def reshape(self, shape: Shape) -> Tensor:
+        return _op("reshape")(self, shape=shape)
+
+    def transpose(self, axes: tuple[int, ...]) -> Tensor:
+        return _op("transpose")(self, axes=axes)
+
+    def astype(self, dtype: str) -> Tensor:
+        return _op("cast")(self, dtype=dtype)
+
     __add__ = _operator("add")
     __radd__ = _operator("add", reflected=True)
     __sub__ = _operator("subtract")
@@ -107,12 +116,17 @@ class Tensor:
     __rmul__ = _operator("multiply", reflected=True)
     __truediv__ = _operator("divide")
     __rtruediv__ = _operator("divide", reflected=True)
+    __pow__ = _operator("pow")
+    __rpow__ = _operator("pow", reflected=True)
 
     def __matmul__(self, other: Tensor) -> Tensor:
         return _op("matmul")(self, other)
 
     def __neg__(self) -> Tensor:
         return self * -1
+
+    def __abs__(self) -> Tensor:
+        return _op("abs")(self)
 
     def __bool__(self) -> bool:
         return bool(self._storage.array)

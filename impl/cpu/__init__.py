@@ -15,6 +15,7 @@ _MODULES = {
     "adam_raw": ".adam",
     "group_norm": ".group_norm",
     "group_norm_backward": ".group_norm",
+    "instance_norm": ".group_norm",
 }
 
 

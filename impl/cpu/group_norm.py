@@ -7,7 +7,7 @@ import numpy as np
 
 from ..definition import Arrays, Wanted
 from ..dtypes import ACCUMULATOR, Array, widen
-from ..ops.normalization import channel_axis
+from ..ops._standardise import channel_axis
 from . import group_norm_nchw, group_norm_nhwc
 from .compiler import flat, is_dense
 from .threads import launch
@@ -26,6 +26,9 @@ def group_norm(
     launch(plan.kernels.forward(x.dtype), plan.tasks, x.size, *plan.sizes, float(epsilon), *buffers)
     wide = ACCUMULATOR[x.dtype]
     return y, statistics[..., 0].astype(wide), variance.astype(wide, copy=False), statistics
+
+
+instance_norm = group_norm
 
 
 def group_norm_backward(
@@ -47,7 +50,7 @@ def group_norm_backward(
     outputs = (flat(np.empty(0, x.dtype)) if dx is None else plan.flat(dx), flat(dscale), flat(dbias))
     launch(plan.kernels.backward(x.dtype), plan.tasks, x.size, *plan.sizes, *inputs, *outputs)
     return dx, *(
-        None if shape is None else rows.sum(axis=0).astype(x.dtype)
+        None if shape is None else rows.sum(axis=0).astype(ACCUMULATOR[x.dtype])
         for rows, shape in zip((dscale, dbias), wanted[1:], strict=True)
     )
 

@@ -1,18 +1,25 @@
-"""The norms.
-
-Each op has a private fourth output for its backward rule: the mean and 1/√(variance + ε) in float64, on a
-last axis of length 2. The public statistics would not do: a float32 variance overflows long before x does.
-"""
+"""The norms that take their statistics from each sample."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from ..definition import Arrays, Backward, Namespace, Op, Wanted
-from ..dispatch import dispatch
-from ..dtypes import FLOAT64, Array, Shape
+from ..dispatch import dispatch, dispatch_one
+from ..dtypes import FLOAT64, Array
 from ..tensor import Tensor
-from ._checks import check_axis, check_epsilon, check_float, check_integer, check_operand
-from ._sums import average, total
+from ._checks import check_axis, check_float, check_integer, check_non_negative, check_operand
+from ._standardise import (
+    channel_axis,
+    check_affine,
+    check_channels,
+    standardise,
+    standardise_backward,
+    ungrouped,
+)
+from ._sums import average, centre, total
+
+_WITHIN_GROUP = (2, 3)
 
 
 def group_norm(
@@ -46,24 +53,14 @@ def group_norm_(
     return dispatch(op, x, scale, bias, epsilon=epsilon, groups=groups, data_layout=data_layout)[:3]
 
 
-def channel_axis(data_layout: str) -> int:
-    return 1 if data_layout == "NCHW" else -1
-
-
 def _check_group_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, groups: int, data_layout: str
 ) -> None:
-    check_float("x", x)
-    check_epsilon(epsilon)
+    check_channels(x, scale, bias, epsilon, data_layout)
     check_integer("groups", groups)
-    if data_layout not in ("NCHW", "NHWC"):
-        raise ValueError(f"data_layout must be 'NCHW' or 'NHWC', not {data_layout!r}")
-    if x.ndim < 2:
-        raise ValueError(f"x must have rank 2 or more, not shape {x.shape}")
     channels = x.shape[channel_axis(data_layout)]
     if groups < 1 or channels % groups:
         raise ValueError(f"{channels} channels do not divide into {groups} groups")
-    _check_affine(x, scale, bias, (channels,))
 
 
 def _check_group_norm_backward(
@@ -87,7 +84,7 @@ def _group_norm(
 ) -> Arrays:
     grouped = _grouped(xp, x, groups, data_layout)
     y, *statistics = _normalise(xp, grouped, scale, bias, epsilon)
-    return _ungrouped(xp, y, x, data_layout), *statistics
+    return ungrouped(xp, y, x, data_layout), *statistics
 
 
 def _group_norm_backward(
@@ -103,8 +100,10 @@ def _group_norm_backward(
     data_layout: str,
 ) -> Arrays:
     grouped_dy, grouped_x = _grouped(xp, dy, groups, data_layout), _grouped(xp, x, groups, data_layout)
-    dx, dscale, dbias = _normalise_backward(xp, grouped_dy, grouped_x, scale, statistics, wanted)
-    return None if dx is None else _ungrouped(xp, dx, x, data_layout), dscale, dbias
+    dx, dscale, dbias = standardise_backward(
+        xp, grouped_dy, grouped_x, scale, statistics, wanted, _WITHIN_GROUP
+    )
+    return None if dx is None else ungrouped(xp, dx, x, data_layout), dscale, dbias
 
 
 def _grouped(xp: Namespace, x: Array, groups: int, data_layout: str) -> Array:
@@ -113,23 +112,36 @@ def _grouped(xp: Namespace, x: Array, groups: int, data_layout: str) -> Array:
     return planes.reshape(samples, groups, channels // groups, math.prod(space))
 
 
-def _ungrouped(xp: Namespace, grouped: Array, like: Array, data_layout: str) -> Array:
-    axis = channel_axis(data_layout)
-    restored: Array = xp.moveaxis(grouped.reshape(xp.moveaxis(like, axis, 1).shape), 1, axis)
-    return restored
-
-
 _GROUP_NORM = Op(
     "group_norm",
     _group_norm,
     _check_group_norm,
     Backward(
-        Op("group_norm_backward", _group_norm_backward, _check_group_norm_backward),
+        Op("group_norm_backward", _group_norm_backward, _check_group_norm_backward, unrounded=(1, 2)),
         operands=(0, 1),
         outputs=(3,),
     ),
     unrounded=(1, 2, 3),
 )
+
+
+def instance_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+    data_layout: str = "NCHW",
+) -> Tensor:
+    """`group_norm`'s y, with one channel in each group."""
+    # The op's check names what is wrong with any other x.
+    channels = x.shape[channel_axis(data_layout)] if isinstance(x, Tensor) and x.ndim > 1 else 0
+    return dispatch_one(
+        _INSTANCE_NORM, x, scale, bias, epsilon=epsilon, groups=channels or 1, data_layout=data_layout
+    )
+
+
+_INSTANCE_NORM = replace(_GROUP_NORM, name="instance_norm")
 
 
 def layer_norm(
@@ -151,10 +163,10 @@ def _check_layer_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
 ) -> None:
     check_float("x", x)
-    check_epsilon(epsilon)
+    check_non_negative("epsilon", epsilon)
     check_axis("begin_norm_axis", begin_norm_axis, x.ndim)
     features = x.shape[begin_norm_axis:]
-    _check_affine(x, scale, bias, features, (math.prod(features),))
+    check_affine(x, scale, bias, features, (math.prod(features),))
 
 
 def _layer_norm(
@@ -177,7 +189,9 @@ def _layer_norm_backward(
     begin_norm_axis: int,
 ) -> Arrays:
     grouped_dy, grouped_x = _one_group(dy, begin_norm_axis), _one_group(x, begin_norm_axis)
-    dx, dscale, dbias = _normalise_backward(xp, grouped_dy, grouped_x, scale, statistics, wanted)
+    dx, dscale, dbias = standardise_backward(
+        xp, grouped_dy, grouped_x, scale, statistics, wanted, _WITHIN_GROUP
+    )
     return None if dx is None else dx.reshape(x.shape), dscale, dbias
 
 
@@ -189,61 +203,70 @@ _LAYER_NORM = Op(
     "layer_norm",
     _layer_norm,
     _check_layer_norm,
-    Backward(Op("layer_norm_backward", _layer_norm_backward), operands=(0, 1), outputs=(3,)),
+    Backward(
+        Op("layer_norm_backward", _layer_norm_backward, unrounded=(1, 2)), operands=(0, 1), outputs=(3,)
+    ),
     unrounded=(1, 2, 3),
 )
-
-
-# Both norms see x as (samples, groups, channels of a group, positions).
-_WITHIN_GROUP = (2, 3)
-_WITHIN_CHANNEL = (0, 3)
-
-
-def _check_affine(x: Tensor, scale: Tensor | None, bias: Tensor | None, *shapes: Shape) -> None:
-    for name, operand in (("scale", scale), ("bias", bias)):
-        if operand is not None:
-            check_operand(name, operand, x.dtype, *shapes)
 
 
 def _normalise(
     xp: Namespace, x: Array, scale: Array | None, bias: Array | None, epsilon: float
 ) -> tuple[Array, Array, Array, Array]:
-    wide = x.astype(xp.float64, copy=False)
-    mean = average(xp, wide, _WITHIN_GROUP)
-    if x.dtype == xp.float64:
-        # The sum had no bits to spare. Correcting it makes the mean of a constant group exact.
-        residual = average(xp, wide - mean, _WITHIN_GROUP)
-        mean = xp.where(xp.isfinite(residual), mean + residual, mean)
-    deviation = wide - mean
+    deviation, mean = centre(xp, x, _WITHIN_GROUP)
     variance = average(xp, xp.square(deviation), _WITHIN_GROUP)
-    inverse_std = 1 / xp.sqrt(variance + float(epsilon))
-
-    y = (deviation * inverse_std).astype(x.dtype, copy=False)
-    if scale is not None:
-        y *= _per_channel(scale, x)
-    if bias is not None:
-        y += _per_channel(bias, x)
-    mean, variance, inverse_std = (value[..., 0, 0] for value in (mean, variance, inverse_std))
-    return y, mean.astype(x.dtype), variance.astype(x.dtype), xp.stack([mean, inverse_std], axis=-1)
+    y, statistics = standardise(xp, deviation, mean, variance, scale, bias, epsilon, x.dtype)
+    return y, mean[..., 0, 0].astype(x.dtype), variance[..., 0, 0].astype(x.dtype), statistics
 
 
-def _normalise_backward(
-    xp: Namespace, dy: Array, x: Array, scale: Array | None, statistics: Array, wanted: Wanted
+def rms_norm(
+    x: Tensor, scale: Tensor | None = None, *, epsilon: float = 1e-6, begin_norm_axis: int = -1
+) -> Tensor:
+    """x / √(mean(x²) + ε) · scale, over the axes from `begin_norm_axis` on."""
+    return dispatch_one(_RMS_NORM, x, scale, epsilon=epsilon, begin_norm_axis=begin_norm_axis)
+
+
+def _rms_norm(
+    xp: Namespace, x: Array, scale: Array | None, *, epsilon: float, begin_norm_axis: int
 ) -> Arrays:
-    mean, inverse_std = statistics[..., 0, None, None], statistics[..., 1, None, None]
-    standard = ((x - mean) * inverse_std).astype(x.dtype, copy=False)
-    x_shape, scale_shape, bias_shape = wanted
+    rows = _one_group(x, begin_norm_axis)
+    mean_square = average(xp, xp.square(rows, dtype=xp.float64), _WITHIN_GROUP)
+    inverse_rms = 1 / xp.sqrt(mean_square + float(epsilon))
+    y = _times(xp, rows, inverse_rms)
+    if scale is not None:
+        y *= scale.reshape(-1, 1)
+    return y.reshape(x.shape), inverse_rms
+
+
+def _rms_norm_backward(
+    xp: Namespace,
+    dy: Array,
+    x: Array,
+    scale: Array | None,
+    inverse_rms: Array,
+    *,
+    wanted: Wanted,
+    epsilon: float,
+    begin_norm_axis: int,
+) -> Arrays:
+    dy, unit = _one_group(dy, begin_norm_axis), _times(xp, _one_group(x, begin_norm_axis), inverse_rms)
     dx = None
-    if x_shape is not None:
-        d = dy if scale is None else dy * _per_channel(scale, x)
-        projected = d - average(xp, d, _WITHIN_GROUP) - standard * average(xp, d * standard, _WITHIN_GROUP)
-        dx = projected * inverse_std.astype(x.dtype)
-    return (
-        dx,
-        None if scale_shape is None else total(xp, dy * standard, _WITHIN_CHANNEL).reshape(scale_shape),
-        None if bias_shape is None else total(xp, dy, _WITHIN_CHANNEL).reshape(bias_shape),
-    )
+    if wanted[0] is not None:
+        d = dy if scale is None else dy * scale.reshape(-1, 1)
+        dx = _times(xp, d - unit * average(xp, d * unit, _WITHIN_GROUP), inverse_rms).reshape(x.shape)
+    return dx, None if wanted[1] is None else total(xp, dy * unit, (0,)).reshape(wanted[1])
 
 
-def _per_channel(operand: Array, x: Array) -> Array:
-    return operand.reshape(*x.shape[1:3], 1)
+def _times(xp: Namespace, x: Array, factor: Array) -> Array:
+    """x·factor in the dtype of x, for a float64 factor that the dtype may not hold."""
+    product: Array = xp.multiply(x, factor, out=xp.empty_like(x))
+    return product
+
+
+_RMS_NORM = Op(
+    "rms_norm",
+    _rms_norm,
+    lambda x, scale, **attrs: _check_layer_norm(x, scale, None, **attrs),
+    Backward(Op("rms_norm_backward", _rms_norm_backward, unrounded=(1,)), operands=(0, 1), outputs=(1,)),
+    unrounded=(1,),
+)

@@ -1,4 +1,4 @@
-"""Optimizer steps. They update their state in place, and autograd never records them."""
+"""Adam and its variants. They update their state in place, and autograd never records them."""
 
 import math
 from collections.abc import Callable
@@ -10,9 +10,20 @@ import numpy as np
 
 from ..definition import Arrays, Namespace, Op
 from ..dispatch import dispatch
-from ..dtypes import ACCUMULATOR, Array
+from ..dtypes import ACCUMULATOR, Array, widen
 from ..tensor import Tensor
-from ._checks import check_epsilon, check_flag, check_float, check_integer, check_number, check_operand
+from ._checks import (
+    check_alike,
+    check_flag,
+    check_integer,
+    check_integers,
+    check_non_negative,
+    check_number,
+    check_operand,
+    check_range,
+    check_rank,
+)
+from ._sums import row_totals
 
 
 class AdamScalars(NamedTuple):
@@ -49,6 +60,47 @@ def adam(
     return dispatch(
         _ADAM, param, grad, moment1, moment2, step=step, lr=lr, beta1=beta1, beta2=beta2, epsilon=epsilon
     )
+
+
+def adamw(
+    param: Tensor,
+    grad: Tensor,
+    moment1: Tensor,
+    moment2: Tensor,
+    *,
+    step: int,
+    lr: float,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    weight_decay: float = 0.01,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`adam`, after p ← p·(1 − lr·weight_decay). The moments never see the decay."""
+    hyper = {"step": step, "lr": lr, "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+    return dispatch(_ADAMW, param, grad, moment1, moment2, weight_decay=weight_decay, **hyper)
+
+
+def sparse_adam(
+    param: Tensor,
+    rows: Tensor,
+    grad: Tensor,
+    moment1: Tensor,
+    moment2: Tensor,
+    *,
+    step: int,
+    lr: float,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    lazy: bool = True,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A step in the "raw" form, where grad[k] belongs to row `rows[k]`. Updates and returns p, m and v.
+
+    Duplicates are summed before they are squared. If `lazy`, the other rows are neither read nor written.
+    Otherwise they step with a gradient of zero.
+    """
+    hyper = {"step": step, "lr": lr, "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+    return dispatch(_SPARSE_ADAM, param, rows, grad, moment1, moment2, lazy=lazy, **hyper)
 
 
 def adam_raw(
@@ -91,8 +143,31 @@ def adam_raw(
     )
 
 
-def _check_adam(*state: Tensor, step: int, lr: float, **hyper: Any) -> None:
-    _check_shared(*state, **hyper)
+def _check_adam(*state: Tensor, **hyper: Any) -> None:
+    _check_state(*state)
+    _check_step(**hyper)
+
+
+def _check_adamw(*state: Tensor, weight_decay: float, **hyper: Any) -> None:
+    _check_adam(*state, **hyper)
+    check_non_negative("weight_decay", weight_decay)
+
+
+def _check_sparse_adam(
+    param: Tensor, rows: Tensor, grad: Tensor, moment1: Tensor, moment2: Tensor, *, lazy: bool, **hyper: Any
+) -> None:
+    check_alike(param=param, moment1=moment1, moment2=moment2)
+    check_rank("param", param, 2)
+    check_integers("rows", rows)
+    check_rank("rows", rows, 1)
+    check_operand("grad", grad, param.dtype, (rows.shape[0], param.shape[1]))
+    check_range("rows", rows.numpy(), param.shape[0])
+    check_flag("lazy", lazy)
+    _check_step(**hyper)
+
+
+def _check_step(*, step: int, lr: float, **hyper: Any) -> None:
+    _check_rates(**hyper)
     check_number("lr", lr)
     check_integer("step", step)
     if step < 1:
@@ -100,7 +175,8 @@ def _check_adam(*state: Tensor, step: int, lr: float, **hyper: Any) -> None:
 
 
 def _check_adam_raw(*operands: Tensor, use_global_beta_pow: bool, **hyper: Any) -> None:
-    _check_shared(*operands[:4], **hyper)
+    _check_state(*operands[:4])
+    _check_rates(**hyper)
     check_flag("use_global_beta_pow", use_global_beta_pow)
     accumulator = ACCUMULATOR[operands[0].dtype]
     for name, operand in zip(("lr", "beta1_pow", "beta2_pow"), operands[4:7], strict=True):
@@ -112,15 +188,16 @@ def _check_adam_raw(*operands: Tensor, use_global_beta_pow: bool, **hyper: Any) 
         check_operand("skip_update", operands[10], np.dtype(bool), (1,))
 
 
-def _check_shared(param: Tensor, *others: Tensor, beta1: float, beta2: float, epsilon: float) -> None:
-    check_float("param", param)
-    for name, operand in zip(("grad", "moment1", "moment2"), others, strict=True):
-        check_operand(name, operand, param.dtype, param.shape)
+def _check_state(param: Tensor, grad: Tensor, moment1: Tensor, moment2: Tensor) -> None:
+    check_alike(param=param, grad=grad, moment1=moment1, moment2=moment2)
+
+
+def _check_rates(*, beta1: float, beta2: float, epsilon: float) -> None:
     for name, beta in (("beta1", beta1), ("beta2", beta2)):
         check_number(name, beta)
         if not 0 <= beta < 1:
             raise ValueError(f"{name} must lie in [0, 1), not {beta}")
-    check_epsilon(epsilon)
+    check_non_negative("epsilon", epsilon)
 
 
 def _update(
@@ -190,6 +267,52 @@ def compute_adam_raw(
     return *state, xp.array([power1 * beta1], lr.dtype), xp.array([power2 * beta2], lr.dtype)
 
 
+def _adamw(
+    xp: Namespace,
+    param: Array,
+    grad: Array,
+    moment1: Array,
+    moment2: Array,
+    *,
+    weight_decay: float,
+    **hyper: Any,
+) -> Arrays:
+    decayed = param * (1 - float(hyper["lr"]) * float(weight_decay))
+    return compute_adam(xp, decayed, grad, moment1, moment2, **hyper)
+
+
+def _sparse_adam(
+    xp: Namespace,
+    param: Array,
+    rows: Array,
+    grad: Array,
+    moment1: Array,
+    moment2: Array,
+    *,
+    step: int,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    lazy: bool,
+) -> Arrays:
+    beta1, beta2 = float(beta1), float(beta2)
+    scalars = _scalars(
+        param, beta1, beta2, float(lr) * math.sqrt(1 - beta2**step) / (1 - beta1**step), epsilon
+    )
+    rows, grad = row_totals(xp, widen(grad), rows)
+    if not lazy:
+        dense = xp.zeros(param.shape, grad.dtype)
+        dense[rows] = grad
+        return _update(xp, widen(param), dense, widen(moment1), widen(moment2), scalars)
+    param[rows], moment1[rows], moment2[rows] = _update(
+        xp, widen(param[rows]), grad, widen(moment1[rows]), widen(moment2[rows]), scalars
+    )
+    return param, moment1, moment2
+
+
 _ADAM = Op("adam", compute_adam, _check_adam, writes=(0, 2, 3))
+_ADAMW = Op("adamw", _adamw, _check_adamw, writes=(0, 2, 3))
+_SPARSE_ADAM = Op("sparse_adam", _sparse_adam, _check_sparse_adam, writes=(0, 3, 4), native=True)
 _ADAM_RAW = Op("adam_raw", compute_adam_raw, _check_adam_raw, unrounded=(3, 4), writes=(0, 2, 3, 5, 6))
 _ADAM_RAW_GLOBAL = replace(_ADAM_RAW, writes=(0, 2, 3))

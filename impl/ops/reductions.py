@@ -1,67 +1,136 @@
+import builtins
 import math
-from typing import TypeAlias
 
-from ..definition import Arrays, Backward, Namespace, Op
-from ..dispatch import dispatch
+from ..definition import Arrays, Namespace, Op, Wanted, differentiable
+from ..dispatch import dispatch_one
 from ..dtypes import Array, Shape
 from ..tensor import Tensor
-from ._checks import check_axis, check_flag, check_float
-from ._sums import average, total
-
-Axes: TypeAlias = int | tuple[int, ...] | None
+from ._axes import Axes, aligned, check_along, check_reduction, listed, reduced
+from ._checks import check_integer
+from ._sums import average, centre, total
 
 
 def sum(x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Σx over `axis`, or over every axis. The sum of nothing is 0."""
-    y: Tensor = dispatch(_SUM, x, axis=axis, keepdims=keepdims)[0]
-    return y
+    return dispatch_one(_SUM, x, axis=axis, keepdims=keepdims)
 
 
 def mean(x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Σx / n over `axis`, or over every axis. The mean of nothing is NaN."""
-    y: Tensor = dispatch(_MEAN, x, axis=axis, keepdims=keepdims)[0]
-    return y
+    return dispatch_one(_MEAN, x, axis=axis, keepdims=keepdims)
 
 
-def _axes(axis: Axes, rank: int) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(rank))
-    return axis if isinstance(axis, tuple) else (axis,)
-
-
-def _check(x: Tensor, *, axis: Axes, keepdims: bool) -> None:
-    check_float("x", x)
-    check_flag("keepdims", keepdims)
-    axes = _axes(axis, x.ndim)
-    for each in axes:
-        check_axis("axis", each, x.ndim)
-    if len({each % x.ndim for each in axes}) < len(axes):
-        raise ValueError(f"axis {axis} names an axis twice")
+def _count(shape: Shape, axis: Axes) -> int:
+    return math.prod(shape[each] for each in listed(axis, len(shape)))
 
 
 def _sum(xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Arrays:
-    axes = _axes(axis, x.ndim)
-    y = total(xp, x, axes)
-    return (y if keepdims else y.squeeze(axes),)
+    return (reduced(total(xp, x, listed(axis, x.ndim)), axis, keepdims),)
 
 
 def _sum_backward(xp: Namespace, dy: Array, *, wanted: tuple[Shape], axis: Axes, keepdims: bool) -> Arrays:
-    (shape,) = wanted
-    aligned = dy if keepdims else xp.expand_dims(dy, _axes(axis, len(shape)))
-    return (xp.broadcast_to(aligned, shape).copy(),)
+    return (xp.broadcast_to(aligned(dy, wanted[0], axis), wanted[0]).copy(),)
 
 
 def _mean(xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Arrays:
-    axes = _axes(axis, x.ndim)
-    y = average(xp, x, axes)
-    return (y if keepdims else y.squeeze(axes),)
+    return (reduced(average(xp, x, listed(axis, x.ndim)), axis, keepdims),)
 
 
 def _mean_backward(xp: Namespace, dy: Array, *, wanted: tuple[Shape], axis: Axes, keepdims: bool) -> Arrays:
-    (shape,) = wanted
-    count = math.prod(shape[each] for each in _axes(axis, len(shape)))
-    return _sum_backward(xp, dy / count, wanted=wanted, axis=axis, keepdims=keepdims)
+    return _sum_backward(xp, dy / _count(wanted[0], axis), wanted=wanted, axis=axis, keepdims=keepdims)
 
 
-_SUM = Op("sum", _sum, _check, Backward(Op("sum_backward", _sum_backward)))
-_MEAN = Op("mean", _mean, _check, Backward(Op("mean_backward", _mean_backward)))
+_SUM = differentiable("sum", _sum, check_reduction, _sum_backward)
+_MEAN = differentiable("mean", _mean, check_reduction, _mean_backward)
+
+
+def var(x: Tensor, *, axis: Axes = None, keepdims: bool = False, correction: int = 1) -> Tensor:
+    """Σ(x − mean)² / max(n − correction, 0) over `axis`, or over every axis."""
+    return dispatch_one(_VAR, x, axis=axis, keepdims=keepdims, correction=correction)
+
+
+def _check_var(x: Tensor, *, axis: Axes, keepdims: bool, correction: int) -> None:
+    check_reduction(x, axis=axis, keepdims=keepdims)
+    check_integer("correction", correction)
+
+
+def _freedom(x: Array, axis: Axes, correction: int) -> int:
+    return builtins.max(_count(x.shape, axis) - correction, 0)
+
+
+def _var(xp: Namespace, x: Array, *, axis: Axes, keepdims: bool, correction: int) -> Arrays:
+    axes = listed(axis, x.ndim)
+    squares, _ = centre(xp, x, axes)
+    squares *= squares
+    return (reduced(total(xp, squares, axes) / _freedom(x, axis, correction), axis, keepdims),)
+
+
+def _var_backward(
+    xp: Namespace, dy: Array, x: Array, *, wanted: Wanted, axis: Axes, keepdims: bool, correction: int
+) -> Arrays:
+    dx, _ = centre(xp, x, listed(axis, x.ndim))
+    dx *= aligned(dy, x.shape, axis).astype(xp.float64) / (_freedom(x, axis, correction) / 2)
+    return (dx,)
+
+
+_VAR = differentiable("var", _var, _check_var, _var_backward, operands=(0,))
+
+
+def max(x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """NaN if any is NaN. Ties share the gradient equally. The maximum of nothing is an error."""
+    return dispatch_one(_MAX, x, axis=axis, keepdims=keepdims)
+
+
+def min(x: Tensor, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """NaN if any is NaN. Ties share the gradient equally. The minimum of nothing is an error."""
+    return dispatch_one(_MIN, x, axis=axis, keepdims=keepdims)
+
+
+def argmax(x: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The int64 index of the first maximum or first NaN. With no axis, an index into the flattened x."""
+    return dispatch_one(_ARGMAX, x, axis=axis, keepdims=keepdims)
+
+
+def _check_extreme(x: Tensor, *, axis: Axes, keepdims: bool) -> None:
+    check_reduction(x, axis=axis, keepdims=keepdims)
+    if not _count(x.shape, axis):
+        raise ValueError(f"an empty axis has no extreme, and x has shape {x.shape}")
+
+
+def _check_argmax(x: Tensor, *, axis: int | None, keepdims: bool) -> None:
+    if axis is not None:
+        check_integer("axis", axis)
+    _check_extreme(x, axis=axis, keepdims=keepdims)
+
+
+def _extreme_backward(
+    xp: Namespace, dy: Array, x: Array, y: Array, *, wanted: Wanted, axis: Axes, keepdims: bool
+) -> Arrays:
+    wins = (x == aligned(y, x.shape, axis)) | xp.isnan(x)
+    share = aligned(dy, x.shape, axis) / xp.sum(wins, axis=axis, keepdims=True).astype(dy.dtype)
+    return (xp.where(wins, share, 0),)
+
+
+def _extreme(name: str) -> Op:
+    def compute(xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Arrays:
+        return (getattr(xp, name)(x, axis=axis, keepdims=keepdims),)
+
+    return differentiable(name, compute, _check_extreme, _extreme_backward, operands=(0,), outputs=(0,))
+
+
+_MAX, _MIN = _extreme("max"), _extreme("min")
+_ARGMAX = Op(
+    "argmax", lambda xp, x, **attrs: (xp.argmax(x, **attrs).astype(xp.int64),), _check_argmax, unrounded=(0,)
+)
+
+
+def cumsum(x: Tensor, *, axis: int = -1) -> Tensor:
+    return dispatch_one(_CUMSUM, x, axis=axis)
+
+
+_CUMSUM = differentiable(
+    "cumsum",
+    lambda xp, x, *, axis: (xp.cumsum(x, axis, xp.float64),),
+    check_along,
+    lambda xp, dy, *, wanted, axis: (xp.flip(xp.cumsum(xp.flip(dy, axis), axis, xp.float64), axis),),
+)
