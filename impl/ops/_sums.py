@@ -44,8 +44,9 @@ def scatter_total(xp: Namespace, values: Array, offsets: Array, shape: Shape) ->
 
 
 def row_totals(xp: Namespace, values: Array, rows: Array) -> tuple[Array, Array]:
-    """The distinct entries of `rows`, and for each the sum of its rows of the matrix `values`."""
+    """The distinct entries of `rows`, and for each the sum of its rows of `values`."""
     distinct, slots = xp.unique(rows, return_inverse=True)
-    width = values.shape[1]
-    sums = scatter_total(xp, values, slots[:, None] * width + xp.arange(width), (len(distinct), width))
+    width = math.prod(values.shape[1:])
+    offsets = slots[:, None] * width + xp.arange(width)
+    sums = scatter_total(xp, values, offsets, (len(distinct), *values.shape[1:]))
     return distinct, sums.astype(values.dtype, copy=False)

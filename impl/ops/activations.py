@@ -78,7 +78,7 @@ def _logistic_slope(xp: Namespace, x: Array) -> Array:
     return slope
 
 
-def _softplus(xp: Namespace, x: Array) -> Array:
+def log1p_exp(xp: Namespace, x: Array) -> Array:
     y: Array = xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
     return y
 
@@ -89,7 +89,7 @@ def _silu_slope(xp: Namespace, x: Array) -> Array:
 
 
 def _mish_slope(xp: Namespace, x: Array) -> Array:
-    soft = _softplus(xp, x)
+    soft = log1p_exp(xp, x)
     slope: Array = xp.tanh(soft) + x * logistic(xp, x) / xp.square(xp.cosh(soft))
     return slope
 
@@ -98,10 +98,10 @@ _SELU_SCALE = 1.0507009873554805
 _SELU_DEPTH = 1.6732632423543772 * _SELU_SCALE
 
 sigmoid = unary("sigmoid", logistic, lambda xp, dy, x: dy * _logistic_slope(xp, x))
-softplus = unary("softplus", _softplus, lambda xp, dy, x: dy * logistic(xp, x))
-log_sigmoid = unary("log_sigmoid", lambda xp, x: -_softplus(xp, -x), lambda xp, dy, x: dy * logistic(xp, -x))
+softplus = unary("softplus", log1p_exp, lambda xp, dy, x: dy * logistic(xp, x))
+log_sigmoid = unary("log_sigmoid", lambda xp, x: -log1p_exp(xp, -x), lambda xp, dy, x: dy * logistic(xp, -x))
 silu = unary("silu", lambda xp, x: x * logistic(xp, x), lambda xp, dy, x: dy * _silu_slope(xp, x))
-mish = unary("mish", lambda xp, x: x * xp.tanh(_softplus(xp, x)), lambda xp, dy, x: dy * _mish_slope(xp, x))
+mish = unary("mish", lambda xp, x: x * xp.tanh(log1p_exp(xp, x)), lambda xp, dy, x: dy * _mish_slope(xp, x))
 selu = unary(
     "selu",
     lambda xp, x: xp.where(x > 0, _SELU_SCALE * x, _SELU_DEPTH * xp.expm1(x)),

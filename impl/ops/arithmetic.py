@@ -112,8 +112,8 @@ _MAXIMUM = _binary("maximum", _if_larger, _if_smaller, saves=(0, 1))
 _MINIMUM = _binary("minimum", _if_smaller, _if_larger, saves=(0, 1))
 _POW = _binary(
     "pow",
-    lambda xp, dy, a, b: xp.where(b == 0, 0, dy * (b * _power(xp, a, b - 1))),
-    lambda xp, dy, a, b: xp.where((a == 0) & (b >= 0), 0, dy * (_power(xp, a, b) * xp.log(a))),
+    lambda xp, dy, a, b: xp.where(b == 0, 0, dy * b * _power(xp, a, b - 1)),
+    lambda xp, dy, a, b: xp.where((a == 0) & (b >= 0), 0, dy * _power(xp, a, b) * xp.log(a)),
     saves=(0, 1),
     function=_power,
 )

@@ -138,7 +138,7 @@ def _update(
     decr_ratio: float,
 ) -> Arrays:
     good, bad = (good_steps + 1) * ~found_inf, (bad_steps + 1) * found_inf
-    grows, shrinks = good == incr_every_n_steps, bad == decr_every_n_nan_or_inf
+    grows, shrinks = good >= incr_every_n_steps, bad >= decr_every_n_nan_or_inf
     larger, smaller = scale * float(incr_ratio), xp.maximum(scale * float(decr_ratio), 1)
     scale = xp.where(shrinks, smaller, xp.where(grows & xp.isfinite(larger), larger, scale))
     return scale, good * ~grows, bad * ~shrinks

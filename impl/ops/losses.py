@@ -17,7 +17,7 @@ from ._checks import (
     check_share,
 )
 from ._sums import average
-from .activations import logistic
+from .activations import log1p_exp, logistic
 from .exponential_sums import log_probabilities, probabilities
 
 _REDUCTIONS = ("none", "sum", "mean")
@@ -150,13 +150,6 @@ def _elementwise_loss(name: str, first: str, loss: Callable[..., Array], *slopes
     return differentiable(name, compute, check, backward, operands=(0, 1))
 
 
-def _binary_cross_entropy(xp: Namespace, x: Array, target: Array) -> Array:
-    # No term is negative, so nothing cancels. A logit of −∞ is NaN in the usual (1 − t)·x + softplus(−x).
-    finite = xp.where(x > 0, 1 - target, -target) * x + xp.log1p(xp.exp(-xp.abs(x)))
-    loss: Array = xp.where(x == -xp.inf, xp.nan, finite)
-    return loss
-
-
 _MSE_LOSS = _elementwise_loss(
     "mse_loss",
     "x",
@@ -167,7 +160,7 @@ _MSE_LOSS = _elementwise_loss(
 _BCE_WITH_LOGITS = _elementwise_loss(
     "bce_with_logits",
     "logits",
-    _binary_cross_entropy,
+    lambda xp, x, target: target * log1p_exp(xp, -x) + (1 - target) * log1p_exp(xp, x),
     lambda xp, x, target: (1 - target) * logistic(xp, x) - target * logistic(xp, -x),
     lambda xp, x, target: -x,
 )

@@ -157,10 +157,11 @@ def _check_sparse_adam(
     param: Tensor, rows: Tensor, grad: Tensor, moment1: Tensor, moment2: Tensor, *, lazy: bool, **hyper: Any
 ) -> None:
     check_alike(param=param, moment1=moment1, moment2=moment2)
-    check_rank("param", param, 2)
+    if not param.ndim:
+        raise ValueError("param has rank 0, and so no rows")
     check_integers("rows", rows)
     check_rank("rows", rows, 1)
-    check_operand("grad", grad, param.dtype, (rows.shape[0], param.shape[1]))
+    check_operand("grad", grad, param.dtype, rows.shape + param.shape[1:])
     check_range("rows", rows.numpy(), param.shape[0])
     check_flag("lazy", lazy)
     _check_step(**hyper)

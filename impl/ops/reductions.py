@@ -5,8 +5,8 @@ from ..definition import Arrays, Namespace, Op, Wanted, differentiable
 from ..dispatch import dispatch_one
 from ..dtypes import Array, Shape
 from ..tensor import Tensor
-from ._axes import Axes, aligned, check_along, check_reduction, listed, reduced
-from ._checks import check_integer
+from ._axes import Axes, aligned, check_reduction, listed, reduced
+from ._checks import check_axis, check_float, check_integer
 from ._sums import average, centre, total
 
 
@@ -125,12 +125,22 @@ _ARGMAX = Op(
 
 
 def cumsum(x: Tensor, *, axis: int = -1) -> Tensor:
+    """The running sum along `axis`. At rank 0, x counts as a vector of one element."""
     return dispatch_one(_CUMSUM, x, axis=axis)
 
 
-_CUMSUM = differentiable(
-    "cumsum",
-    lambda xp, x, *, axis: (xp.cumsum(x, axis, xp.float64),),
-    check_along,
-    lambda xp, dy, *, wanted, axis: (xp.flip(xp.cumsum(xp.flip(dy, axis), axis, xp.float64), axis),),
-)
+def _check_cumsum(x: Tensor, *, axis: int) -> None:
+    check_float("x", x)
+    check_axis("axis", axis, x.ndim or 1)
+
+
+def _cumsum(xp: Namespace, x: Array, *, axis: int) -> Arrays:
+    return (xp.cumsum(xp.atleast_1d(x), axis, xp.float64).reshape(x.shape),)
+
+
+def _cumsum_backward(xp: Namespace, dy: Array, *, wanted: Wanted, axis: int) -> Arrays:
+    from_the_end = xp.cumsum(xp.flip(xp.atleast_1d(dy), axis), axis, xp.float64)
+    return (xp.flip(from_the_end, axis).reshape(dy.shape),)
+
+
+_CUMSUM = differentiable("cumsum", _cumsum, _check_cumsum, _cumsum_backward)

@@ -60,6 +60,7 @@ CALLS = [
     ("logsumexp", [(2, 0)], {"axis": 1}, lambda x: x.logsumexp(1)),
     ("log_softmax", [(3, 4)], {"axis": 0}, lambda x: x.log_softmax(0)),
     ("cumsum", [(3, 4)], {"axis": -2}, lambda x: x.cumsum(-2)),
+    ("cumsum", [()], {}, lambda x: x.cumsum(-1)),
     same("reshape", (3, 4), shape=(2, -1)),
     ("transpose", [(2, 3, 4)], {"axes": (-1, 0, 1)}, lambda x: x.permute(-1, 0, 1)),
     ("concat", [(2, 1), (2, 0), (2, 3)], {"axis": -1}, lambda *xs: torch.cat(xs, -1)),

@@ -65,6 +65,7 @@ def test_unscaling_divides_and_reports_an_overflow(dtype, last):
     [
         (False, (8, 0, 1), (8, 1, 0)),
         (False, (8, 2, 0), (16, 0, 0)),
+        (False, (8, 5, 0), (16, 0, 0)),
         (False, (2.0**127, 2, 0), (2.0**127, 0, 0)),
         (True, (8, 2, 0), (8, 0, 1)),
         (True, (8, 0, 1), (4, 0, 0)),
