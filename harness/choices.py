@@ -19,9 +19,11 @@ _USUAL_SIZES = (5, 3, 2, 4, 2)
 class Kind(Enum):
     SIZE = "size"
     ATTRIBUTE = "attribute"  # and whatever else a declaration chooses among, such as a rank
+    DTYPE = "dtype"
     PRESENCE = "presence"
     VALUES = "values"
     SPECIAL = "special"
+    ENTRIES = "entries"  # the pattern of indices or booleans
     LAYOUT = "layout"
     BACKWARD = "backward"
     GRADIENT = "gradient"
@@ -46,6 +48,15 @@ class Dimension:
         if self.kind is Kind.SIZE:
             return isinstance(choice, int) and choice >= self.least
         return choice in self.options
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """An operand of indices in [0, bound), or of booleans if there is no bound."""
+
+    shape: Shape
+    bound: int | None = None
+    ignored: int | None = None  # one more value, which stands for no index
 
 
 class Picker:
@@ -81,6 +92,13 @@ class Picker:
         rank = self.one_of(f"{name} rank", *ranks)
         usual = list(itertools.islice(itertools.cycle(_USUAL_SIZES), rank))
         return tuple(self.size(f"{name}[{-i - 1}]", usual[i], least=least) for i in reversed(range(rank)))
+
+    def indices(self, shape: Shape, bound: int, *, ignored: int | None = None) -> Discrete:
+        """An operand of indices below `bound`. Some may be `ignored` instead."""
+        return Discrete(tuple(shape), bound, ignored)
+
+    def booleans(self, shape: Shape) -> Discrete:
+        return Discrete(tuple(shape))
 
     def axis(self, rank: int, name: str = "axis") -> int:
         return self.one_of(name, -1, *range(rank), -rank)

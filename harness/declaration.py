@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property, partial, wraps
+from typing import Any, TypeVar
 
-from .choices import Picker
-from .dtypes import FORMATS
+from .choices import Choices, Picker
+from .dtypes import FORMATS, float_name
 from .errors import UsageError, require_one_of
 
-_ROLES = ("storage", "accumulator", "index", "bool")
+T = TypeVar("T")
+_ROLES = ("storage", "accumulator", "index", "bool", "mask")
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,8 @@ class Op:
     """A declaration. The reference takes tensors by position and attributes by keyword only.
 
     A tensor whose default is None is optional. `draw(pick)` describes one valid call by parameter name: for
-    a tensor its shape, None, or an array of fixed values; for an attribute its value.
+    a tensor its shape, `pick.indices(...)`, `pick.booleans(...)`, an array of fixed values or None; for an
+    attribute its value. A reference that ends in `*tensors` names as many as it may draw in `inputs`.
     """
 
     reference: Callable[..., Any]
@@ -27,19 +29,38 @@ class Op:
     name: str = ""
     inputs: tuple[str, ...] = ()  # by default, the reference's positional parameters
     outputs: tuple[str, ...] = ("y",)
-    # The dtype role of each input or output that is not "storage": "accumulator", "index" or "bool".
+    # The dtype of each input or output that is not in the storage type: "accumulator", "index", "bool",
+    # "mask" (bool or storage), or the attribute that names it, which makes the output a correct rounding.
     roles: Mapping[str, str] = field(default_factory=dict)
-    nonnegative: tuple[str, ...] = ()
+    # Inputs that mixed precision keeps in float32 beside half-precision ones.
+    mixed: tuple[str, ...] = ()
+    # The lowest and highest value of an input. Others are never drawn, unless they are to give NaN.
+    domains: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    nan_outside_domain: bool = False
     # Inputs that a kernel may overwrite with their new values.
     updated: tuple[str, ...] = ()
-    # By default every storage-typed input. Only storage-typed outputs carry a gradient.
+    # By default every storage-typed input.
     differentiable: tuple[str, ...] | None = None
+    # Each output is one input element, so at a tie the rivals' gradients add up to its cotangent.
+    selects: bool = False
+
     # Input values at which honest kernels differ. Whatever depends on one is unjudged.
     unspecified: tuple[float, ...] = ()
+    # f(*inputs, **attrs): more such elements, as a mask for each of some inputs, by name.
+    unspecified_where: Callable[..., Mapping[str, Any]] | None = None
+    # Other formulas that the op's definition allows. Whatever lies between them and the reference passes.
+    also_right: tuple[Callable[..., Any], ...] = ()
     # Attributes and inputs w that a kernel may hold as 1 − w, as in m + (1 − w)(g − m).
     interpolation_weights: tuple[str, ...] = ()
-    # f(cotangent, y, **attrs): the first input's gradient as kernels compute it from the stored output.
+    # f(cotangent, y, *inputs, **attrs): the first input's gradient, as computed from the stored output.
     backward_from_output: Callable[..., Any] | None = None
+
+    # Wrong formulas, called as the reference is, that a failure is named after if it matches one.
+    lookalikes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    # Calls that must raise: what is wrong with each, and what it replaces in the plain call.
+    invalid: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Calls that real models make, as choices for `draw`. They run at deep effort.
+    models: Mapping[str, Choices] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name or getattr(self.reference, "__name__", "op"))
@@ -48,17 +69,24 @@ class Op:
             object.__setattr__(
                 self, "inputs", tuple(p.name for p in self._parameters if p.kind in positional)
             )
-        for name in (*self.nonnegative, *self.updated, *(self.differentiable or ())):
+        for name in (*self.domains, *self.mixed, *self.updated, *(self.differentiable or ())):
             require_one_of(f"input of {self.name}", name, self.inputs)
         for name in self.interpolation_weights:
             require_one_of(f"parameter of {self.name}", name, (*self.inputs, *self.attributes))
         for name, role in self.roles.items():
             require_one_of(f"input or output of {self.name}", name, (*self.inputs, *self.outputs))
-            require_one_of("role", role, _ROLES)
+            require_one_of("role", role, (*_ROLES, *self.attributes))
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.reference).parameters.values())
+
+    @cached_property
+    def listed(self) -> tuple[str, ...]:
+        """The inputs that go to the reference's `*tensors`. A call passes only those that it has."""
+        named = [p.name for p in self._parameters if p.kind is not p.VAR_POSITIONAL]
+        takes_list = len(named) < len(self._parameters)
+        return tuple(name for name in self.inputs if takes_list and name not in named)
 
     @cached_property
     def optional(self) -> tuple[str, ...]:
@@ -76,18 +104,31 @@ class Op:
 
     def describe(self) -> str:
         tensors = [f"{name}=None" if name in self.optional else name for name in self.inputs]
-        keywords = ["*", *self.attributes] if self.attributes else []
+        keywords = [*(["..."] if self.listed else ["*"] if self.attributes else []), *self.attributes]
         return f"{self.name}({', '.join(tensors + keywords)}) -> {', '.join(self.outputs)}"
+
+    def with_formula(self, formula: Callable[..., Any]) -> "Op":
+        """This op, computed by `formula`, which is called as the reference is whatever its own signature."""
+        return replace(self, reference=wraps(self.reference)(partial(formula)), also_right=())
 
     def role(self, name: str) -> str:
         return self.roles.get(name, "storage")
 
-    def dtype_of(self, name: str, storage: str) -> str:
-        """The dtype of an input or output in a call whose storage type is `storage`."""
-        accumulator = FORMATS[storage].accumulator.name
-        return {"storage": storage, "accumulator": accumulator, "index": "int64", "bool": "bool"}[
-            self.role(name)
-        ]
+    def carries_gradient(self, output: str) -> bool:
+        return self.role(output) in ("storage", *self.attributes)
+
+    def dtype_of(self, name: str, storage: str, attrs: Mapping[str, Any]) -> str:
+        """The usual dtype of an input or output in a call whose storage type is `storage`."""
+        role, accumulator = self.role(name), FORMATS[storage].accumulator.name
+        by_role = {"storage": storage, "mask": storage, "accumulator": accumulator, "index": "int64"}
+        return float_name(attrs[role]) if role in self.attributes else by_role.get(role, role)
+
+    def passed(self, inputs: Sequence[T | None]) -> tuple[T | None, ...]:
+        """`inputs`, without the places that a list leaves empty at their end."""
+        count = len(inputs)
+        while count and inputs[count - 1] is None and self.inputs[count - 1] in self.listed[1:]:
+            count -= 1
+        return tuple(inputs[:count])
 
     def complete_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute, with the reference's defaults filled in."""

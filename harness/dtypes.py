@@ -83,3 +83,8 @@ def cast(values: ArrayLike, name: str) -> Array:
     """Round to the named dtype. Overflow gives infinity, without a warning."""
     with np.errstate(all="ignore"):
         return np.asarray(values).astype(DTYPES[name])
+
+
+def widened(values: Array) -> Array:
+    """Floats as float64, and anything else as it is."""
+    return values.astype(np.float64) if name_of(values.dtype) in FORMATS else values

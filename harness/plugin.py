@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     option("--opproof-effort", default="standard", metavar="EFFORT", help="quick, standard or deep")
     option("--opproof-seed", type=int, default=0, metavar="N", help="fixes the generated inputs")
+    option("--opproof-huge", action="store_true", help="add a call past 2^31 elements for each op")
     option("--opproof-json", type=Path, metavar="FILE", help="where to write the conformance report")
 
 
@@ -66,7 +67,12 @@ def opproof_search(request: pytest.FixtureRequest) -> Callable[[str, str, str], 
     def search(place: str, op: str, dtype: str) -> Result:
         options = request.config.option
         result = search_place(
-            find_op(op), dtype, place, effort=options.opproof_effort, seed=options.opproof_seed
+            find_op(op),
+            dtype,
+            place,
+            effort=options.opproof_effort,
+            seed=options.opproof_seed,
+            huge=options.opproof_huge,
         )
         # Properties are what pytest-xdist carries back from its workers.
         request.node.user_properties.append((_RESULT, json.dumps(asdict(result))))

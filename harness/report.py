@@ -1,7 +1,7 @@
 """What a check found, as values, as text and as JSON."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -25,6 +25,9 @@ class Evidence:
     blind_cases: int
     median_tolerance: float | None  # relative to the expected value
     slack_used: float  # the most of the derived slack that a passing element took
+    unjudged_at_unit_scale: float = 0.0  # the share of elements, in the cases with plain values alone
+    # By operand, the value patterns for which zeros would have passed in every planned case.
+    blind_patterns: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Result:
     gradients_checked: tuple[str, ...] = ()
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    invalid_calls: int = 0  # tried besides the cases, and bound to raise
+    huge_calls: int = 0
 
     @property
     def unjudged_share(self) -> float:

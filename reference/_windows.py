@@ -29,6 +29,8 @@ def windows(
 
 def taps(size: int, kernel: int, stride: int, padding: int, dilation: int, *, ceil_mode: bool) -> Array:
     """The positions that each window reads along one axis. Those outside [0, size) are padding."""
+    if min(kernel, stride, dilation) < 1 or padding < 0:
+        raise ValueError("kernel, stride and dilation must be positive, and padding must not be negative")
     room = size + 2 * padding - (dilation * (kernel - 1) + 1)
     count = (room + (stride - 1) * ceil_mode) // stride + 1
     if ceil_mode and (count - 1) * stride >= size + padding:

@@ -23,6 +23,8 @@ def elu(x: Array, *, alpha: float = 1.0) -> Array:
 
 
 def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    if not alpha:
+        raise ValueError("alpha must not be 0")
     return np.where(x > 0, x, alpha * np.expm1(x / alpha))
 
 

@@ -23,7 +23,7 @@ def divide(a: Array, b: Array) -> Array:
 
 def pow(a: Array, b: Array) -> Array:
     """As in C: a negative base needs a whole exponent, and a⁰ is 1 for every a."""
-    return a**b
+    return np.float_power(a, b)
 
 
 def maximum(a: Array, b: Array) -> Array:

@@ -45,5 +45,8 @@ def tanh(x: Array) -> Array:
 
 
 def cast(x: Array, *, dtype: str) -> Array:
-    """The nearest value of the named float type, with ties to even. "bfloat16" needs ml_dtypes imported."""
+    """The nearest value of the named float type, with ties to even.
+
+    "bfloat16" needs ml_dtypes imported, which rounds float64 through float32.
+    """
     return x.astype(dtype)

@@ -27,9 +27,9 @@ def update_loss_scaling(
     A count that reaches its period restarts, and the scale changes: never to below 1, nor to infinity.
     """
     good, bad = np.where(found_inf, 0, good_steps + 1), np.where(found_inf, bad_steps + 1, 0)
-    if bad[0] == decr_every_n_nan_or_inf:
+    if bad[0] >= decr_every_n_nan_or_inf:
         return np.maximum(scale * decr_ratio, 1), good, np.zeros_like(bad)
-    if good[0] == incr_every_n_steps:
+    if good[0] >= incr_every_n_steps:
         grown = scale * incr_ratio
         return np.where(np.isfinite(grown), grown, scale), np.zeros_like(good), bad
     return scale, good, bad

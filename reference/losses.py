@@ -20,6 +20,8 @@ def cross_entropy(
 
     A label equal to `ignore_index` has no loss, and the mean does not count it.
     """
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError("label_smoothing must lie in [0, 1]")
     surprise = -log_softmax(np.moveaxis(logits, min(logits.ndim - 1, 1), -1))
     if labels.shape != surprise.shape[:-1]:
         raise ValueError(f"labels {labels.shape} do not fit logits {logits.shape}")
@@ -33,12 +35,19 @@ def cross_entropy(
 
 def mse_loss(x: Array, target: Array, *, reduction: str = "mean") -> Array:
     """(x − target)², for operands of one shape."""
+    _require_same_shape(x, target)
     return _reduced(np.square(x - target), reduction, x.size)
 
 
 def bce_with_logits(logits: Array, target: Array, *, reduction: str = "mean") -> Array:
     """−t·log σ(x) − (1 − t)·log(1 − σ(x)), for operands of one shape and targets t in [0, 1]."""
-    return _reduced((1 - target) * logits + softplus(-logits), reduction, logits.size)
+    _require_same_shape(logits, target)
+    return _reduced(target * softplus(-logits) + (1 - target) * softplus(logits), reduction, logits.size)
+
+
+def _require_same_shape(x: Array, target: Array) -> None:
+    if x.shape != target.shape:
+        raise ValueError(f"the target has shape {target.shape}, not {x.shape}")
 
 
 def _reduced(losses: Array, reduction: str, count: int) -> Array:

@@ -10,6 +10,8 @@ from ._types import Array
 
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     """In row-major order. One size may be −1, for whatever is left."""
+    if min(shape, default=0) < -1:
+        raise ValueError(f"{shape} holds a negative size")
     return x.reshape(shape)
 
 

@@ -84,7 +84,7 @@ def sparse_adam(
     np.add.at(dense, checked_indices(rows, len(param)), grad)
     new1, new2 = _moments(dense, moment1, moment2, beta1, beta2)
     stepped = _raw_step(param, new1, new2, lr, beta1**step, beta2**step, epsilon)
-    moves = (np.isin(np.arange(len(param)), rows) | (not lazy))[:, None]
+    moves = (np.isin(np.arange(len(param)), rows) | (not lazy)).reshape(-1, *[1] * (param.ndim - 1))
     return np.where(moves, stepped, param), np.where(moves, new1, moment1), np.where(moves, new2, moment2)
 
 

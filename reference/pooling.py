@@ -21,9 +21,8 @@ def max_pool2d(
     ceil_mode: bool = False,
 ) -> Array:
     """Padding is −∞, and NaN wins."""
-    patches = windows(
-        x, kernel_size, stride or kernel_size, padding, dilation, fill=-np.inf, ceil_mode=ceil_mode
-    )
+    stride = _stride(kernel_size, stride, padding)
+    patches = windows(x, kernel_size, stride, padding, dilation, fill=-np.inf, ceil_mode=ceil_mode)
     return np.max(patches, axis=_WINDOW)
 
 
@@ -37,7 +36,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
 ) -> Array:
     """The divisor may count the padding, but never what runs off beyond it."""
-    stride = stride or kernel_size
+    stride = _stride(kernel_size, stride, padding)
     patches = windows(x, kernel_size, stride, padding, 1, fill=0, ceil_mode=ceil_mode)
     counts = []
     for size, kernel, step, pad in zip(x.shape[2:], *map(pair, (kernel_size, stride, padding)), strict=True):
@@ -51,6 +50,12 @@ def adaptive_avg_pool2d(x: Array, *, output_size: Pair) -> Array:
     rows, columns = (_bins(*sizes) for sizes in zip(x.shape[2:], pair(output_size), strict=True))
     counts = np.outer(np.sum(rows >= 0, axis=1), np.sum(columns >= 0, axis=1))
     return np.sum(at_taps(x, rows, columns, fill=0), axis=_WINDOW) / counts
+
+
+def _stride(kernel_size: Pair, stride: Pair | None, padding: Pair) -> Pair:
+    if np.any(2 * np.array(padding) > kernel_size):
+        raise ValueError(f"padding {padding} is more than half of the kernel {kernel_size}")
+    return kernel_size if stride is None else stride
 
 
 def _bins(size: int, count: int) -> Array:

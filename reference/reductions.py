@@ -36,4 +36,4 @@ def argmax(x: Array, *, axis: int | None = None, keepdims: bool = False) -> Arra
 
 
 def cumsum(x: Array, *, axis: int = -1) -> Array:
-    return np.cumsum(x, axis=axis)
+    return np.cumsum(x, axis=axis).reshape(x.shape)

@@ -4,6 +4,7 @@ The cases and the verdicts are those of `check_op`. The reference runs once for 
 each kernel, and a kernel is dropped at its first failure.
 """
 
+import itertools
 from collections import defaultdict
 
 from opproof.harness.checks.bench import set_up
@@ -27,7 +28,8 @@ def first_failures(variants, op_name, dtype, seed):
     failures = {}
     for benches in by_gradients.values():
         subjects = {name: bench.subject for name, bench in benches.items()}
-        for case in all_cases(next(iter(benches.values())).space, "standard", seed):
+        space = next(iter(benches.values())).space
+        for case in itertools.chain(all_cases(space, "standard", seed), space.invalid_cases()):
             for name, trial in _trials(subjects, expand(op, case)):
                 assert not trial.unsupported
                 if trial.findings:

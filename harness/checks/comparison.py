@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
-from ..oracle.verdict import Expected, Miss, Verdict, judge
+from ..oracle.verdict import Expected, Miss, Verdict, excess, judge
 from ..places.seam import Buffer, Foreign
+from .footprint import footprint
 
-CRASH = "crash"
+CRASH, INVALID = "crash", "invalid call"
 # A failure by less than this factor comes and goes with the data, so it says little about its cause.
 CLEAR_MARGIN = 10.0
 _KINDS = {"output": "output", "gradient": "gradient of", "state": "overwritten input"}
@@ -21,6 +22,7 @@ class Finding:
     headline: str
     detail: str = ""
     severity: float = math.inf  # as a multiple of the allowed error
+    footprint: str = ""  # which elements are wrong, and how
 
     @property
     def is_clear(self) -> bool:
@@ -47,9 +49,9 @@ class Comparison:
 
 
 def compare(
-    check: str, about: str, got: Buffer | Foreign, expected: Expected, dtype: str | None, arrays: str
+    check: str, about: str, got: Buffer | Foreign, expected: Expected, dtypes: tuple[str, ...], arrays: str
 ) -> Comparison:
-    """`check` is "output", "gradient" or "state". A `dtype` of None accepts any."""
+    """`check` is "output", "gradient" or "state". With no `dtypes`, any is accepted."""
     name, title = f"d{about}" if check == "gradient" else about, f"{_KINDS[check]} {about}"
 
     def malformed(what: str, is_: object, should_be: object) -> Comparison:
@@ -60,13 +62,17 @@ def compare(
         return malformed("type", got.type_name, f"{'an' if arrays[0] in 'aeiou' else 'a'} {arrays} array")
     if got.shape != expected.value.shape:
         return malformed("shape", f"of shape {got.shape}", expected.value.shape)
-    if dtype and got.dtype != dtype:
-        return malformed("dtype", got.dtype, dtype)
+    if dtypes and got.dtype not in dtypes:
+        return malformed("dtype", got.dtype, dtypes[0])
     verdict = judge(got.values(), expected)
     if verdict.miss is None:
         return Comparison(name, verdict, None)
     detail = _describe(name, verdict, verdict.miss)
-    return Comparison(name, verdict, Finding(check, name, f"{title} is wrong", detail, verdict.worst))
+    _, allowed, ratio = excess(got.values(), expected)
+    pattern = footprint(name, got.values(), expected.value, allowed, wrong=ratio > 1)
+    return Comparison(
+        name, verdict, Finding(check, name, f"{title} is wrong", detail, verdict.worst, pattern)
+    )
 
 
 def _describe(name: str, verdict: Verdict, miss: Miss) -> str:

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 from ..choices import Choices, Dimension, Kind
-from ..inputs.case import Case, shape_text
+from ..inputs.case import Case
+from ..inputs.operand import shape_text
 from .bench import Bench
 from .trial import Trial
 
 _DRAWS = 6
 _TELLING_FIRST = (
-    Kind.LAYOUT, Kind.VALUES, Kind.SPECIAL, Kind.CALLS, Kind.PRESENCE, Kind.BACKWARD, Kind.GRADIENT,
-    Kind.ATTRIBUTE, Kind.SIZE,
+    Kind.LAYOUT, Kind.VALUES, Kind.SPECIAL, Kind.ENTRIES, Kind.DTYPE, Kind.CALLS, Kind.PRESENCE,
+    Kind.BACKWARD, Kind.GRADIENT, Kind.ATTRIBUTE, Kind.SIZE,
 )  # fmt: skip
 
 
@@ -70,9 +72,9 @@ def _loses_a_layout(case: Case, neighbour: Case) -> bool:
 def _describe(dimension: Dimension, case: Case, neighbour: Case) -> str:
     operand, choice = dimension.operand, neighbour.choices[dimension.name]
     match dimension.kind:
-        case Kind.LAYOUT:
+        case Kind.LAYOUT | Kind.DTYPE:
             return f"{choice} {operand}"
-        case Kind.VALUES:
+        case Kind.VALUES | Kind.ENTRIES:
             return f"{choice} in {operand}"
         case Kind.SPECIAL:
             return f"{operand} without {case.choices[dimension.name]}"
@@ -86,8 +88,8 @@ def _describe(dimension: Dimension, case: Case, neighbour: Case) -> str:
             return f"the gradient of {operand} too"
     attrs = [f"{name}={value!r}" for name, value in neighbour.attrs.items() if value != case.attrs[name]]
     operands = [
-        f"{new.name} {shape_text(new.shape)}" if isinstance(new.values, str) else new.describe()
-        for old, new in zip(case.operands, neighbour.operands, strict=True)
+        f"{new.name} {shape_text(new.shape)}" if isinstance(new.values, str) else new.describe(case.dtype)
+        for old, new in zip_longest(case.operands, neighbour.operands)
         if new and (old is None or (old.shape, old.values) != (new.shape, new.values))
     ]
     return " and ".join((attrs + operands[:1]) if attrs or not operands else operands[:2])

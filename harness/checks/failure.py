@@ -2,46 +2,71 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..dtypes import FORMATS
 from ..errors import UsageError
 from ..inputs.sample import Sample
 from ..registry import catalogue
 from ..report import Failure
 from .comparison import Finding
+from .lookalikes import matching_formulas
 from .saved import SavedCase, save
 from .subject import Subject
 from .trial import attempt
 
 FOLDER = Path(".opproof")
+_WIDER = {"float32": "tf32", "float16": "loose", "bfloat16": "loose"}
 
 
-def passes_loose(subject: Subject, sample: Sample) -> bool:
-    is_half = FORMATS[subject.dtype].accumulator.name != subject.dtype
-    if not is_half or subject.forward_precision == subject.backward_precision == "loose":
+def passes_relaxed(subject: Subject, sample: Sample) -> bool:
+    """Whether the sample passes under the one wider precision that its dtype has."""
+    wider = _WIDER.get(subject.dtype)
+    if wider is None or sample.invalid or subject.forward_precision == subject.backward_precision == wider:
         return False
-    trial = attempt(replace(subject, forward_precision="loose", backward_precision="loose"), sample)
+    trial = attempt(replace(subject, forward_precision=wider, backward_precision=wider), sample)
     return not trial.findings and not trial.unsupported
 
 
-def message_for(
-    subject: Subject, description: str, findings: Sequence[Finding], advice: Sequence[str], *, loose: bool
-) -> str:
+@dataclass(frozen=True)
+class Clues:
+    """What is known about a failure's cause."""
+
+    footprint: str = ""
+    formulas: Sequence[str] = ()
+    passes_with: Sequence[str] = ()
+    passes_relaxed: bool = False
+
+
+def clues_in(subject: Subject, sample: Sample, finding: Finding) -> Clues:
+    """Those that one sample gives."""
+    formulas = matching_formulas(subject, sample, finding)
+    return Clues(finding.footprint, formulas, (), passes_relaxed(subject, sample))
+
+
+def message_for(subject: Subject, description: str, findings: Sequence[Finding], clues: Clues) -> str:
     """The first finding is the one reported."""
     finding = findings[0]
     others = [other.about for other in findings[1:] if other.check == finding.check]
-    how_to_loosen = "if the backend declares it loose" if subject.is_place else 'with precision="loose"'
     lines = [
         f"{subject.op.name} {subject.dtype} on {subject.label}: {finding.headline}",
         description,
         *finding.detail.splitlines(),
+        clues.footprint,
         f"also wrong: {', '.join(others)}" if others else "",
-        *advice,
-        f"passes {how_to_loosen}, which allows rounding to {subject.dtype} after each step" if loose else "",
+        f"matches another formula: {'; '.join(clues.formulas)}" if clues.formulas else "",
+        f"passes with: {'; '.join(clues.passes_with)}" if clues.passes_with else "",
+        _how_to_relax(subject) if clues.passes_relaxed else "",
     ]
     return "\n  ".join(line for line in lines if line)
+
+
+def _how_to_relax(subject: Subject) -> str:
+    wider = _WIDER[subject.dtype]
+    how = f"if the backend declares it {wider}" if subject.is_place else f'with precision="{wider}"'
+    if wider == "tf32":
+        return f"passes {how}, which rounds the operands of matrix products to 10 bits"
+    return f"passes {how}, which allows rounding to {subject.dtype} after each step"
 
 
 def failure_for(
@@ -49,12 +74,10 @@ def failure_for(
     sample: Sample,
     description: str,
     findings: Sequence[Finding],
-    *,
-    advice: Sequence[str] = (),
-    loose: bool = False,
+    clues: Clues,
 ) -> Failure:
     """Also saves the case."""
-    message = message_for(subject, description, findings, advice, loose=loose)
+    message = message_for(subject, description, findings, clues)
     case = SavedCase(
         subject.op.name,
         sample,

@@ -11,7 +11,8 @@ from ..report import Failure
 from .bench import Bench
 from .comparison import CRASH, Finding
 from .diagnosis import Diagnosis, diagnose
-from .failure import failure_for, passes_loose
+from .failure import Clues, failure_for, passes_relaxed
+from .lookalikes import matching_formulas
 from .shrinking import shrink
 from .trial import Trial
 
@@ -27,7 +28,9 @@ class _Fault:
     trial: Trial
     finding: Finding
     diagnosis: Diagnosis
-    passes_loose: bool
+    passes_relaxed: bool
+    # The case as it was found. What few elements fit by chance, it rules out.
+    first: tuple[Case, Finding]
     cases: int = 0
 
 
@@ -41,7 +44,7 @@ class Faults:
             fault = self._attribute(case, trial, finding)
             fault.cases += 1
             # Advice to loosen must hold for the worst case, not only for the smallest.
-            fault.passes_loose = fault.passes_loose and self._passes_loose(case)
+            fault.passes_relaxed = fault.passes_relaxed and self._passes_relaxed(case)
 
     def failures(self) -> list[Failure]:
         ordered = sorted(self._found, key=lambda fault: _CHECKS.index(fault.finding.check))
@@ -74,7 +77,7 @@ class Faults:
         if len(alike) >= _MOST_FAULTS:
             return alike[-1]
 
-        nearby = self._bench.around(case)
+        nearby, first = self._bench.around(case), (case, finding)
         case, trial, finding = shrink(nearby, case, trial, finding)
         # Each crash costs a new process.
         diagnosis = diagnose(nearby, case, thorough=finding.about != CRASH)
@@ -82,24 +85,28 @@ class Faults:
             if (fault.finding.key, fault.diagnosis.triggers) == (finding.key, diagnosis.triggers):
                 if finding.is_clear and not fault.finding.is_clear:
                     fault.case, fault.trial, fault.finding, fault.diagnosis = case, trial, finding, diagnosis
+                    fault.first = first
                 return fault
-        self._found.append(_Fault(case, trial, finding, diagnosis, self._passes_loose(case)))
+        self._found.append(_Fault(case, trial, finding, diagnosis, self._passes_relaxed(case), first))
         return self._found[-1]
 
-    def _passes_loose(self, case: Case) -> bool:
-        return passes_loose(self._bench.subject, expand(self._bench.subject.op, case))
+    def _passes_relaxed(self, case: Case) -> bool:
+        return passes_relaxed(self._bench.subject, expand(self._bench.subject.op, case))
 
     def _failure(self, fault: _Fault) -> Failure:
-        subject, nearby = self._bench.subject, fault.diagnosis.passes_with[:_MOST_NEIGHBOURS]
-        failure = failure_for(
-            subject,
-            expand(subject.op, fault.case),
-            fault.case.describe(),
-            [fault.finding, *(other for other in fault.trial.findings if other is not fault.finding)],
-            advice=[f"passes with: {'; '.join(nearby)}"] if nearby else [],
-            loose=fault.passes_loose,
+        subject, (first_case, first_finding) = self._bench.subject, fault.first
+        sample = expand(subject.op, fault.case)
+        as_found = matching_formulas(subject, expand(subject.op, first_case), first_finding)
+        clues = Clues(
+            first_finding.footprint or fault.finding.footprint,
+            [name for name in matching_formulas(subject, sample, fault.finding) if name in as_found],
+            fault.diagnosis.passes_with[:_MOST_NEIGHBOURS],
+            fault.passes_relaxed,
         )
-        return replace(failure, cases=fault.cases)
+        findings = [fault.finding, *(other for other in fault.trial.findings if other is not fault.finding)]
+        return replace(
+            failure_for(subject, sample, fault.case.describe(), findings, clues), cases=fault.cases
+        )
 
 
 def _covering(faults: list[_Fault], finding: Finding) -> _Fault | None:

@@ -27,12 +27,14 @@ def check_op(
     where: Where | None = None,
     effort: str = "standard",
     seed: int = 0,
+    huge: bool = False,
 ) -> Report:
     """Judge `kernel`, called as the op's reference is, on generated inputs and with derived tolerances.
 
     Gradients are checked through the framework's autograd, or through `vjp(cotangent, *inputs, **attrs)`.
     With `out=True` the outputs are allocated here and passed as `out=`. `where` keeps the cases for which it
-    is true. Raises ConformanceError if the kernel is wrong, and ValueError if nothing could be judged.
+    is true. `huge` adds a call past 2³¹ elements. Raises ConformanceError if the kernel is wrong, and
+    ValueError if nothing could be judged.
     """
     __tracebackhide__ = True
     declaration = find_op(op)
@@ -50,7 +52,8 @@ def check_op(
         )
         for name in names
     ]
-    report = Report(tuple(search(s, where=where, effort=effort, seed=seed) for s in subjects), seed, effort)
+    results = (search(subject, where=where, effort=effort, seed=seed, huge=huge) for subject in subjects)
+    report = Report(tuple(results), seed, effort)
     if report.failures:
         raise ConformanceError(report)
     if all(result.cases == result.blind for result in report.results):

@@ -12,7 +12,7 @@ from ..places.backend import Kernel
 from ..places.lookup import place_names
 from ..registry import find_op
 from ..report import Failure, Report
-from .failure import message_for, passes_loose
+from .failure import clues_in, message_for
 from .saved import load
 from .subject import kernel_subject, place_subject
 from .tally import Tally
@@ -28,7 +28,7 @@ def replay(
     checked = given_sample(op, sample.inputs, sample.attrs)
     # An op may have gained optional inputs and attributes since the file was written.
     sample = replace(sample, inputs=checked.inputs, attrs=checked.attrs)
-    if not _is_consistent(op, sample):
+    if not sample.invalid and not _is_consistent(op, sample):
         raise UsageError(f"{path} is damaged: its arrays do not fit each other")
     place = place or saved.place
     if kernel:
@@ -53,9 +53,8 @@ def replay(
     tally.add(trial)
     failures = []
     if trial.findings:
-        message = message_for(
-            subject, saved.description, trial.findings, (), loose=passes_loose(subject, sample)
-        )
+        clues = clues_in(subject, sample, trial.findings[0])
+        message = message_for(subject, saved.description, trial.findings, clues)
         failures.append(Failure(trial.findings[0].check, message, saved=str(path)))
     return Report((tally.result(failures),))
 

@@ -16,7 +16,7 @@ from ..places.lookup import backend_classes
 from ..places.seam import Buffer, Foreign, Reply
 from ..registry import find_op
 from ..report import ConformanceError, Failure, Report
-from .failure import failure_for, message_for, passes_loose
+from .failure import clues_in, failure_for, message_for
 from .subject import Subject
 from .tally import Tally
 from .trial import attempt
@@ -53,11 +53,11 @@ def check_result(
     trial, tally = attempt(subject, sample), Tally(subject)
     tally.add(trial)
     if trial.findings:
-        description, loose = sample.describe(declaration), passes_loose(subject, sample)
+        description, clues = sample.describe(declaration), clues_in(subject, sample, trial.findings[0])
         if callable(op):
-            failure = Failure("output", message_for(subject, description, trial.findings, (), loose=loose))
+            failure = Failure("output", message_for(subject, description, trial.findings, clues))
         else:
-            failure = failure_for(subject, sample, description, trial.findings, loose=loose)
+            failure = failure_for(subject, sample, description, trial.findings, clues)
         raise ConformanceError(Report((tally.result([failure]),)))
     tally.require_evidence()
     return Report((tally.result([]),))

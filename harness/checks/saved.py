@@ -17,7 +17,7 @@ from ..dtypes import DTYPES, FORMATS, Array
 from ..errors import UsageError
 from ..files import write_atomically
 from ..inputs.sample import Sample
-from ..places.seam import Buffer
+from ..places.seam import Buffer, Tiling
 
 FORMAT = 1
 MOST_BYTES = 2**30  # for the arrays together, as laid out in memory
@@ -106,6 +106,8 @@ def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
         cotangents=cotangents,
         repeated=header["repeated"],
         earlier_inputs=earlier_inputs,
+        invalid=str(header.get("invalid", "")),
+        tiling=Tiling(*_tuples(header["tiling"])) if header.get("tiling") else None,
     )
     if not all(inputs[position] for position in sample.wanted):
         raise ValueError("a gradient is wanted for an absent input")

@@ -7,47 +7,91 @@ from dataclasses import replace
 from ..declaration import Op
 from ..inputs.case import Case, Space
 from ..inputs.draws import drawn
+from ..inputs.huge import huge_sample
 from ..inputs.plan import planned
-from ..report import Result
-from .bench import Where, set_up
+from ..inputs.sample import expand
+from ..report import Failure, Result
+from .bench import Bench, Where, set_up
+from .failure import Clues, failure_for
 from .faults import Faults
 from .selection import DRAWS
 from .subject import Subject, place_subject
 from .tally import Tally
+from .trial import attempt
 
 
 def all_cases(space: Space, effort: str, seed: int) -> Iterator[Case]:
     """They depend on the seed, the op and the dtype alone, and so not on what else runs, or where."""
     root = _derive(seed, space.op.name, space.dtype)
-    for case in planned(space, effort) + drawn(space, DRAWS[effort], root):
-        # By recipe and not by position, so that a case keeps its values when the plan grows.
-        yield replace(case, seed=_derive(root, case.seed, case.choices))
+    for is_planned, cases in ((True, planned(space, effort)), (False, drawn(space, DRAWS[effort], root))):
+        for case in cases:
+            # By recipe and not by position, so that a case keeps its values when the plan grows.
+            yield replace(case, seed=_derive(root, case.seed, case.choices), is_planned=is_planned)
 
 
 def _derive(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6])
 
 
-def search(subject: Subject, *, where: Where | None = None, effort: str, seed: int) -> Result:
+def search(
+    subject: Subject, *, where: Where | None = None, effort: str, seed: int, huge: bool = False
+) -> Result:
     bench = set_up(subject, where)
     tally, faults = Tally(subject), Faults(bench)
-    # A gradient that is not wanted reaches a kernel as a null pointer, a common way to crash. A user's kernel
-    # shares this process, so those cases come last, and are not risked once there is a failure to report.
+    # An unwanted gradient reaches a kernel as a null pointer, and an invalid call may send it out of bounds.
+    # A user's kernel shares this process, so these come last, and are not risked once there is a failure.
     for case in sorted(all_cases(bench.space, effort, seed), key=lambda case: case.withholds_a_gradient):
         if case.withholds_a_gradient and faults and not subject.is_place:
             tally.note("subsets of the gradients are tried only while nothing has failed")
             break
         trial = bench.attempt(case)
-        tally.add(trial)
+        tally.add(trial, case)
         if trial:
             faults.add(case, trial)
+    failures = faults.failures()
+    if tally.cases and (subject.is_place or not failures):
+        failures += _invalid_calls(bench, tally)
+    if huge and tally.cases and not failures:
+        failures += _huge_call(bench, tally, _derive(seed, subject.op.name))
     for note in bench.notes:
         tally.note(note)
-    return tally.result(faults.failures())
+    return tally.result(failures)
 
 
-def search_place(op: Op, dtype: str, place: str, *, effort: str, seed: int) -> Result:
+def _invalid_calls(bench: Bench, tally: Tally) -> Iterator[Failure]:
+    for case in filter(bench.allows, bench.space.invalid_cases()):
+        sample = expand(bench.subject.op, case)
+        trial = attempt(bench.subject, sample)
+        tally.add_invalid(trial)
+        if trial.findings:
+            yield failure_for(bench.subject, sample, case.describe(), trial.findings, Clues())
+
+
+def _huge_call(bench: Bench, tally: Tally, seed: int) -> Iterator[Failure]:
+    found = huge_sample(bench.space, seed)
+    if found is None or not bench.allows(found[0]):
+        tally.note(
+            f"no huge call: {'`where` refuses it' if found else 'the rows of this op are not independent'}"
+        )
+        return
+    case, sample = found
+    trial = attempt(bench.subject, sample)
+    if trial.unsupported:
+        tally.note(f"no huge call: {trial.unsupported}")
+        return
+    tally.add(trial, case)
+    tally.huge_calls += 1
+    if trial.findings and sample.tiling:
+        description = (
+            f"{case.describe()}; these rows {sample.tiling.copies:,} times, judged on a sample of rows"
+        )
+        yield failure_for(
+            bench.subject, sample, description, trial.findings, Clues(trial.findings[0].footprint)
+        )
+
+
+def search_place(op: Op, dtype: str, place: str, *, effort: str, seed: int, huge: bool = False) -> Result:
     subject = place_subject(op, dtype, place)
     if subject is None:
         return Result(place, op.name, dtype, "unsupported", notes=(f"{place} has no {op.name}",))
-    return search(subject, effort=effort, seed=seed)
+    return search(subject, effort=effort, seed=seed, huge=huge)

@@ -13,7 +13,7 @@ from .comparison import CLEAR_MARGIN, Finding
 from .trial import Trial
 
 _MOST_CALLS = 400
-_HARD_KINDS = (Kind.VALUES, Kind.SPECIAL, Kind.LAYOUT, Kind.CALLS)
+_HARD_KINDS = (Kind.VALUES, Kind.SPECIAL, Kind.ENTRIES, Kind.DTYPE, Kind.LAYOUT, Kind.CALLS)
 
 
 def shrink(bench: Bench, case: Case, trial: Trial, finding: Finding) -> tuple[Case, Trial, Finding]:

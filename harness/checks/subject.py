@@ -9,6 +9,7 @@ from functools import partial
 
 from ..declaration import Op
 from ..errors import UsageError, require_one_of
+from ..inputs.sample import Sample
 from ..oracle.model import MARGINS
 from ..places.backend import Backend, Convention, Kernel
 from ..places.lookup import backend_classes, check_place, open_arrays, open_place
@@ -40,12 +41,18 @@ class Subject:
     def outputs(self) -> tuple[str, ...]:
         return self.convention.outputs if self.convention else self.op.outputs
 
-    def output_dtype(self, position: int) -> str:
+    def dtypes_for(self, position: int, sample: Sample) -> tuple[str, ...]:
+        """Those that an output may have, the usual one first."""
         if self.output_dtypes:
-            return self.output_dtypes[position]
+            return (self.output_dtypes[position],)
+        op, name = self.op, self.op.outputs[position]
+        usual = op.dtype_of(name, self.dtype, sample.attrs)
+        if op.role(name) == "index":
+            operand = dict(zip(op.inputs, sample.inputs, strict=False)).get(name)
+            return (operand.dtype,) if operand else (usual, "int32")
         if self.convention and self.outputs[position] in self.convention.in_storage_type:
-            return self.dtype
-        return self.op.dtype_of(self.op.outputs[position], self.dtype)
+            return self.dtype, usual
+        return (usual,)
 
 
 def place_subject(op: Op, dtype: str, place: str, *, in_place: bool = False) -> Subject | None:

@@ -1,14 +1,14 @@
 """Adding up trials into a result, so that a pass says how much it rests on."""
 
-import statistics
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 
 from ..errors import UsageError
-from ..oracle.verdict import Verdict
-from ..report import Evidence, Failure, Result
+from ..inputs.case import Case
+from ..report import Failure, Result
 from .comparison import CRASH
+from .evidence import Seen
 from .subject import Subject
 from .trial import Trial
 
@@ -18,10 +18,10 @@ _NOTABLE_SHARE = 0.05
 class Tally:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.cases = self.blind = self.left_out = 0
+        self.cases = self.blind = self.left_out = self.invalid_calls = self.huge_calls = 0
         self._only_crashes = True
         self.notes: dict[str, None] = {}
-        self._verdicts: dict[str, list[Verdict]] = defaultdict(list)
+        self._seen: dict[str, Seen] = defaultdict(Seen)
         for direction, precision in (
             ("forward", subject.forward_precision),
             ("backward", subject.backward_precision),
@@ -32,7 +32,7 @@ class Tally:
     def note(self, note: str) -> None:
         self.notes[note] = None
 
-    def add(self, trial: Trial | None) -> None:
+    def add(self, trial: Trial | None, case: Case | None = None) -> None:
         """None is a case that `where` refused."""
         if trial is None or trial.unsupported:
             self.left_out += 1
@@ -43,10 +43,14 @@ class Tally:
         self.notes.update(dict.fromkeys(trial.notes))
         for comparison in trial.comparisons:
             if comparison.verdict:
-                self._verdicts[comparison.name].append(comparison.verdict)
+                self._seen[comparison.name].add(comparison.verdict, case)
+
+    def add_invalid(self, trial: Trial) -> None:
+        self.invalid_calls += 1
+        self._only_crashes &= all(finding.about == CRASH for finding in trial.findings)
 
     def result(self, failures: Sequence[Failure]) -> Result:
-        subject, judged = self.subject, {name.removesuffix(" by differences") for name in self._verdicts}
+        subject, judged = self.subject, {name.removesuffix(" by differences") for name in self._seen}
         return Result(
             subject.label,
             subject.op.name,
@@ -57,8 +61,10 @@ class Tally:
             blind=self.blind,
             left_out=self.left_out,
             gradients_checked=tuple(name for name in subject.op.inputs if f"d{name}" in judged),
-            evidence={name: _evidence(verdicts) for name, verdicts in self._verdicts.items()},
+            evidence={name: seen.evidence() for name, seen in self._seen.items()},
             notes=tuple(self.notes),
+            invalid_calls=self.invalid_calls,
+            huge_calls=self.huge_calls,
         )
 
     def require_evidence(self) -> None:
@@ -67,8 +73,8 @@ class Tally:
         cause = (
             "on this data an honest kernel may overflow, divide by zero, or lose every digit to cancellation"
         )
-        judged = {name: verdicts for name, verdicts in self._verdicts.items() if verdicts[0].size}
-        if not self._verdicts:
+        judged = {name: seen.verdicts for name, seen in self._seen.items() if seen.verdicts[0].size}
+        if not self._seen:
             raise UsageError(f"nothing was judged: every output of {where} is left out")
         if judged and all(verdict.unjudged == verdict.size for all_ in judged.values() for verdict in all_):
             raise UsageError(f"nothing was judged for {where}: {cause}")
@@ -87,14 +93,3 @@ class Tally:
         if failures:
             return "crashed" if self._only_crashes else "failed"
         return "passed" if self.cases else "unsupported"
-
-
-def _evidence(verdicts: Sequence[Verdict]) -> Evidence:
-    tolerances = [verdict.tolerance for verdict in verdicts if verdict.tolerance and not verdict.blind]
-    return Evidence(
-        elements=sum(verdict.size for verdict in verdicts),
-        unjudged=sum(verdict.unjudged for verdict in verdicts),
-        blind_cases=sum(verdict.blind for verdict in verdicts),
-        median_tolerance=statistics.median(tolerances) if tolerances else None,
-        slack_used=max((verdict.slack_used for verdict in verdicts if not verdict.wrong), default=0.0),
-    )

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..dtypes import DTYPES, FORMATS, Shape, cast
+from ..dtypes import FORMATS, Shape, cast
 from ..inputs.layouts import arrange
 from ..inputs.sample import Sample
 from ..oracle.verdict import Expected
 from ..places.seam import Buffer, Damage, Foreign, Reply, Request
-from .comparison import CRASH, Comparison, Finding, compare
+from .comparison import CRASH, INVALID, Comparison, Finding, compare
 from .expectations import Expectations
 from .subject import Subject
+from .ties import unshared_cotangent
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,10 @@ class Trial:
 
     @property
     def blind(self) -> bool:
-        """Zeros in the first output would have passed."""
-        verdict = self.comparisons[0].verdict if self.comparisons else None
+        """Zeros in the first output of numbers would have passed."""
+        verdicts = [comparison.verdict for comparison in self.comparisons if comparison.verdict]
+        # A flag that is rightly false says nothing of the arrays beside it.
+        verdict = next((verdict for verdict in verdicts if not verdict.of_booleans), None)
         return verdict is not None and verdict.blind
 
 
@@ -45,7 +48,9 @@ def request_for(subject: Subject, sample: Sample) -> Request:
     # A vjp gets an array for every output. Autograd gets none for those that carry no gradient.
     cotangents = tuple(
         cotangent
-        or (_filled(sample.output_shapes[i], subject.output_dtype(i), 0) if subject.has_vjp else None)
+        or (
+            _filled(sample.output_shapes[i], subject.dtypes_for(i, sample)[0], 0) if subject.has_vjp else None
+        )
         for i, cotangent in enumerate(sample.cotangents)
     )
     shapes = sample.output_shapes if subject.out else ()
@@ -55,20 +60,24 @@ def request_for(subject: Subject, sample: Sample) -> Request:
         updated=tuple(op.inputs.index(name) for name in op.updated),
         wanted=sample.wanted,
         cotangents=cotangents,
-        out=tuple(_filled(shape, subject.output_dtype(i), np.nan) for i, shape in enumerate(shapes)),
+        out=tuple(_filled(shape, subject.dtypes_for(i, sample)[0], np.nan) for i, shape in enumerate(shapes)),
         earlier_inputs=sample.earlier_inputs,
         repeated=sample.repeated,
+        tiling=sample.tiling,
     )
 
 
 def _filled(shape: Shape, dtype: str, value: float) -> Buffer:
-    values = cast(np.full(shape, value), dtype) if dtype in FORMATS else np.zeros(shape, DTYPES[dtype])
+    """In place of NaN, integers hold −1 and booleans true."""
+    values = cast(np.full(shape, value if dtype in FORMATS else np.nan_to_num(value, nan=-1)), dtype)
     return Buffer.of(values, *arrange(shape, "contiguous"))
 
 
 def judge_replies(
     subject: Subject, sample: Sample, replies: tuple[Reply, ...], expectations: Expectations
 ) -> Trial:
+    if sample.invalid:
+        return _judge_invalid(subject, sample, replies[0])
     trial = _judge(subject, sample, expectations, replies[0])
     if trial.findings or replies[-1] == replies[0]:
         return trial
@@ -81,11 +90,25 @@ def judge_replies(
     return replace(trial, findings=changed, notes=trial.notes + notes)
 
 
+def _judge_invalid(subject: Subject, sample: Sample, reply: Reply) -> Trial:
+    """Any exception is a right answer, and a crash is not."""
+    findings = [_describe_damage(subject, damage) for damage in reply.damage]
+    if reply.raised is None:
+        findings.insert(0, Finding("error", INVALID, "an invalid call returned a result", sample.invalid))
+    elif reply.raised.crashed:
+        detail = f"{sample.invalid}: {reply.raised.message}"
+        findings.insert(0, Finding("error", CRASH, "an invalid call crashed the process", detail))
+    return Trial(findings=tuple(findings))
+
+
 def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: Reply) -> Trial:
     raised = reply.raised
     if raised and raised.unsupported and not raised.in_backward:
         return Trial(unsupported=raised.message)
-    comparisons = list(_compare_outputs(subject, expectations, reply))
+    if subject.op.listed and not raised and len(reply.outputs) != len(expectations.outputs()):
+        detail = f"it returned {len(reply.outputs)}, and this call has {len(expectations.outputs())}"
+        return Trial(findings=(Finding("output", "outputs", "the number of outputs is wrong", detail),))
+    comparisons = list(_compare_outputs(subject, sample, expectations, reply))
     findings = [comparison.finding for comparison in comparisons if comparison.finding]
     findings += incidents(subject, reply)
     if not findings and not raised:
@@ -94,6 +117,7 @@ def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: 
         gradients = list(_compare_gradients(subject, sample, expectations, reply))
         comparisons += gradients
         findings += [comparison.finding for comparison in gradients if comparison.finding]
+        findings = findings or list(unshared_cotangent(subject, sample, reply))
     notes = ("gradients not checked where backward declined",) if raised and raised.unsupported else ()
     return Trial(tuple(comparisons), tuple(findings), notes=notes)
 
@@ -113,10 +137,12 @@ def incidents(subject: Subject, reply: Reply) -> list[Finding]:
     return findings
 
 
-def _compare_outputs(subject: Subject, expectations: Expectations, reply: Reply) -> Iterator[Comparison]:
+def _compare_outputs(
+    subject: Subject, sample: Sample, expectations: Expectations, reply: Reply
+) -> Iterator[Comparison]:
     for i, (name, got) in enumerate(zip(subject.outputs, reply.outputs, strict=False)):
         yield compare(
-            "output", name, got, expectations.output(i, got), subject.output_dtype(i), subject.arrays
+            "output", name, got, expectations.output(i, got), subject.dtypes_for(i, sample), subject.arrays
         )
 
 
@@ -129,9 +155,7 @@ def _wrong_state(subject: Subject, expectations: Expectations, reply: Reply) -> 
         i = subject.op.outputs.index(name)
         if held in reply.outputs[i : i + 1]:
             continue
-        if finding := compare(
-            "state", name, held, expectations.output(i, held), None, subject.arrays
-        ).finding:
+        if finding := compare("state", name, held, expectations.output(i, held), (), subject.arrays).finding:
             yield finding
 
 
@@ -152,7 +176,7 @@ def compare_gradient(
     assert operand
     # Autograd says None for a gradient that is zero.
     held = got or _filled(operand.shape, operand.dtype, 0)
-    comparison = compare("gradient", name, held, expected, operand.dtype, subject.arrays)
+    comparison = compare("gradient", name, held, expected, (operand.dtype,), subject.arrays)
     if got is None and comparison.finding:
         return Comparison(
             comparison.name, None, Finding("gradient", comparison.name, f"gradient of {name} is missing")

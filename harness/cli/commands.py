@@ -34,6 +34,7 @@ def run(
     effort: Annotated[str, Option(help="quick, standard or deep.")] = "standard",
     seed: Annotated[int, Option(help="Fixes the generated inputs.")] = 0,
     workers: Annotated[int, Option("-n", min=1, help="Processes to run in.")] = 1,
+    huge: Annotated[bool, Option("--huge", help="Add a call past 2^31 elements for each op.")] = False,
     json_file: JsonFile = None,
 ) -> None:
     """Run the conformance suite."""
@@ -42,7 +43,9 @@ def run(
 
     if json_file:
         require_writable(json_file)
-    report = run_suite(place or [], op or [], dtype or [], effort=effort, seed=seed, workers=workers)
+    report = run_suite(
+        place or [], op or [], dtype or [], effort=effort, seed=seed, workers=workers, huge=huge
+    )
     print_summary(report)
     _finish(report, json_file)
 

@@ -34,7 +34,14 @@ class _Watcher(plugin.Collector):
 
 
 def run_suite(
-    places: Sequence[str], ops: Sequence[str], dtypes: Sequence[str], *, effort: str, seed: int, workers: int
+    places: Sequence[str],
+    ops: Sequence[str],
+    dtypes: Sequence[str],
+    *,
+    effort: str,
+    seed: int,
+    workers: int,
+    huge: bool,
 ) -> Report:
     total = len(select(places, ops, dtypes, effort))
     suites = files("opproof.suites")
@@ -57,6 +64,7 @@ def run_suite(
         *(f"--opproof-dtype={dtype}" for dtype in dtypes),
         f"--opproof-effort={effort}",
         f"--opproof-seed={seed}",
+        *(("--opproof-huge",) if huge else ()),
     ]
     transcript = io.StringIO()
     with (

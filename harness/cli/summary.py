@@ -23,6 +23,9 @@ def print_summary(report: Report) -> None:
         for op, row in itertools.groupby(results, key=lambda result: result.op):
             table.add_row(op, *_cells(list(row), dtypes))
         console.print(table)
+    for result in report.results:
+        for note in filter(lambda note: note.startswith("no huge call"), result.notes):
+            print(f"{result.op} {result.dtype} on {result.place}: {note}")
     counts = Counter(result.status for result in report.results)
     shown = [status for status in _STYLES if counts[status] or status in ("passed", "failed")]
     print(

@@ -1,26 +1,27 @@
 """A case: the small recipe from which one call's arrays are made."""
 
-import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..choices import Choices, Dimension, Kind, Picker
+from ..choices import Choices, Dimension, Discrete, Kind, Picker
 from ..declaration import Op
-from ..dtypes import FORMATS, Array, Shape, cast
+from ..dtypes import FORMATS, Array, Shape
 from ..errors import UsageError
 from ..places.seam import Buffer
-from .layouts import LAYOUTS, arrange, distinct_shape, layouts_for
-from .patterns import COTANGENT_PATTERNS, PATTERNS, SPECIALS
+from .entries import entry_patterns
+from .layouts import LAYOUTS, layouts_for
+from .operand import Operand
+from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS
+
+Drawn: TypeAlias = Shape | Discrete | Array | None
 
 COTANGENT = "cotangent"
 ONCE, REPEATED, REFILLED = "one call", "a repeated call", "new values in the same buffers"
-
-
-def shape_text(shape: Shape) -> str:
-    return f"({','.join(map(str, shape))})"
+_SPECIALS_AND_STRAY = (None, *SPECIALS)
+_SPECIALS = tuple(special for special in _SPECIALS_AND_STRAY if special != OUTSIDE_THE_DOMAIN)
 
 
 def attrs_text(attrs: Mapping[str, Any]) -> str:
@@ -28,45 +29,8 @@ def attrs_text(attrs: Mapping[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class Operand:
-    name: str
-    shape: Shape
-    dtype: str
-    values: str | tuple[Any, ...]  # a pattern's name, or the fixed values
-    layout: str = "contiguous"
-    special: str | None = None
-    nonnegative: bool = False
-
-    def buffer(self, seed: int) -> Buffer:
-        values = self._generate(self.values, seed) if isinstance(self.values, str) else self._fixed()
-        return Buffer.of(
-            np.broadcast_to(cast(values, self.dtype), self.shape), *arrange(self.shape, self.layout)
-        )
-
-    def _fixed(self) -> Array:
-        return np.reshape(self.values, self.shape)
-
-    def _generate(self, pattern: str, seed: int) -> Array:
-        # One stream for each operand, so that changing another's recipe leaves these values alone.
-        rng = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
-        form, shape = FORMATS[self.dtype], distinct_shape(self.shape, self.layout)
-        values = np.empty(shape)
-        np.clip(PATTERNS[pattern].fill(rng, shape, form), -form.largest, form.largest, out=values)
-        if self.special:
-            SPECIALS[self.special].place(values)[...] = SPECIALS[self.special].value
-        return np.abs(values) if self.nonnegative else values
-
-    def describe(self) -> str:
-        if not isinstance(self.values, str):
-            return f"{self.name}={list(self.values)}"
-        layout = "" if self.layout == "contiguous" else f" {self.layout}"
-        parts = (f"{self.name} {shape_text(self.shape)}{layout}", self.values, self.special)
-        return ", ".join(part for part in parts if part)
-
-
-@dataclass(frozen=True)
 class Case:
-    """One call to try. `shapes` and `layouts` go by operand name, and leave out absent operands."""
+    """One call to try. `shapes`, `dtypes` and `layouts` go by operand name, and leave out absent operands."""
 
     dtype: str
     attrs: Mapping[str, Any]
@@ -77,10 +41,16 @@ class Case:
     seed: int
     choices: Choices = field(repr=False)
     dimensions: Mapping[str, Dimension] = field(repr=False, compare=False)
+    invalid: str = ""  # what is wrong with a call that must raise
+    is_planned: bool = field(default=False, repr=False, compare=False)
 
     @property
     def shapes(self) -> dict[str, Shape]:
         return {operand.name: operand.shape for operand in self.operands if operand}
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        return {operand.name: operand.dtype for operand in self.operands if operand}
 
     @property
     def layouts(self) -> dict[str, str]:
@@ -101,9 +71,9 @@ class Case:
         return tuple(operand.buffer(seed) if operand else None for operand in self.operands)
 
     def describe(self) -> str:
-        parts = [operand.describe() for operand in self.operands if operand]
+        parts = [operand.describe(self.dtype) for operand in self.operands if operand]
         if self.cotangent:
-            parts.append(self.cotangent.describe().replace(" ()", "", 1))
+            parts.append(self.cotangent.describe(self.dtype).replace(" ()", "", 1))
             parts.append(f"gradient of {', '.join(self.wanted)}")
         parts.append(attrs_text(self.attrs))
         parts.append("" if self.calls == ONCE else self.calls)
@@ -128,11 +98,24 @@ class Space:
 
         return self.decided_by(decide, seed)
 
-    def decided_by(self, decide: Callable[[Dimension], Any], seed: int) -> Case:
+    def invalid_cases(self) -> list[Case]:
+        """The declaration's plain call, spoilt in each of the ways that it lists."""
+        forward = Space(self.op, self.dtype)
+        return [
+            replace(forward.decided_by(lambda dimension: dimension.plain, 0, changes), invalid=fault)
+            for fault, changes in self.op.invalid.items()
+        ]
+
+    def decided_by(
+        self, decide: Callable[[Dimension], Any], seed: int, changes: Mapping[str, Any] | None = None
+    ) -> Case:
         pick = Picker(decide, self.base)
-        call = dict(self.op.draw(pick))
-        operands = tuple(self._operand(pick, name, call.pop(name, None)) for name in self.op.inputs)
+        call = {**self.op.draw(pick), **(changes or {})}
+        drawn = [call.pop(name, None) for name in self.op.inputs]
         attrs = self.op.complete_attrs(call)
+        operands = self.op.passed(
+            [self._operand(pick, *named, attrs) for named in zip(self.op.inputs, drawn, strict=True)]
+        )
         offered = [operand.name for operand in operands if operand and operand.name in self.gradients]
         wanted: tuple[str, ...] = ()
         if offered and _choose(pick, "kernel", Kind.BACKWARD, (True, False)):
@@ -149,29 +132,43 @@ class Space:
             self.dtype, attrs, operands, cotangent, wanted, calls, seed, pick.choices, pick.dimensions
         )
 
-    def _operand(self, pick: Picker, name: str, drawn: Shape | Array | None) -> Operand | None:
-        if drawn is None and name not in self.op.optional:
-            raise UsageError(f"the declaration of {self.op.name} draws no shape for {name}")
-        if drawn is None or (
-            name in self.op.optional and not _choose(pick, name, Kind.PRESENCE, (True, False))
-        ):
+    def _operand(self, pick: Picker, name: str, drawn: Drawn, attrs: Mapping[str, Any]) -> Operand | None:
+        op = self.op
+        if drawn is None and name not in op.optional + op.listed[1:]:
+            raise UsageError(f"the declaration of {op.name} draws no shape for {name}")
+        if drawn is None or (name in op.optional and not _choose(pick, name, Kind.PRESENCE, (True, False))):
             return None
-        dtype = self.op.dtype_of(name, self.dtype)
+        dtype = self._dtype(pick, name, attrs)
         if isinstance(drawn, np.ndarray):
             return Operand(name, drawn.shape, dtype, tuple(drawn.ravel().tolist()))
+        shape = drawn.shape if isinstance(drawn, Discrete) else tuple(drawn)
+        layout = _choose(pick, name, Kind.LAYOUT, layouts_for(len(shape), writable=name in op.updated))
+        if isinstance(drawn, Discrete):
+            pattern = _choose(pick, name, Kind.ENTRIES, entry_patterns(drawn))
+            dtype = "bool" if drawn.bound is None else dtype
+            return Operand(name, shape, dtype, pattern, layout, discrete=drawn)
         if dtype not in FORMATS:
-            raise UsageError(f"the declaration of {self.op.name} must draw {name} as an array of its values")
-        return Operand(
-            name,
-            tuple(drawn),
-            dtype,
-            values=_choose(pick, name, Kind.VALUES, tuple(PATTERNS)),
-            special=_choose(pick, name, Kind.SPECIAL, (None, *SPECIALS)),
-            layout=_choose(
-                pick, name, Kind.LAYOUT, layouts_for(len(drawn), writable=name in self.op.updated)
-            ),
-            nonnegative=name in self.op.nonnegative,
-        )
+            raise UsageError(
+                f"the declaration of {op.name} must draw {name} with pick.indices or pick.booleans, "
+                "or as an array of its values"
+            )
+        strays = op.nan_outside_domain and name in op.domains
+        specials = _SPECIALS_AND_STRAY if strays else _SPECIALS
+        values = _choose(pick, name, Kind.VALUES, tuple(PATTERNS))
+        special = _choose(pick, name, Kind.SPECIAL, specials)
+        return Operand(name, shape, dtype, values, layout, special, op.domains.get(name), strays)
+
+    def _dtype(self, pick: Picker, name: str, attrs: Mapping[str, Any]) -> str:
+        """Indices share one choice of dtype, and so do the inputs of mixed precision."""
+        usual = self.op.dtype_of(name, self.dtype, attrs)
+        if self.op.role(name) == "index":
+            group, other = "indices", "int32"
+        elif name in self.op.mixed and FORMATS[usual].accumulator.name != usual:
+            group, other = " and ".join(self.op.mixed), FORMATS[usual].accumulator.name
+        else:
+            return usual
+        chosen = pick.choices.get(f"{group}.{Kind.DTYPE.value}")
+        return str(chosen or _choose(pick, group, Kind.DTYPE, (usual, other)))
 
 
 def _choose(pick: Picker, operand: str, kind: Kind, options: tuple[Any, ...]) -> Any:

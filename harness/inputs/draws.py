@@ -18,6 +18,7 @@ _MOST_ELEMENTS = 2**14
 _RARITY = {
     Kind.BACKWARD: 8,
     Kind.VALUES: 2,
+    Kind.ENTRIES: 2,
     Kind.LAYOUT: 2,
     Kind.SPECIAL: 8,
     Kind.PRESENCE: 3,

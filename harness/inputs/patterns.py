@@ -57,6 +57,19 @@ def _extreme(rng: Generator, shape: Shape, form: Format) -> Any:
     return rng.choice([-1.0, 1.0], shape) * rng.uniform(0.25, 1, shape) * form.largest
 
 
+def _every_magnitude(rng: Generator, shape: Shape, form: Format) -> Any:
+    exponents = rng.uniform(math.log2(form.smallest_normal), math.log2(form.largest), shape)
+    return rng.choice([-1.0, 1.0], shape) * 2**exponents
+
+
+def _halfway(rng: Generator, shape: Shape, form: Format) -> Any:
+    """Exactly between two neighbours in bfloat16, float16 or float32, or just beside that."""
+    bits = rng.choice([8, 11, 24], shape)
+    nudge = rng.choice([0, 0, -1, 1], shape) * 2 * form.unit_roundoff
+    halfway = 1 + (2 * rng.integers(0, 2 ** (bits - 1)) + 1) * 2.0**-bits + nudge
+    return rng.choice([-1.0, 1.0], shape) * halfway * 2.0 ** rng.integers(-2, 3, shape)
+
+
 # The first pattern is the plain one. The first of each family stands for it where dimensions are paired.
 PATTERNS = {
     "values near 0": Pattern("plain", _normal()),
@@ -80,11 +93,14 @@ PATTERNS = {
     "values near the type's limits": Pattern("huge", _extreme),
     "rows at different scales": Pattern("scales", _scaled(_per_row)),
     "columns at different scales": Pattern("scales", _scaled(lambda shape: shape[-1:])),
+    "values of every magnitude": Pattern("magnitudes", _every_magnitude),
+    "values halfway in a narrower type": Pattern("plain", _halfway),
     "one outlier, first": Pattern("ordered", _outlier),
     "ascending values": Pattern("ordered", _ascending),
     "all zeros": Pattern("zeros", lambda rng, shape, form: 0.0),
-    "small integers": Pattern("ties", lambda rng, shape, form: rng.integers(-2, 3, shape)),
+    "small integers": Pattern("ties", lambda rng, shape, form: rng.integers(-3, 4, shape)),
 }
+UNIT_SCALE = ("values near 0", "values in [0, 1)", "values in (-1, 0]")
 COTANGENT_PATTERNS = (
     "values near 0",
     "values in [0, 1)",
@@ -117,15 +133,26 @@ def _leading_block(axis: int) -> Callable[[Array], Array]:
     return place
 
 
+OUTSIDE_THE_DOMAIN = "-2.5 in the middle"
 SPECIALS = {
     **{
         f"{name} {position}": Special(name, value, _element(share))
         for name, value in (("NaN", math.nan), ("inf", math.inf), ("-inf", -math.inf), ("zero", 0.0))
         for position, share in (("in the middle", 0.4), ("first", 0), ("last", 1))
     },
+    OUTSIDE_THE_DOMAIN: Special("outside", -2.5, _element(0.4)),
     "-inf over the leading columns": Special("mask", -math.inf, _leading_block(-1)),
     "-inf over the leading rows": Special("mask", -math.inf, _leading_block(0)),
 }
+
+
+def folded(values: Array, low: float, high: float) -> Array:
+    """Reflected at the ends of the domain, so that a pattern keeps its variety."""
+    values = np.where(values < low, 2 * low - values, values)
+    if math.isinf(high):
+        return values
+    span = high - low
+    return np.where(values > high, high - np.abs((values - low) % (2 * span) - span), values)
 
 
 def family_of(choice: Any) -> Any:

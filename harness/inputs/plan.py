@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..choices import Choices, Dimension, Kind
+from ..errors import UsageError
 from .case import COTANGENT, Case, Space
 from .patterns import family_of
 
@@ -33,7 +34,16 @@ def planned(space: Space, effort: str) -> list[Case]:
     for variation in itertools.chain([{}], plan.alone(), plan.values(), plan.structure(), plan.sizes()):
         case = _lean(space, variation)
         unique.setdefault(tuple(case.choices.items()), case)
-    return list(unique.values())
+    return [*unique.values(), *(model_cases(space) if effort == "deep" else ())]
+
+
+def model_cases(space: Space) -> Iterator[Case]:
+    """The calls that real models make, at their full size."""
+    for model, choices in space.op.models.items():
+        case = space.case(choices)
+        if refused := [name for name, choice in choices.items() if case.choices.get(name) != choice]:
+            raise UsageError(f"{space.op.name} cannot draw {', '.join(refused)} as given for {model}")
+        yield case
 
 
 def bases(space: Space) -> Iterator[Choices]:
@@ -74,14 +84,17 @@ class _Planner:
 
         filled = [d.operand for d in self._dimensions(Kind.VALUES) if d.operand in plain.shapes]
         self.lead = filled[0] if filled else ""
+        self.others = filled[1:]
         self.peers = [name for name in filled[1:] if len(plain.shapes[name]) == len(plain.shapes[self.lead])]
-        self.attributes = self._variations(Kind.ATTRIBUTE)
+        self.attributes = self._variations(Kind.ATTRIBUTE) + self._variations(Kind.DTYPE)
+        self.entries = self._variations(Kind.ENTRIES)
         self.layouts = self._variations(Kind.LAYOUT, self.lead) + self._together(Kind.LAYOUT)
         plain_sizes = [d.name for d in plain.dimensions.values() if d.kind is Kind.SIZE]
         self.wide: Choices = dict.fromkeys(plain_sizes[-1:], _PAST_A_VECTOR)
 
     def alone(self) -> Iterator[Choices]:
-        for kind in (Kind.ATTRIBUTE, Kind.PRESENCE, Kind.BACKWARD, Kind.GRADIENT, Kind.CALLS, Kind.LAYOUT):
+        yield from self.attributes + self.entries
+        for kind in (Kind.PRESENCE, Kind.BACKWARD, Kind.GRADIENT, Kind.CALLS, Kind.LAYOUT):
             yield from self._variations(kind)
         for kind in (Kind.VALUES, Kind.SPECIAL):
             yield from self._variations(kind, self.lead)
@@ -103,6 +116,8 @@ class _Planner:
         yield from self._pairs(self._typical(lead), [{f"{COTANGENT}.values": _UNIFORM}])
         yield from together
         yield from self._pairs(lead + specials, [self.wide])
+        yield from self._pairs(lead, [{**row, **self.wide} for row in self._attribute_rows()])
+        yield from self._pairs(self._typical(lead + specials), self.entries)
         for peer in self.peers:
             hard = self._variations(Kind.VALUES, peer) + self._variations(Kind.SPECIAL, peer)
             yield from self._pairs(self._typical(hard), [self.wide])
@@ -110,6 +125,8 @@ class _Planner:
             for zero, special in ((self.lead, peer), (peer, self.lead)):
                 nonfinite = self._typical(self._variations(Kind.SPECIAL, special))
                 yield from ({**variation, f"{zero}.values": _ZEROS} for variation in nonfinite)
+        for other in self.others:
+            hard = self._variations(Kind.VALUES, other) + self._variations(Kind.SPECIAL, other)
             yield from self._pairs(self._typical(hard), self._attribute_rows(), one_in=2)
 
     def structure(self) -> Iterator[Choices]:
@@ -118,6 +135,12 @@ class _Planner:
         for first, second in itertools.combinations(self._dimensions(Kind.ATTRIBUTE), 2):
             yield from self._pairs(self._options(first), self._options(second))
         yield from self._pairs(*subsets)
+        yield from self._pairs(self.entries, [self.wide, *self.attributes])
+        if not self.lead:
+            # With no arrays to vary, the attributes are all there is: take them in threes.
+            yield from map(_merged, itertools.combinations(self.attributes, 3))
+        dtypes = self._variations(Kind.DTYPE)
+        yield from self._pairs(dtypes, self._variations(Kind.ATTRIBUTE) + self._variations(Kind.LAYOUT))
         yield from self._pairs(
             self._variations(Kind.BACKWARD), [self.wide, *self.attributes, *self.layouts, *subsets[0]]
         )
@@ -142,13 +165,15 @@ class _Planner:
             smallest = [self._at(axis, axis.least), self._at(axis, 1)]
             ladder = [self._at(axis, size) for size in (_QUICK_LADDER if self.effort == "quick" else LADDER)]
             yield from smallest + ladder
-            yield {**same_sign, **self._at(axis, _PAST_FLOAT16)}
+            long = {**same_sign, **self._at(axis, _PAST_FLOAT16)}
+            yield long
             if self.effort == "quick":
                 continue
             yield {**same_sign, **self._at(axis, _PAST_16_BITS)}
             yield from self._pairs(
                 self.attributes, [*smallest, {**same_sign, **self._at(axis, _PAST_BFLOAT16)}]
             )
+            yield from self._pairs(self.entries, [*smallest, long])
             yield from self._pairs(self.layouts, [*smallest, self._at(axis, _PAST_A_VECTOR)], one_in=2)
             yield from self._pairs(
                 hard, [self._at(axis, _PAST_FLOAT16 if axis.name in self.wide else _TILED)]
@@ -203,7 +228,7 @@ class _Planner:
 
     def _attribute_rows(self) -> list[Choices]:
         """A few variations that between them hold every option of every attribute."""
-        columns = [self._options(dimension) for dimension in self._dimensions(Kind.ATTRIBUTE)]
+        columns = [self._options(d) for kind in (Kind.ATTRIBUTE, Kind.DTYPE) for d in self._dimensions(kind)]
         return [_merged(row) for row in itertools.zip_longest(*columns, fillvalue={})]
 
     def _typical(self, variations: Sequence[Choices]) -> list[Choices]:

@@ -1,6 +1,5 @@
 """A call with its arrays made: what a kernel is given, and what a saved failure holds."""
 
-import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..declaration import Op
-from ..dtypes import FORMATS, Array, Shape
+from ..dtypes import FORMATS, Array, Shape, widened
 from ..errors import UsageError
-from ..places.seam import Buffer
-from .case import ONCE, REFILLED, Case, Operand, attrs_text, shape_text
+from ..places.seam import Buffer, Tiling
+from .case import ONCE, REFILLED, Case, Space, attrs_text
+from .operand import shape_text
+
+_DTYPES_BY_ROLE = {"storage": tuple(FORMATS), "mask": (*FORMATS, "bool"), "index": ("int32", "int64")}
+_SETS_DTYPE = ("storage", "accumulator")
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,15 @@ class Sample:
     cotangents: tuple[Buffer | None, ...] = ()  # None for an output that carries no gradient
     repeated: bool = False
     earlier_inputs: tuple[Buffer | None, ...] = ()  # what the same buffers held in a call before this one
+    invalid: str = ""  # what is wrong with a call that must raise
+    tiling: Tiling | None = None
 
     def arrays(self) -> list[Array | None]:
         return [buffer.values() if buffer else None for buffer in self.inputs]
 
     def describe(self, op: Op) -> str:
         shapes = [
-            f"{name} {shape_text(b.shape)}" for name, b in zip(op.inputs, self.inputs, strict=True) if b
+            f"{name} {shape_text(b.shape)}" for name, b in zip(op.inputs, self.inputs, strict=False) if b
         ]
         return "; ".join(filter(None, (", ".join(shapes), attrs_text(self.attrs))))
 
@@ -39,46 +44,70 @@ class Sample:
 def given_sample(op: Op, inputs: Sequence[Buffer | None], attrs: Mapping[str, Any]) -> Sample:
     """A sample of a user's own arrays. The first storage-typed input sets the dtype."""
     if len(inputs) > len(op.inputs):
-        raise UsageError(f"{op.name} takes {', '.join(op.inputs)} and no more; pass attributes by keyword")
-    named = dict(itertools.zip_longest(op.inputs, inputs))
+        advice = (
+            "for a longer list, pass its reference as a function"
+            if op.listed
+            else "pass attributes by keyword"
+        )
+        raise UsageError(f"{op.name} takes {', '.join(op.inputs)} and no more; {advice}")
+    named = dict(zip(op.inputs, op.passed([*inputs, *[None] * (len(op.inputs) - len(inputs))]), strict=False))
     if missing := [name for name, buffer in named.items() if buffer is None and name not in op.optional]:
         raise UsageError(f"{op.name} needs the input {', '.join(missing)}")
-    stored = {name: buffer.dtype for name, buffer in named.items() if buffer and op.role(name) == "storage"}
-    for name, dtype in stored.items():
-        if dtype not in FORMATS:
-            raise UsageError(f"input {name} is {dtype}, not one of {', '.join(FORMATS)}")
-    return Sample(next(iter(stored.values()), "float64"), tuple(named.values()), op.complete_attrs(attrs))
+    for name, buffer in named.items():
+        if buffer and buffer.dtype not in (allowed := _DTYPES_BY_ROLE.get(op.role(name), (buffer.dtype,))):
+            raise UsageError(f"input {name} is {buffer.dtype}, not one of {', '.join(allowed)}")
+    leading = [b.dtype for role in _SETS_DTYPE for n, b in named.items() if b and op.role(n) == role]
+    dtype = next((name for name in leading if name in FORMATS), "float64")
+    return Sample(dtype, tuple(named.values()), op.complete_attrs(attrs))
 
 
 def expand(op: Op, case: Case) -> Sample:
-    inputs = case.buffers(case.seed)
-    sample = Sample(case.dtype, inputs, case.attrs, repeated=case.calls not in (ONCE, REFILLED))
+    sample = Sample(
+        case.dtype, case.buffers(case.seed), case.attrs, repeated=case.calls not in (ONCE, REFILLED)
+    )
+    if case.invalid:
+        _require_rejected(op, sample, case.invalid)
+        valid = expand(op, Space(op, case.dtype).case({}))
+        return replace(sample, output_shapes=valid.output_shapes, invalid=case.invalid)
     shapes = tuple(np.shape(output) for output in plain_outputs(op, sample))
-    if len(shapes) != len(op.outputs):
+    left_out = set(op.inputs[len(sample.inputs) :])
+    declared = tuple(name for name in op.outputs if name not in left_out)
+    if len(shapes) != len(declared):
         raise UsageError(
-            f"the reference of {op.name} returns {len(shapes)} outputs, but {op.outputs} are declared"
+            f"the reference of {op.name} returns {len(shapes)} outputs, but {declared} are declared"
         )
     return replace(
         sample,
         output_shapes=shapes,
         wanted=tuple(op.inputs.index(name) for name in case.wanted),
-        cotangents=_cotangents(op, shapes, case.cotangent, case.seed) if case.cotangent else (),
+        cotangents=_cotangents(op, shapes, case),
         earlier_inputs=case.buffers(case.seed + 1) if case.calls == REFILLED else (),
     )
 
 
-def _cotangents(op: Op, shapes: tuple[Shape, ...], recipe: Operand, seed: int) -> tuple[Buffer | None, ...]:
+def _require_rejected(op: Op, sample: Sample, fault: str) -> None:
+    try:
+        plain_outputs(op, sample)
+    except UsageError:
+        return
+    raise UsageError(f"the declaration of {op.name} calls {fault!r} invalid, but its reference accepts it")
+
+
+def _cotangents(op: Op, shapes: tuple[Shape, ...], case: Case) -> tuple[Buffer | None, ...]:
+    if case.cotangent is None:
+        return ()
     return tuple(
-        replace(recipe, shape=shape).buffer(seed + i) if op.role(name) == "storage" else None
-        for i, (name, shape) in enumerate(zip(op.outputs, shapes, strict=True))
+        replace(case.cotangent, shape=shape, dtype=op.dtype_of(name, case.dtype, case.attrs)).buffer(
+            case.seed + i
+        )
+        if op.carries_gradient(name)
+        else None
+        for i, (name, shape) in enumerate(zip(op.outputs, shapes, strict=False))
     )
 
 
 def plain_outputs(op: Op, sample: Sample) -> tuple[Any, ...]:
     """The reference in untracked float64."""
-    wide = [
-        buffer and (buffer.values().astype(np.float64) if buffer.dtype in FORMATS else buffer.values())
-        for buffer in sample.inputs
-    ]
+    wide = [buffer and widened(buffer.values()) for buffer in sample.inputs]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return op.evaluate(wide, sample.attrs)

@@ -4,7 +4,7 @@ import sys
 import unittest
 from collections.abc import Callable, Sequence
 
-from ..checks.failure import failure_for, message_for
+from ..checks.failure import Clues, clues_in, failure_for, message_for
 from ..checks.subject import Subject, kernel_subject, place_subject
 from ..checks.tally import Tally
 from ..checks.trial import Trial, attempt, request_for
@@ -58,11 +58,13 @@ def _failure(setup: Setup, subject: Subject, sample: Sample, trial: Trial) -> Fa
         sample.describe(setup.op) + f"; inputs rounded to {sample.dtype} by self.dtype" * setup.rounded
     )
     # A saved case is judged by the reference alone, so it is of use only where the reference objects.
-    if setup.has_reference and attempt(subject, sample).findings:
-        return failure_for(subject, sample, description, trial.findings)
-    advice = [] if setup.has_reference else [_NO_REFERENCE]
+    if setup.has_reference and (objections := attempt(subject, sample).findings):
+        return failure_for(
+            subject, sample, description, trial.findings, clues_in(subject, sample, objections[0])
+        )
+    message = message_for(subject, description, trial.findings, Clues(trial.findings[0].footprint))
     return Failure(
-        trial.findings[0].check, message_for(subject, description, trial.findings, advice, loose=False)
+        trial.findings[0].check, message if setup.has_reference else f"{message}\n  {_NO_REFERENCE}"
     )
 
 

@@ -49,14 +49,14 @@ def gradient_options(
 ) -> GradientOptions:
     """Refuses a request that cannot be checked."""
     op, inputs = setup.op, setup.sample.inputs
-    differentiable = [i for i, name in enumerate(op.inputs) if inputs[i] and name in op.gradient_inputs]
+    differentiable = [i for i, operand in enumerate(inputs) if operand and op.inputs[i] in op.gradient_inputs]
     wanted = tuple(position for position in differentiable if position not in frozen)
     if not checked or not outputs:
         raise UsageError("nothing to check: check_grad needs at least one input and one output")
     if refused := [op.inputs[position] for position in checked if position not in wanted]:
         raise UsageError(f"input {refused[0]} is absent, in no_grad_set, or has no gradient")
     if refused := [
-        op.outputs[position] for position in outputs if op.role(op.outputs[position]) != "storage"
+        op.outputs[position] for position in outputs if not op.carries_gradient(op.outputs[position])
     ]:
         raise UsageError(f"output {refused[0]} carries no gradient")
     given = _by_position("user_defined_grads", gradients, checked)
@@ -124,7 +124,14 @@ def _malformed(setup: Setup, subject: Subject, forward: Reply, options: Gradient
         shape = expected[i].value.shape if expected else getattr(got, "shape", ())
         anything = Expected(np.zeros(shape), np.full(shape, np.inf))
         findings.append(
-            compare("output", subject.outputs[i], got, anything, subject.dtype, subject.arrays).finding
+            compare(
+                "output",
+                subject.outputs[i],
+                got,
+                anything,
+                subject.dtypes_for(i, setup.sample),
+                subject.arrays,
+            ).finding
         )
     return [finding for finding in findings if finding]
 

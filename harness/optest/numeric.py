@@ -44,7 +44,7 @@ class NumericGradients:
         assert operand
         got = got or Buffer.of(cast(np.zeros(operand.shape), operand.dtype))
         if isinstance(got, Foreign) or got.shape != operand.shape:
-            return compare("gradient", name, got, Expected(*np.zeros((2, *operand.shape))), None, "numpy")
+            return compare("gradient", name, got, Expected(*np.zeros((2, *operand.shape))), (), "numpy")
 
         slopes = self._slopes(sample, position)
         gradient = got.values().astype(np.float64).ravel()
@@ -61,7 +61,7 @@ class NumericGradients:
         value[slopes.elements] = slopes.values[:count]
         slack[slopes.elements] = slopes.uncertainty[:count] + own[slopes.elements]
         expected = Expected(value.reshape(operand.shape), slack.reshape(operand.shape), rounded)
-        comparison = compare("gradient", name, got, expected, None, "numpy")
+        comparison = compare("gradient", name, got, expected, (), "numpy")
         # The elements outside the sample are not unjudged: the directions cover them.
         verdict = comparison.verdict
         assert verdict

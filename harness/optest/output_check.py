@@ -77,7 +77,7 @@ def _compare_one(
 ) -> Comparison:
     name = subject.outputs[position]
     is_known = setup.has_reference or setup.op.role(name) == "storage"
-    dtype = subject.output_dtype(position) if is_known else None
+    dtypes = subject.dtypes_for(position, setup.sample) if is_known else ()
     derived = expectations.output(position, got) if setup.has_reference else None
     stated = _stated(setup, subject, position, derived)
 
@@ -95,11 +95,11 @@ def _compare_one(
         )
         expected = tolerances.given(stated, slack)
 
-    comparison = compare("output", name, got, expected, dtype, subject.arrays)
+    comparison = compare("output", name, got, expected, dtypes, subject.arrays)
     if (
         comparison.finding
         and derived
-        and not compare("output", name, got, derived, dtype, subject.arrays).finding
+        and not compare("output", name, got, derived, dtypes, subject.arrays).finding
     ):
         return comparison.against(
             "the test's own values or tolerance; the kernel does agree with the reference"
@@ -125,7 +125,7 @@ def _stated(setup: Setup, subject: Subject, position: int, derived: Expected | N
 
 def _compare_replies(subject: Subject, first: Reply, second: Reply, atol: float) -> list[Comparison]:
     return [
-        compare("output", name, got, tolerances.within(base.values(), atol, 0), base.dtype, subject.arrays)
+        compare("output", name, got, tolerances.within(base.values(), atol, 0), (base.dtype,), subject.arrays)
         for name, base, got in zip(subject.outputs, first.outputs, second.outputs, strict=False)
         if isinstance(base, Buffer)
     ]

@@ -184,7 +184,7 @@ def with_storage(op: Op, sample: Sample, dtype: str, *, keep_mixed: bool = False
     def convert(name: str, buffer: Buffer | None) -> Buffer | None:
         if buffer is None or buffer.dtype not in FORMATS or (keep_mixed and op.role(name) == "storage"):
             return buffer
-        return Buffer.of(cast(buffer.values(), op.dtype_of(name, dtype)), buffer.strides)
+        return Buffer.of(cast(buffer.values(), op.dtype_of(name, dtype, sample.attrs)), buffer.strides)
 
     return replace(sample, dtype=dtype, inputs=tuple(map(convert, op.inputs, sample.inputs)))
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from ..dtypes import Array
 from . import selection
+from .model import Estimate
 from .tracked import Tracked
 
 
@@ -16,7 +18,8 @@ def _max(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
     versus_winner = selection.compare(g.model, np.greater_equal, rows.estimate, z[..., None].estimate)
     contends = versus_winner.value | (versus_winner.error > 0)
     contested = contends & (contends.sum(axis=-1, keepdims=True) > 1)
-    return Tracked(g.model, selection.gate(g.model, g[..., None].estimate, contends, contested))
+    shares = selection.gate(g.model, g[..., None].estimate, contends, contested)
+    return Tracked(g.model, shares.unjudged_where(np.isnan(z.estimate.value)[..., None]))
 
 
 def _unsort(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
@@ -29,6 +32,14 @@ def _unsort(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
     return Tracked(g.model, g.estimate._replace(value=value, error=error))
 
 
+def _divisor(g: Tracked, z: Tracked, a: Tracked, b: Tracked) -> Tracked:
+    """Kernels also compute −g·a/b², whose numerator or denominator may leave the range on its own."""
+    gradient, square, form = (-g * (z / b)).estimate, b.estimate.value**2, g.model.accumulator
+    error = np.where(gradient.error == 0, 0, gradient.error + form.smallest_normal / square)
+    out_of_range = np.isfinite(b.estimate.value) & ((square > form.largest) | (square < form.smallest_normal))
+    return Tracked(g.model, gradient._replace(error=error).unjudged_where(out_of_range))
+
+
 def _spread(g: Tracked, rows: Tracked) -> Tracked:
     """Each row's cotangent, for every element of the row."""
     value, error = (
@@ -37,12 +48,23 @@ def _spread(g: Tracked, rows: Tracked) -> Tracked:
     return Tracked(g.model, g.estimate._replace(value=value, error=error))
 
 
+def at_kink(mask: Estimate, a: Estimate, b: Estimate) -> Array:
+    """Where the two branches of a `where` meet, at a tie of its comparison."""
+    meet: Array = (mask.error > 0) & (a.value == b.value)
+    return meet
+
+
 def _branch(taken_when: bool) -> Callable[..., Tracked]:
     def rule(g: Tracked, z: Tracked, mask: Tracked, a: Tracked, b: Tracked) -> Tracked:
-        at_kink = (mask.estimate.error > 0) & (a.estimate.value == b.estimate.value)
-        doubtful = selection.is_unsure(g.model, mask.estimate) | at_kink
+        doubtful = selection.is_unsure(g.model, mask.estimate) | at_kink(
+            mask.estimate, a.estimate, b.estimate
+        )
         is_open = mask.estimate.value.astype(bool) == taken_when
-        return Tracked(g.model, selection.gate(g.model, g.estimate, is_open, doubtful))
+        gradient = selection.gate(g.model, g.estimate, is_open, doubtful)
+        # A NaN takes one branch of x > 0 and the other of x <= 0.
+        return Tracked(
+            g.model, gradient.unjudged_where((mask.estimate.error > 0) & np.isnan(z.estimate.value))
+        )
 
     return rule
 
@@ -53,8 +75,8 @@ DERIVATIVES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.add: (lambda g, z, a, b: g, lambda g, z, a, b: g),
     np.subtract: (lambda g, z, a, b: g, lambda g, z, a, b: -g),
     np.multiply: (lambda g, z, a, b: g * b, lambda g, z, a, b: g * a),
-    np.divide: (lambda g, z, a, b: g / b, lambda g, z, a, b: -g * (z / b)),
-    np.power: (lambda g, z, a, b: g * b * a ** (b - 1), lambda g, z, a, b: g * z * np.log(a)),
+    np.divide: (lambda g, z, a, b: g / b, _divisor),
+    np.power: (lambda g, z, a, b: g * (b * a ** (b - 1)), lambda g, z, a, b: g * (z * np.log(a))),
     np.negative: (lambda g, z, a: -g,),
     np.square: (lambda g, z, a: 2 * g * a,),
     np.sqrt: (lambda g, z, a: g / (2 * z),),
@@ -67,7 +89,9 @@ DERIVATIVES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.sin: (lambda g, z, a: g * np.cos(a),),
     np.cos: (lambda g, z, a: -g * np.sin(a),),
     np.where: (lambda g, z, mask, a, b: np.zeros_like(g), _branch(True), _branch(False)),
-    np.logaddexp: (lambda g, z, a, b: g * np.exp(a - z), lambda g, z, a, b: g * np.exp(b - z)),
+    np.logaddexp: (lambda g, z, a, b: g * special.expit(a - b), lambda g, z, a, b: g * special.expit(b - a)),
+    special.expit: (lambda g, z, a: g * z * (1 - z),),
+    np.add.at: (lambda g, z, addends, targets: g[targets.estimate.value.astype(np.int64)],),
     np.astype: (lambda g, z, a: g,),
     np.sort: (_unsort,),
     np.cumsum: (lambda g, z, rows: g[..., ::-1].cumsum(axis=-1)[..., ::-1],),

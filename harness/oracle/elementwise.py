@@ -58,6 +58,7 @@ _LIBRARY: dict[Any, Callable[..., tuple[Any, ...]]] = {
     np.power: _power,
     np.tanh: lambda m, z, a: (a.error / np.cosh(m.low(a)) ** 2, _absolute(m)),
     special.erf: lambda m, z, a: (2 / np.sqrt(np.pi) * a.error * np.exp(-(m.low(a) ** 2)), _absolute(m)),
+    special.expit: lambda m, z, a: (special.expit(m.low(a)) * special.expit(-m.low(a)) * a.error,),
     np.sin: lambda m, z, a: (a.error, _absolute(m)),
     np.cos: lambda m, z, a: (a.error, _absolute(m)),
 }
@@ -65,7 +66,9 @@ ROUNDING_UFUNCS = _ARITHMETIC.keys() | _LIBRARY.keys()
 
 
 def elementwise(model: ErrorModel, ufunc: np.ufunc, *operands: Estimate) -> Estimate:
-    z = np.asarray(ufunc(*(a.value for a in operands), dtype=np.float64))
+    # NumPy's power takes a root for an exponent of 0.5, which differs at −∞.
+    function = np.float_power if ufunc is np.power else ufunc
+    z = np.asarray(function(*(a.value for a in operands), dtype=np.float64))
     terms = (_ARITHMETIC.get(ufunc) or _LIBRARY[ufunc])(model, z, *operands)
     result = model.result(z, terms, stored=any(a.stored for a in operands), library=ufunc in _LIBRARY)
     if np.count_nonzero(z) == z.size and not np.count_nonzero(np.isinf(result.error)):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ..dtypes import Array, Format
 
 # K: how many error scales an honest kernel may be away from the reference.
-MARGINS = {"strict": 8.0, "loose": 4.0}
+MARGINS = {"strict": 8.0, "loose": 4.0, "tf32": 8.0}
 LIBRARY_FUNCTION_ULPS = 4.0
 
 
@@ -35,6 +35,9 @@ class Estimate(NamedTuple):
     def is_exact_zero(self) -> Array:
         mask: Array = (self.value == 0) & (self.error == 0)
         return mask
+
+    def unjudged_where(self, mask: Array) -> "Estimate":
+        return self._replace(error=np.where(mask, np.inf, self.error)) if mask.any() else self
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ class ErrorModel:
     @cached_property
     def ua(self) -> float:
         return self.accumulator.unit_roundoff
+
+    @cached_property
+    def near_overflow(self) -> float:
+        """Past this size, whether a formula overflows depends on how a kernel groups its factors."""
+        return self.accumulator.largest * self.ua
 
     def low(self, a: Estimate) -> Array:
         """The smallest magnitude that a kernel may hold for `a`."""

@@ -1,5 +1,7 @@
 """The error of a matrix product."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..dtypes import Array
@@ -8,6 +10,8 @@ from .model import ErrorModel, Estimate
 from .summation import order_error, total
 
 MOST_PRODUCTS_FORMED = 2**21
+# To even, away from zero, and towards zero: libraries and hardware use all three.
+_TO_WHOLE = (np.rint, lambda x: np.trunc(x + np.copysign(0.5, x)), np.trunc)
 
 
 def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
@@ -35,7 +39,24 @@ def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
     error = np.where(magnitude / 2 + np.abs(z) / 2 <= model.accumulator.largest, result.error, np.inf)
     if redo.any():
         z[redo], error[redo] = _term_by_term(model, a, b, np.argwhere(redo))
+    if model.precision == "tf32" and model.storage.name == "float32":
+        error += _tf32_reach(left._replace(exact=a.exact), right._replace(exact=b.exact)) / model.k
     return result._replace(value=z, error=error)
+
+
+def _tf32_reach(a: Estimate, b: Estimate) -> Array:
+    """How far the product moves if its operands are rounded or cut to 10 bits of mantissa."""
+    if a.exact and b.exact:
+        z = a.value @ b.value
+        gaps = [np.abs(_ten_bits(a.value, how) @ _ten_bits(b.value, how) - z) for how in _TO_WHOLE]
+        return np.asarray(np.max(gaps, axis=0))
+    # The roundings of a computed operand cannot be foreseen, so take them all at their worst.
+    return np.asarray(2 * 2.0**-10 * (a.size @ b.size))
+
+
+def _ten_bits(values: Array, to_whole: Callable[[Array], Array]) -> Array:
+    fraction, exponent = np.frexp(values)
+    return np.asarray(np.ldexp(to_whole(fraction * 2**11), exponent - 11))
 
 
 def _is_ordinary(a: Estimate) -> Array:

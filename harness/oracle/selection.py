@@ -71,6 +71,31 @@ def largest(model: ErrorModel, rows: Estimate) -> Estimate:
     return rows._replace(value=z, error=np.where(np.isfinite(z) | np.isinf(error), error, 0))
 
 
+def first_largest(model: ErrorModel, rows: Estimate) -> Estimate:
+    """The index of the maximum along the last axis. It is unjudged where rounding could give another."""
+    index = np.argmax(rows.value, axis=-1, keepdims=True)
+    value, error = (np.take_along_axis(part, index, axis=-1) for part in (rows.value, rows.error))
+    rivals = is_unsure(model, compare(model, np.less, rows, rows._replace(value=value, error=error)))
+    np.put_along_axis(rivals, index, False, axis=-1)
+    return Estimate(index[..., 0], np.where(rivals.any(axis=-1), np.inf, 0))
+
+
+def any_true(model: ErrorModel, masks: Estimate) -> Estimate:
+    settled = (masks.value.astype(bool) & ~is_unsure(model, masks)).any(axis=-1)
+    return Estimate(
+        np.asarray(masks.value.any(axis=-1)), np.where(settled, 0, masks.error.max(axis=-1, initial=0))
+    )
+
+
+def hull(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
+    """Whatever either allows, and all that lies between."""
+    half_gap = np.where(a.value == b.value, 0, (b.value - a.value) / 2)
+    both_nan = np.isnan(a.value) & np.isnan(b.value)
+    error = np.maximum(a.error, b.error) + np.where(both_nan, 0, _unjudged_if_nan(np.abs(half_gap)) / model.k)
+    value = np.where(np.isfinite(half_gap), a.value + half_gap, a.value)
+    return Estimate(value, error, a.stored or b.stored)
+
+
 def in_order(model: ErrorModel, rows: Estimate) -> Estimate:
     """Sorted along the last axis. Each place lies between those of the lowest and the highest values held."""
     value, reach = np.sort(rows.value), model.k * rows.error

@@ -73,6 +73,22 @@ def running_total(model: ErrorModel, rows: Estimate) -> Estimate:
     return Estimate(z, np.where(certain, 0, np.where(fits, error, np.inf)), rows.stored)
 
 
+def scattered(model: ErrorModel, addends: Estimate, targets: Array, size: int) -> Estimate:
+    """Each of the flat `addends` goes to its target. Those that share one are added as a single reduction."""
+    value, error = np.zeros(size), np.zeros(size)
+    value[targets], error[targets] = addends.value, addends.error
+    counts = np.bincount(targets, minlength=size)
+    shared_counts = np.unique(counts[counts > 1])
+    if shared_counts.size:
+        by_target, starts = np.argsort(targets, kind="stable"), np.cumsum(counts) - counts
+        for count in shared_counts:
+            shared = np.flatnonzero(counts == count)
+            members = by_target[starts[shared, None] + np.arange(count)]
+            summed = total(model, Estimate(addends.value[members], addends.error[members], addends.stored))
+            value[shared], error[shared] = summed.value, summed.error
+    return Estimate(value, error, addends.stored)
+
+
 def _fits(model: ErrorModel, magnitude: Array, net: Array, inherited: Array) -> Array:
     """No partial sum overflows, even in the worst order, where all the addends of one sign meet first."""
     fits: Array = magnitude / 2 + np.abs(net) / 2 + model.k * inherited <= model.accumulator.largest

@@ -3,18 +3,23 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dtypes import Array, Shape
-from .derivatives import DERIVATIVES
+from .derivatives import DERIVATIVES, at_kink
 from .elementwise import ROUNDING_UFUNCS
 from .model import ErrorModel, Estimate
-from .summation import total
+from .selection import is_unsure
+from .summation import scattered
 from .tracked import Move, Step, Tracked
+
+# Their derivatives are products, whose factors a backward kernel multiplies in an order of its own.
+_PRODUCTS = {np.multiply, np.divide, np.power, np.square, np.matmul}
 
 
 class _Flow(NamedTuple):
@@ -28,8 +33,13 @@ def leaf(model: ErrorModel, estimate: Estimate) -> Tracked:
     return Tracked(model, estimate, Step(None, (), (), estimate))
 
 
-def backward(model: ErrorModel, seeds: Sequence[tuple[Tracked, Tracked]]) -> dict[Step, Tracked]:
-    """The gradient of each leaf that the outputs depend on, from (output, cotangent) pairs."""
+def backward(
+    model: ErrorModel, seeds: Sequence[tuple[Tracked, Tracked]], as_seen: Mapping[Step, Step]
+) -> dict[Step, Tracked]:
+    """The gradient of each leaf that the outputs depend on, from (output, cotangent) pairs.
+
+    `as_seen` replaces some steps by what a kernel's backward pass may hold for them.
+    """
     arriving: dict[Step, list[_Flow]] = defaultdict(list)
     for output, cotangent in seeds:
         if output.step:
@@ -42,9 +52,37 @@ def backward(model: ErrorModel, seeds: Sequence[tuple[Tracked, Tracked]]) -> dic
             gradients[step] = flow.gradient
             continue
         send = _through_move if isinstance(step.primitive, Move) else _through_rule
-        for source, sent in send(model, step, flow):
+        for source, sent in send(model, as_seen.get(step, step), flow):
             arriving[source].append(sent)
     return gradients
+
+
+def last_arithmetic(output: Tracked) -> Step | None:
+    """The step whose result is the output, but for the order of its elements."""
+    step = output.step
+    while step and isinstance(step.primitive, Move) and len(step.sources) == 1:
+        step = step.sources[0]
+    return step
+
+
+def kink_sides(model: ErrorModel, outputs: Sequence[Tracked]) -> list[dict[Step, Step]]:
+    """The `where` steps that have an exact kink: with each kink on its own side, then on the other."""
+    sides: list[dict[Step, Step]] = [{}, {}]
+    waiting = [output.step for output in outputs]
+    seen: set[Step | None] = {None}
+    while waiting:
+        step = waiting.pop()
+        if step in seen or step is None:
+            continue
+        seen.add(step)
+        waiting += step.sources
+        if step.primitive is np.where:
+            mask, *branches = step.operands
+            kinks = at_kink(mask, *branches) & ~is_unsure(model, mask)
+            for side, turned in zip(sides, (kinks & False, kinks) if kinks.any() else (), strict=False):
+                decided = Estimate(mask.value.astype(bool) ^ turned, np.where(kinks, 0, mask.error))
+                side[step] = replace(step, operands=(decided, *branches))
+    return sides if sides[0] else []
 
 
 def _fan_in(flows: list[_Flow]) -> _Flow:
@@ -65,14 +103,19 @@ def _add_pair(a: Tracked, b: Tracked) -> Tracked:
 
 
 def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[Step, _Flow]]:
-    operands = [Tracked(model, operand) for operand in step.operands]
+    held = [step.result, *step.operands]
+    if step.primitive in _PRODUCTS:
+        held = [_unjudged_near_overflow(model, estimate) for estimate in held]
+    result, *operands = (Tracked(model, estimate) for estimate in held)
     is_elementwise = step.primitive in ROUNDING_UFUNCS or step.primitive in (np.where, np.negative)
     for position, source in enumerate(step.sources):
         if source is None:
             continue
         gradient = DERIVATIVES[step.primitive][position](
-            flow.gradient, Tracked(model, step.result), *operands
+            flow.gradient, result, *operands
         )
+        if step.primitive in ROUNDING_UFUNCS:
+            gradient = _unjudged_at_edges(gradient, flow.gradient, step)
         cut = flow.cut if is_elementwise else None
         if cut is not None:
             gradient = np.where(cut, 0, gradient)
@@ -82,6 +125,21 @@ def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
             cut = untaken if cut is None else cut | untaken
         shape = operands[position].shape
         yield source, _Flow(gradient, cut) if gradient.shape == shape else _Flow(_sum_to(gradient, shape))
+
+
+def _unjudged_near_overflow(model: ErrorModel, a: Estimate) -> Estimate:
+    is_large = a.size > model.near_overflow
+    return a.unjudged_where(is_large & np.isfinite(a.value)) if is_large.any() else a
+
+
+def _unjudged_at_edges(gradient: Tracked, cotangent: Tracked, step: Step) -> Tracked:
+    """Outside a function's domain, and where its derivative is 0·∞, frameworks follow no common rule."""
+    is_nan, gradient_is_nan = np.isnan(step.result.value), np.isnan(gradient.estimate.value)
+    if not (is_nan.any() or gradient_is_nan.any()):
+        return gradient
+    from_nan = reduce(np.logical_or, (np.isnan(operand.value) for operand in step.operands))
+    made_here = gradient_is_nan & ~from_nan & ~np.isnan(cotangent.estimate.value)
+    return Tracked(gradient.model, gradient.estimate.unjudged_where((is_nan != from_nan) | made_here))
 
 
 def _sum_to(gradient: Any, shape: Shape) -> Any:
@@ -105,24 +163,8 @@ def _through_move(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
         origins = step.primitive.apply(*(numbers[span].reshape(shape) for span, shape in spans))
         origins = np.ravel(origins).astype(np.int64, copy=False)
         if not np.array_equal(origins, numbers):
-            value, error = _scatter(model, Estimate(value, error, arrived.stored), origins, ends[-1])
+            value, error = scattered(model, Estimate(value, error, arrived.stored), origins, ends[-1])[:2]
     for source, (span, shape) in zip(step.sources, spans, strict=True):
         if source is not None:
             returned = Estimate(value[span].reshape(shape), error[span].reshape(shape), arrived.stored)
             yield source, _Flow(Tracked(model, returned))
-
-
-def _scatter(model: ErrorModel, arrived: Estimate, origins: Array, size: int) -> tuple[Array, Array]:
-    """Return each element to its origin. Those that share one are added as a single reduction."""
-    value, error = np.zeros(size), np.zeros(size)
-    value[origins], error[origins] = arrived.value, arrived.error
-    counts = np.bincount(origins, minlength=size)
-    shared_counts = np.unique(counts[counts > 1])
-    if shared_counts.size:
-        by_origin, starts = np.argsort(origins, kind="stable"), np.cumsum(counts) - counts
-        for count in shared_counts:
-            targets = np.flatnonzero(counts == count)
-            members = by_origin[starts[targets, None] + np.arange(count)]
-            summed = total(model, Estimate(arrived.value[members], arrived.error[members], arrived.stored))
-            value[targets], error[targets] = summed.value, summed.error
-    return value, error

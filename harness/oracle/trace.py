@@ -1,20 +1,26 @@
 """One tracked run of an op's reference: what its outputs and gradients are expected to be."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ..declaration import Op
-from ..dtypes import FORMATS, Array, name_of
+from ..dtypes import FORMATS, Array, Format, name_of, widened
 from ..errors import UsageError
 from . import tape
+from .casts import correctly_rounded
 from .model import ErrorModel, Estimate
-from .tracked import Tracked
+from .selection import hull
+from .tracked import Step, Tracked
 from .verdict import Expected
 
 # A stored output's rounding enters a backward formula up to this many times, all at their worst.
 _USES_OF_SAVED_OUTPUT = 2
+
+Seeds = Sequence[tuple[Tracked, Tracked]]
 
 
 class Trace:
@@ -29,49 +35,86 @@ class Trace:
         """`inputs` are in the kernel's dtypes, and `wanted` holds the positions that need a gradient."""
         self.op, self.model = op, model
         with np.errstate(all="ignore"):
+            self._unspecified = _unspecified_elements(op, inputs, attrs)
             self._inputs = [self._track(i, array, i in wanted) for i, array in enumerate(inputs)]
             self._leaves = {i: (self._inputs[i].step, self._inputs[i].shape) for i in wanted}
             self._input_values = [a.estimate.value for a in self._inputs if isinstance(a, Tracked)]
             self._attrs = {name: self._track_attribute(name, value) for name, value in attrs.items()}
             self._outputs = [self._lift(output) for output in op.evaluate(self._inputs, self._attrs)]
+        self._also_right = [
+            Trace(op.with_formula(formula), model, inputs, attrs, wanted) for formula in op.also_right
+        ]
 
     def outputs(self, translate: Callable[..., Sequence[Any]] | None = None) -> list[Expected]:
         """`translate(*outputs, **attrs)` restates the outputs in a framework's convention."""
         with np.errstate(all="ignore"):
-            outputs = translate(*self._outputs, **self._attrs) if translate else self._outputs
-            return [self._expected(output.estimate) for output in outputs]
+            formulas = [trace._translated(translate) for trace in (self, *self._also_right)]
+            estimates = [self._between(alike) for alike in zip(*formulas, strict=True)]
+            return [self._expected_output(i, estimate) for i, estimate in enumerate(estimates)]
 
     def gradients(self, cotangents: Sequence[Array | None]) -> dict[int, Expected]:
         with np.errstate(all="ignore"):
-            seeds = [
-                (output, Tracked(self.model, self.model.tensor(cotangent, stored=True)))
-                for output, cotangent in zip(self._outputs, cotangents, strict=False)
-                if cotangent is not None
-            ]
-            reached = tape.backward(self.model, seeds)
-            estimates = {
-                position: reached[step].estimate if step in reached else self.model.literal(np.zeros(shape))
-                for position, (step, shape) in self._leaves.items()
+            formulas = [trace._gradients(cotangents) for trace in (self, *self._also_right)]
+            return {
+                position: self._expected(
+                    self._settled(self._between([found[position] for found in formulas]))
+                )
+                for position in self._leaves
             }
-            if self.op.backward_from_output and 0 in estimates:
-                saved = self._from_saved_output(self.op.backward_from_output, *seeds[0])
-                estimates[0] = estimates[0]._replace(error=np.maximum(estimates[0].error, saved.error))
-            return {position: self._expected(self._settled(found)) for position, found in estimates.items()}
+
+    def _translated(self, translate: Callable[..., Sequence[Any]] | None) -> list[Estimate]:
+        outputs = translate(*self._outputs, **self._attrs) if translate else self._outputs
+        return [self._lift(output).estimate for output in outputs]
+
+    def _between(self, estimates: Sequence[Estimate]) -> Estimate:
+        return reduce(partial(hull, self.model), estimates)
+
+    def _gradients(self, cotangents: Sequence[Array | None]) -> dict[int, Estimate]:
+        seeds = [
+            (output, Tracked(self.model, self.model.tensor(cotangent, stored=True)))
+            for output, cotangent in zip(self._outputs, cotangents, strict=False)
+            if cotangent is not None
+        ]
+        outputs = [output for output, _ in seeds]
+        # A kernel's backward pass may start from its stored outputs.
+        last_steps = filter(None, map(tape.last_arithmetic, outputs))
+        saved = {step: replace(step, result=self._as_stored(step.result)) for step in last_steps}
+        # An elementwise op's subgradients lie between those of the two sides. Elsewhere kinks can combine.
+        shapes = {shape for _, shape in self._leaves.values()} | {output.shape for output in outputs}
+        sides = (len(shapes) == 1 and tape.kink_sides(self.model, outputs)) or [{}]
+        sweeps = [self._sweep(seeds, saved | side) for side in sides]
+        estimates = {
+            position: self._between([sweep[position] for sweep in sweeps]) for position in self._leaves
+        }
+        if self.op.backward_from_output and 0 in estimates:
+            (output, cotangent), *_ = seeds
+            y = Tracked(self.model, self._as_stored(output.estimate))
+            error = self.op.backward_from_output(cotangent, y, *self._inputs, **self._attrs).estimate.error
+            estimates[0] = estimates[0]._replace(error=np.maximum(estimates[0].error, error))
+        return estimates
+
+    def _sweep(self, seeds: Seeds, as_seen: Mapping[Step, Step]) -> dict[int, Estimate]:
+        reached = tape.backward(self.model, seeds, as_seen)
+        return {
+            position: reached[step].estimate if step in reached else self.model.literal(np.zeros(shape))
+            for position, (step, shape) in self._leaves.items()
+        }
 
     def _track(self, position: int, array: Array | None, wanted: bool) -> Any:
         if array is None or name_of(array.dtype) not in FORMATS:
             return array
-        estimate = self.model.tensor(array, stored=array.dtype == self.model.storage.dtype)
-        estimate = self._as_held(self.op.inputs[position], estimate)
+        name = self.op.inputs[position]
+        estimate = self._as_held(
+            name, self.model.tensor(array, stored=array.dtype == self.model.storage.dtype)
+        )
         # Kernels that differ at an infinity regroup the formula, and so also overflow at different sizes.
-        near_overflow = self.model.accumulator.largest * self.model.ua
         for point in self.op.unspecified:
-            is_there = (
-                estimate.value * np.sign(point) > near_overflow
-                if np.isinf(point)
-                else estimate.value == point
-            )
-            estimate.error[is_there] = np.inf
+            values = estimate.value
+            estimate.error[
+                values * np.sign(point) > self.model.near_overflow if np.isinf(point) else values == point
+            ] = np.inf
+        if name in self._unspecified:
+            estimate.error[np.broadcast_to(self._unspecified[name], array.shape)] = np.inf
         return tape.leaf(self.model, estimate) if wanted else Tracked(self.model, estimate)
 
     def _track_attribute(self, name: str, value: Any) -> Any:
@@ -92,17 +135,18 @@ class Trace:
             raise UsageError(
                 f"the reference of {self.op.name} returned {type(output).__name__}, not an array"
             )
-        return Tracked(self.model, self.model.literal(output))
+        is_count = np.issubdtype(np.asarray(output).dtype, np.integer)
+        exact = Estimate(np.asarray(output, np.float64), np.zeros(np.shape(output)), exact=True)
+        return Tracked(self.model, exact if is_count else self.model.literal(output))
 
-    def _from_saved_output(
-        self, formula: Callable[..., Any], output: Tracked, cotangent: Tracked
-    ) -> Estimate:
-        """The gradient as a kernel computes it from its own output, already rounded to the storage type."""
-        y = output.estimate
-        rounding = _USES_OF_SAVED_OUTPUT * self.model.storage.half_ulp(y.value) / self.model.k
-        stored = y._replace(error=np.where(y.error == 0, 0, y.error + rounding), exact=False)
-        gradient: Tracked = formula(cotangent, Tracked(self.model, stored), **self._attrs)
-        return gradient.estimate
+    def _as_stored(self, y: Estimate) -> Estimate:
+        """An output once it is rounded to the storage type, in which it may overflow."""
+        if y.exact:
+            return y
+        storage = self.model.storage
+        rounding = _USES_OF_SAVED_OUTPUT * storage.half_ulp(y.value) / self.model.k
+        stored = y._replace(error=np.where(y.error == 0, 0, y.error + rounding))
+        return stored.unjudged_where(np.isfinite(y.value) & (y.size > storage.largest))
 
     def _settled(self, gradient: Estimate) -> Estimate:
         """A NaN input must reach the gradient. At an infinity or a pole the result depends on the formula."""
@@ -112,12 +156,27 @@ class Trace:
             any(test(a).any() for a in self._input_values) for test in (np.isnan, np.isinf)
         )
         from_nan = np.isnan(gradient.value) & (has_nan and not has_infinity)
-        error = np.where(np.isfinite(gradient.value) | from_nan, gradient.error, np.inf)
-        return gradient._replace(error=error)
+        return gradient.unjudged_where(~np.isfinite(gradient.value) & ~from_nan)
+
+    def _expected_output(self, position: int, estimate: Estimate) -> Expected:
+        name = self.op.outputs[position] if position < len(self.op.outputs) else ""
+        if self.op.role(name) not in self.op.attributes:
+            return self._expected(estimate)
+        target: Format = FORMATS[self.op.dtype_of(name, self.model.storage.name, self._attrs)]
+        return correctly_rounded(estimate.value, self.model.storage, target)
 
     def _expected(self, estimate: Estimate) -> Expected:
-        error = estimate.error
+        value, error = estimate.value.astype(np.float64, copy=False), estimate.error
         if estimate.exact:
             # Nothing was rounded, so only a flushed subnormal may differ.
-            error = np.where(np.isinf(error), np.inf, np.minimum(error, self.model.accumulator.floor))
-        return Expected(estimate.value.astype(np.float64, copy=False), np.asarray(self.model.k * error))
+            is_held = (value.astype(self.model.accumulator.dtype) == value) & np.isfinite(error)
+            error = np.where(is_held, np.minimum(error, self.model.accumulator.floor), error)
+        return Expected(value, np.asarray(self.model.k * error))
+
+
+def _unspecified_elements(
+    op: Op, inputs: Sequence[Array | None], attrs: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    if op.unspecified_where is None:
+        return {}
+    return op.unspecified_where(*(None if array is None else widened(array) for array in inputs), **attrs)

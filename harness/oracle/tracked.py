@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -26,11 +27,18 @@ _MOVES_ONE = {
 _MOVES_MANY = {np.concatenate, np.hstack, np.stack, np.vstack}
 # Each rule, and the default axis.
 _ALONG_AN_AXIS = {np.cumsum: (summation.running_total, None), np.sort: (selection.in_order, -1)}
+_REDUCTIONS: dict[Any, Callable[[ErrorModel, Estimate], Estimate]] = {
+    np.sum: summation.total,
+    np.mean: partial(summation.total, average=True),
+    np.max: selection.largest,
+    np.argmax: selection.first_largest,
+    np.any: selection.any_true,
+}
 _READS_SHAPE = {np.shape, np.ndim, np.size}
 _FILLS_SHAPE = {np.zeros_like, np.ones_like, np.full_like}
 _METHODS = {
-    "clip", "copy", "cumsum", "dot", "max", "mean", "min", "ravel", "repeat", "squeeze", "std", "sum",
-    "swapaxes", "take", "var",
+    "all", "any", "argmax", "argmin", "clip", "copy", "cumsum", "dot", "max", "mean", "min", "ravel",
+    "repeat", "squeeze", "std", "sum", "swapaxes", "take", "var",
 }  # fmt: skip
 
 
@@ -132,8 +140,10 @@ class Tracked(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **kwargs: Any) -> Any:
         (out,) = kwargs.pop("out", (None,))
+        if (ufunc, method) == (np.add, "at") and isinstance(inputs[0], Tracked):
+            return inputs[0]._add_at(*inputs[1:])
         if method != "__call__":
-            refuse(f"{ufunc.__name__}.{method}")
+            refuse(f"{ufunc.__name__}.{method}", *(["start from np.zeros_like(x)"] if method == "at" else []))
         if kwargs:
             refuse(f"{ufunc.__name__} with {', '.join(kwargs)}=")
         result = self._apply_ufunc(ufunc, inputs)
@@ -144,21 +154,22 @@ class Tracked(NDArrayOperatorsMixin):
         return out._become(result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        rest = args[1:]  # a move outlives the call, and must not keep the operands' views alive
         if function in _MOVES_ONE:
-            return self._move(lambda x: function(x, *args[1:], **kwargs), args[0])
+            return self._move(lambda x: function(x, *rest, **kwargs), args[0])
         if function in _MOVES_MANY:
-            return self._move(lambda *xs: function(xs, *args[1:], **kwargs), *args[0])
-        if function in (np.sum, np.mean, np.max):
-            return self._reduce(function, *args[1:], **kwargs)
+            return self._move(lambda *xs: function(xs, *rest, **kwargs), *args[0])
+        if function in _REDUCTIONS:
+            return self._reduce(function, *rest, **kwargs)
         if function in _ALONG_AN_AXIS:
-            return self._along(function, *args[1:], **kwargs)
+            return self._along(function, *rest, **kwargs)
         if function is np.where and len(args) == 3:
             operands = [self._lift(operand) for operand in args]
             return self._record(np.where, operands, selection.where(self.model, *_estimates(operands)))
         if function in _READS_SHAPE:
-            return function(self.estimate.value, *args[1:], **kwargs)
+            return function(self.estimate.value, *rest, **kwargs)
         if function in _FILLS_SHAPE:
-            return self._lift(function(self.estimate.value, *args[1:], **kwargs))
+            return self._lift(function(self.estimate.value, *rest, **kwargs))
         if function in COMPOSITES:
             return COMPOSITES[function](*args, **kwargs)
         refuse(f"{function.__module__}.{function.__name__}")
@@ -166,6 +177,7 @@ class Tracked(NDArrayOperatorsMixin):
     def _apply_ufunc(self, ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         if ufunc is np.power and isinstance(inputs[1], int | float) and inputs[1] in (2, 0.5):
             return (np.square if inputs[1] == 2 else np.sqrt)(inputs[0])
+        ufunc = np.power if ufunc is np.float_power else ufunc
         operands = [self._lift(operand) for operand in inputs]
         estimates = _estimates(operands)
         if ufunc in ROUNDING_UFUNCS:
@@ -190,6 +202,17 @@ class Tracked(NDArrayOperatorsMixin):
         if b.ndim == 1:
             return self._matmul(a, b[:, None])[..., 0]
         return self._record(np.matmul, (a, b), products.matmul(self.model, a.estimate, b.estimate))
+
+    def _add_at(self, index: Any, values: Any) -> None:
+        own = np.arange(self.size)
+        places = own.reshape(self.shape)[self._plain_index(index)]
+        addends: Any = np.concatenate(
+            [self.ravel(), np.broadcast_to(self._lift(values), places.shape).ravel()]
+        )
+        targets = np.concatenate([own, np.ravel(places)])
+        sums = summation.scattered(self.model, addends.estimate, targets, self.size)
+        flat = self._record(np.add.at, (addends, self._lift(targets)), sums)
+        self._become(flat.reshape(self.shape))
 
     def _along(self, function: Any, axis: Any = ..., **options: Any) -> "Tracked":
         if options.keys() - {"kind", "stable"}:
@@ -219,11 +242,12 @@ class Tracked(NDArrayOperatorsMixin):
         if initial is not None and (initial != -np.inf or shape[-1] == 0):
             rows = np.concatenate([rows, np.full((*shape[:-1], 1), initial)], axis=-1)
 
-        if function is np.max:
-            result = selection.largest(self.model, rows.estimate)
-        else:
-            result = summation.total(self.model, rows.estimate, average=function is np.mean)
-        flat = self._record(function, (rows,), result)
+        result = _REDUCTIONS[function](self.model, rows.estimate)
+        flat = (
+            self._record(function, (rows,), result)
+            if result.value.dtype == float
+            else Tracked(self.model, result)
+        )
         if not keepdims:
             return flat
         kept_shape = [1 if i in reduced else size for i, size in enumerate(self.shape)]

@@ -39,6 +39,7 @@ class Verdict:
     tolerance: float | None  # the median allowed error, relative to the expected value
     blind: bool  # zeros would have passed
     miss: Miss | None
+    of_booleans: bool = False
 
 
 def excess(actual: Array, expected: Expected) -> tuple[Array, Array, Array]:
@@ -46,7 +47,9 @@ def excess(actual: Array, expected: Expected) -> tuple[Array, Array, Array]:
     value, held = expected.value, actual.astype(np.float64)
     form = FORMATS.get(name_of(actual.dtype))
     with np.errstate(all="ignore"):
-        allowed = expected.slack + form.half_ulp(value) if form and expected.rounded else expected.slack
+        # What was rounded lay within the slack, and no further out than the result. That may be a binade up.
+        rounded = np.fmax(np.abs(value), np.minimum(np.abs(held), np.abs(value) + expected.slack))
+        allowed = expected.slack + form.half_ulp(rounded) if form and expected.rounded else expected.slack
         error = np.abs(held - value)
         if not np.isfinite(error).all():
             if form:
@@ -80,6 +83,7 @@ def judge(actual: Array, expected: Expected) -> Verdict:
         tolerance=_median_tolerance(allowed, expected.value),
         blind=bool((~judged | (np.abs(expected.value) <= allowed)).all()),
         miss=miss,
+        of_booleans=actual.dtype == bool,
     )
 
 

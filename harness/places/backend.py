@@ -16,7 +16,7 @@ class Convention:
 
     translate: Callable[..., Sequence[Any]]  # f(*outputs, **attrs), in NumPy
     outputs: tuple[str, ...]  # the names after translation
-    in_storage_type: tuple[str, ...] = ()  # those that come in the storage type whatever their role
+    in_storage_type: tuple[str, ...] = ()  # those that may come in the storage type whatever their role
 
 
 class Backend(ABC):

@@ -11,6 +11,7 @@ from ..dtypes import DTYPES, name_of
 from .backend import Backend, Kernel, as_tuple
 from .guards import Guarded
 from .seam import Buffer, Damage, Foreign, Raised, Reply, Request
+from .tiled import run_tiled
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Runner:
 
     def __call__(self, request: Request) -> tuple[Reply, ...]:
         """One reply, or two for a repeated call."""
+        if request.tiling:
+            return (run_tiled(self.backend, self.kernel, request, request.tiling),)
         call = _Call(self, request)
         if request.earlier_inputs:
             call.refill(request.earlier_inputs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +53,17 @@ def strided_view(memory: Array, shape: Shape, strides: Shape, offset: int) -> Ar
     )
 
 
+class Tiling(NamedTuple):
+    """Some inputs are a block of rows, which the place repeats along their first axis.
+
+    Row j of each output comes back from copy `sampled[j]`, so the reply is that of the block alone.
+    """
+
+    positions: tuple[int, ...]
+    copies: int
+    sampled: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Request:
     inputs: tuple[Buffer | None, ...]
@@ -63,6 +74,7 @@ class Request:
     out: tuple[Buffer, ...] = ()  # outputs to allocate and pass as out=, with what they hold beforehand
     earlier_inputs: tuple[Buffer | None, ...] = ()  # for a first call on the same memory, which is not judged
     repeated: bool = False
+    tiling: Tiling | None = None
 
 
 @dataclass(frozen=True)

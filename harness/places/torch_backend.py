@@ -18,12 +18,23 @@ def _with_rstd(y: Any, mean: Any, variance: Any, *, epsilon: Any, **attrs: Any) 
     return y, mean, 1 / np.sqrt(variance + epsilon)
 
 
+def _with_guarded_norm(norm: Any, *grads: Any, max_norm: Any) -> tuple[Any, ...]:
+    """PyTorch divides by the norm plus 1e-6."""
+    change = np.maximum(norm, max_norm) / np.maximum(norm + 1e-6, max_norm)
+    return norm, *(grad * change for grad in grads)
+
+
+_CLIP = Convention(_with_guarded_norm, ("norm", "grad0", "grad1", "grad2"), in_storage_type=("norm",))
 _NORM = Convention(_with_rstd, ("y", "mean", "rstd"), in_storage_type=("mean", "rstd"))
 
 
 class TorchBackend(Backend):
     requires = "torch"
-    conventions: ClassVar[Mapping[str, Convention]] = {"group_norm": _NORM, "layer_norm": _NORM}
+    conventions: ClassVar[Mapping[str, Convention]] = {
+        "group_norm": _NORM,
+        "layer_norm": _NORM,
+        "clip_by_global_norm": _CLIP,
+    }
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
         # Backward starts from statistics that forward rounded to the storage type.
         *((op, dtype, "backward") for op in ("group_norm", "layer_norm") for dtype in _HALVES),

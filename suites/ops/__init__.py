@@ -1,9 +1,23 @@
-"""The catalogue. No declaration holds a tolerance or names a framework."""
+"""The catalogue. No declaration holds a tolerance."""
 
-from .activations import GELU, RELU, SOFTMAX
-from .linear import MATMUL
-from .normalization import GROUP_NORM, LAYER_NORM
-from .optimizers import ADAM, ADAM_RAW
-from .reductions import MEAN, SUM
+from . import (
+    activations,
+    binary,
+    elementary,
+    gradient_lists,
+    losses,
+    movement,
+    normalization,
+    optimizers,
+    pooling,
+    projections,
+    reductions,
+    transformer,
+)
 
-CATALOGUE = (RELU, GELU, SOFTMAX, SUM, MEAN, MATMUL, GROUP_NORM, LAYER_NORM, ADAM, ADAM_RAW)
+_FAMILIES = (
+    elementary, activations, binary, reductions, movement, normalization, losses, projections, pooling,
+    transformer, optimizers, gradient_lists,
+)  # fmt: skip
+
+CATALOGUE = tuple(op for family in _FAMILIES for op in family.OPS)

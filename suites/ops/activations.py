@@ -1,24 +1,61 @@
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from opproof import reference
 from opproof.harness import Op, Picker
 
+from ._calls import activations_of_models, elementwise
 
-def _elementwise(pick: Picker) -> dict[str, Any]:
-    return {"x": pick.shape("x", ranks=(3, 0, 1, 2, 4))}
-
-
-def _gelu(pick: Picker) -> dict[str, Any]:
-    return {**_elementwise(pick), "approximate": pick.one_of("approximate", False, True)}
+_SELU_FLOOR = -float(reference.selu(np.array(-np.inf)))
 
 
-def _softmax(pick: Picker) -> dict[str, Any]:
-    shape = pick.shape("x", ranks=(3, 1, 2, 4))
-    return {"x": shape, "axis": pick.axis(len(shape))}
+def _with(name: str, *options: Any) -> Callable[[Picker], dict[str, Any]]:
+    return lambda pick: {**elementwise(pick), name: pick.one_of(name, *options)}
 
 
-RELU = Op(reference.relu, _elementwise)
+def _saturating(slope: Callable[..., Any]) -> Callable[..., Any]:
+    """The gradient of an ELU from its output y, where `slope(y, **attrs)` is that of the negative side."""
+    return lambda cotangent, y, x, **attrs: cotangent * np.where(x > 0, 1, slope(y, **attrs))
+
+
+_activation = partial(Op, draw=elementwise, models=activations_of_models())
 # At −∞ the formula gives NaN and the limit is 0.
-GELU = Op(reference.gelu, _gelu, unspecified=(-math.inf,))
-SOFTMAX = Op(reference.softmax, _softmax, backward_from_output=reference.softmax_backward)
+_gated = partial(_activation, unspecified=(-math.inf,))
+_ALPHAS = (1.7, 1.0, 0.1)
+
+OPS = (
+    _activation(reference.relu),
+    _activation(reference.leaky_relu, draw=_with("negative_slope", 0.3, 0.01, 2.5, -0.5)),
+    _activation(
+        reference.elu,
+        draw=_with("alpha", *_ALPHAS),
+        backward_from_output=_saturating(lambda y, alpha: y + alpha),
+    ),
+    _activation(
+        reference.celu,
+        draw=_with("alpha", *_ALPHAS),
+        backward_from_output=_saturating(lambda y, alpha: y / alpha + 1),
+        lookalikes={"elu, which does not divide x by alpha": reference.elu},
+    ),
+    _activation(reference.selu, backward_from_output=_saturating(lambda y: y + _SELU_FLOOR)),
+    _activation(reference.sigmoid),
+    # PyTorch defines softplus as x past a threshold of 20.
+    _activation(reference.softplus, also_right=(lambda x: np.where(x > 20, x, reference.softplus(x)),)),
+    _activation(reference.log_sigmoid),
+    _gated(reference.silu),
+    _gated(reference.mish),
+    _gated(reference.hardswish),
+    _gated(
+        reference.gelu,
+        draw=_with("approximate", False, True),
+        lookalikes={
+            "the tanh approximation": lambda x, approximate: reference.gelu(x, approximate=True),
+            "the exact erf form": lambda x, approximate: reference.gelu(x, approximate=False),
+            "x·sigmoid(1.702·x)": lambda x, approximate: x * reference.sigmoid(1.702 * x),
+        },
+    ),
+)

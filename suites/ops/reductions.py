@@ -1,13 +1,94 @@
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from opproof import reference
 from opproof.harness import Op, Picker
 
+from ._calls import ANY_RANK, AXIS_OUT_OF_RANGE, INFINITIES, along_an_axis, shaped
+
+_MODELS = {
+    "ResNet-50, global pooling": {**shaped("x", 8, 2048, 7, 7), "axis": (-1, -2)},
+    "GPT-2, vocabulary": shaped("x", 16, 50257),
+    "Llama, hidden state": shaped("x", 1, 256, 4096),
+}
+_ONE_AXIS_MODELS = {name: call for name, call in _MODELS.items() if "axis" not in call}
+_OF_NOTHING = {**AXIS_OUT_OF_RANGE, "an empty axis, which has no extreme": {"x": (2, 3, 0)}}
+
 
 def _reduction(pick: Picker) -> dict[str, Any]:
-    shape = pick.shape("x", ranks=(3, 0, 1, 2, 4))
+    shape = pick.shape("x", ranks=ANY_RANK)
     return {"x": shape, "axis": pick.axes(len(shape)), "keepdims": pick.one_of("keepdims", False, True)}
 
 
-SUM = Op(reference.sum, _reduction)
-MEAN = Op(reference.mean, _reduction)
+def _reduced_axes(axis: Any, rank: int) -> list[int]:
+    return list(range(rank) if axis is None else np.ravel(axis) % rank)
+
+
+def _not_empty(call: dict[str, Any]) -> dict[str, Any]:
+    shape = call["x"]
+    reduced = _reduced_axes(call["axis"], len(shape))
+    return call | {"x": tuple(max(size, 1) if i in reduced else size for i, size in enumerate(shape))}
+
+
+def _var(pick: Picker) -> dict[str, Any]:
+    return {**_reduction(pick), "correction": pick.one_of("correction", 1, 0, 2)}
+
+
+def _argmax(pick: Picker) -> dict[str, Any]:
+    shape = pick.shape("x", ranks=ANY_RANK)
+    axis = pick.one_of("axis", -1, None, *range(len(shape)), -len(shape)) if shape else None
+    return _not_empty({"x": shape, "axis": axis, "keepdims": pick.one_of("keepdims", False, True)})
+
+
+def _as_kept(reduced: Any, x: Any, axis: Any) -> Any:
+    """With the axes that `keepdims` would have kept."""
+    axes = _reduced_axes(axis, x.ndim)
+    return reduced.reshape([1 if i in axes else size for i, size in enumerate(x.shape)])
+
+
+_over_axes = partial(Op, draw=_reduction, invalid=AXIS_OUT_OF_RANGE, models=_MODELS)
+_extreme = partial(
+    _over_axes, draw=lambda pick: _not_empty(_reduction(pick)), selects=True, invalid=_OF_NOTHING
+)
+_along_an_axis = partial(_over_axes, draw=along_an_axis, models=_ONE_AXIS_MODELS)
+
+OPS = (
+    _over_axes(reference.sum),
+    _over_axes(reference.mean),
+    _extreme(reference.max),
+    _extreme(reference.min),
+    _over_axes(
+        reference.logsumexp,
+        backward_from_output=lambda cotangent, y, x, axis, keepdims: (
+            _as_kept(cotangent, x, axis) * np.exp(x - _as_kept(y, x, axis))
+        ),
+    ),
+    _over_axes(
+        reference.var,
+        draw=_var,
+        # Welford's update turns into NaN what the formula leaves infinite.
+        unspecified=INFINITIES,
+        lookalikes={
+            "the biased variance": lambda x, correction, **attrs: reference.var(x, correction=0, **attrs),
+            "the unbiased variance": lambda x, correction, **attrs: reference.var(x, correction=1, **attrs),
+        },
+    ),
+    _along_an_axis(
+        reference.argmax, draw=_argmax, roles={"y": "index"}, differentiable=(), invalid=_OF_NOTHING
+    ),
+    _along_an_axis(reference.cumsum),
+    _along_an_axis(
+        reference.softmax,
+        backward_from_output=lambda cotangent, y, x, axis: reference.softmax_backward(
+            cotangent, y, axis=axis
+        ),
+    ),
+    _along_an_axis(
+        reference.log_softmax,
+        backward_from_output=lambda cotangent, y, x, axis: (
+            cotangent - np.exp(y) * np.sum(cotangent, axis=axis, keepdims=True)
+        ),
+    ),
+)

@@ -56,3 +56,7 @@ def test_where_broadcasts_all_three_operands_and_ignores_the_unpicked_one():
 def test_a_binary_op_refuses_shapes_that_do_not_broadcast(op):
     with pytest.raises(ValueError, match="broadcast"):
         getattr(reference, op)(np.ones((2, 3)), np.ones(2))
+
+
+def test_pow_follows_c_when_one_exponent_of_a_half_serves_every_base():
+    assert reference.pow(np.array([-np.inf, 4]), np.array([0.5])).tolist() == [np.inf, 2]

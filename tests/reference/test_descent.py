@@ -164,3 +164,11 @@ def test_clipping_survives_a_norm_of_zero_and_does_not_hide_one_that_is_not_fini
     results = reference.clip_by_global_norm(*np.array(values, np.float64), max_norm=1.0)
 
     np.testing.assert_array_equal(results, expected)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 1, 2)], ids=str)
+def test_sparse_adam_moves_only_the_listed_row_at_any_rank(shape):
+    ones, zeros = np.ones(shape), np.zeros(shape)
+    param, _, _ = reference.sparse_adam(ones, np.array([1]), ones[:1], zeros, zeros, step=1, lr=0.1)
+
+    np.testing.assert_allclose(param, np.stack([ones[0], 0.9 * ones[0], ones[0]]), rtol=1e-6, strict=True)

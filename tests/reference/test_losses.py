@@ -132,3 +132,11 @@ def test_an_elementwise_loss_follows_pytorch(op, theirs, shape, attrs):
 def test_a_loss_refuses_an_unknown_reduction(op, target):
     with pytest.raises(ValueError, match="not 'batchmean'"):
         getattr(reference, op)(np.ones(1), np.array(target), reduction="batchmean")
+
+
+@pytest.mark.parametrize("target", [0.0, 1e-9])
+def test_bce_with_logits_does_not_cancel_on_a_confident_negative(target):
+    logits, target = np.array([-5.0, -20, -40, -700]), np.full(4, target)
+    result = reference.bce_with_logits(logits, target, reduction="none")
+
+    assert_is_loss(result, logits.shape, exact_bce(logits, target), "none")

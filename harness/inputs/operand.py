@@ -1,0 +1,63 @@
+"""The recipe for one array of a case."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..choices import Discrete
+from ..dtypes import FORMATS, Array, Shape, cast
+from ..places.seam import Buffer
+from .entries import entries
+from .layouts import arrange, distinct_shape
+from .patterns import PATTERNS, SPECIALS, folded
+
+
+def shape_text(shape: Shape) -> str:
+    return f"({','.join(map(str, shape))})"
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    shape: Shape
+    dtype: str
+    values: str | tuple[Any, ...]  # a pattern's name, or the fixed values
+    layout: str = "contiguous"
+    special: str | None = None
+    domain: tuple[float, float] | None = None
+    strays: bool = False  # special elements and small integers may lie outside the domain
+    discrete: Discrete | None = None
+
+    def buffer(self, seed: int) -> Buffer:
+        values = self._generate(self.values, seed) if isinstance(self.values, str) else self._fixed()
+        return Buffer.of(
+            np.broadcast_to(cast(values, self.dtype), self.shape), *arrange(self.shape, self.layout)
+        )
+
+    def _fixed(self) -> Array:
+        return np.reshape(self.values, self.shape)
+
+    def _generate(self, pattern: str, seed: int) -> Any:
+        # One stream for each operand, so that changing another's recipe leaves these values alone.
+        rng = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
+        shape = distinct_shape(self.shape, self.layout)
+        if self.discrete:
+            return entries(self.discrete, pattern, rng, shape)
+        form, values = FORMATS[self.dtype], np.empty(shape)
+        np.clip(PATTERNS[pattern].fill(rng, shape, form), -form.largest, form.largest, out=values)
+        if self.domain and not (self.strays and PATTERNS[pattern].family == "ties"):
+            values = folded(values, *self.domain)
+        if self.special:
+            SPECIALS[self.special].place(values)[...] = SPECIALS[self.special].value
+        return np.clip(values, *self.domain) if self.domain and not self.strays else values
+
+    def describe(self, storage: str) -> str:
+        if not isinstance(self.values, str):
+            return f"{self.name}={list(self.values)}"
+        dtype = "" if self.dtype == storage else self.dtype
+        layout = "" if self.layout == "contiguous" else self.layout
+        title = " ".join(filter(None, (self.name, shape_text(self.shape), dtype, layout)))
+        fold = f"folded into [{self.domain[0]:g}, {self.domain[1]:g}]" if self.domain else None
+        return ", ".join(filter(None, (title, self.values, fold, self.special)))

@@ -1,0 +1,76 @@
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opproof import reference
+from opproof.harness import Op, Picker
+
+from ._calls import ANY_RANK, INFINITIES, activations_of_models, shaped
+
+_REDUCTIONS = ("mean", "none", "sum")
+
+
+def _cross_entropy(pick: Picker) -> dict[str, Any]:
+    labels, classes = pick.shape("labels", ranks=(1, 0, 2, 3)), pick.size("classes", 7, least=1)
+    ignored = pick.one_of("ignore_index", -100, 0, 255)
+    return {
+        "logits": (*labels[:1], classes, *labels[1:]),
+        "labels": pick.indices(labels, classes, ignored=ignored),
+        "ignore_index": ignored,
+        "reduction": pick.one_of("reduction", *_REDUCTIONS),
+        "label_smoothing": pick.one_of("label_smoothing", 0.0, 0.1, 0.7),
+    }
+
+
+def _nonfinite_and_ignored(logits: Any, labels: Any, *, ignore_index: int, **attrs: Any) -> dict[str, Any]:
+    """Their gradient is 0 in a kernel that skips the row, and NaN in one that scales it by 0."""
+    return {"logits": ~np.isfinite(logits) & np.expand_dims(labels == ignore_index, min(labels.ndim, 1))}
+
+
+def _mean_over_every_label(logits: Any, labels: Any, *, reduction: str, **attrs: Any) -> Any:
+    total = reference.cross_entropy(
+        logits, labels, reduction="none" if reduction == "none" else "sum", **attrs
+    )
+    return total / labels.size if reduction == "mean" else total
+
+
+def _against_target(name: str, pick: Picker) -> dict[str, Any]:
+    shape = pick.shape("x", ranks=ANY_RANK)
+    return {name: shape, "target": shape, "reduction": pick.one_of("reduction", *_REDUCTIONS)}
+
+
+def _bce_as_usually_computed(logits: Any, target: Any, *, reduction: str) -> Any:
+    """With one logarithm. It cancels where the loss is small beside the logit."""
+    losses = (1 - target) * logits + reference.softplus(-logits)
+    return losses if reduction == "none" else getattr(np, reduction)(losses)
+
+
+_elementwise = partial(
+    Op, invalid={"a target of another shape": {"target": (2, 3, 4)}}, models=activations_of_models()
+)
+
+OPS = (
+    Op(
+        reference.cross_entropy,
+        _cross_entropy,
+        roles={"labels": "index"},
+        unspecified_where=_nonfinite_and_ignored,
+        lookalikes={"a mean that counts ignored labels": _mean_over_every_label},
+        invalid={"a label equal to the number of classes": {"labels": np.full(5, 7)}},
+        models={
+            "ResNet-50": {**shaped("labels", 256), "classes": 1000, "label_smoothing": 0.1},
+            "GPT-2": {**shaped("labels", 32), "classes": 50257},
+            "Llama": {**shaped("labels", 32), "classes": 32000},
+        },
+    ),
+    _elementwise(reference.mse_loss, partial(_against_target, "x")),
+    # The usual stable forms each give ∞ − ∞ at one infinity or the other.
+    _elementwise(
+        reference.bce_with_logits,
+        partial(_against_target, "logits"),
+        domains={"target": (0, 1)},
+        also_right=(_bce_as_usually_computed,),
+        unspecified=INFINITIES,
+    ),
+)

@@ -1,0 +1,79 @@
+from typing import Any
+
+from opproof import reference
+from opproof.harness import Op, Picker
+
+from . import _windows
+
+
+def _pool(pick: Picker, dilation: _windows.Pair = (1, 1)) -> dict[str, Any]:
+    planes = pick.size("samples", 2), pick.size("channels", 3, least=1)
+    kernel = _windows.kernel_size(pick)
+    padding = tuple(min(pad, size // 2) for pad, size in zip(_windows.padding(pick), kernel, strict=True))
+    # A dilated window over a small image could hold nothing but padding.
+    least = [d * (k - 1) + 1 - 2 * p * (d == 1) for k, p, d in zip(kernel, padding, dilation, strict=True)]
+    attrs = {"kernel_size": kernel, "stride": _windows.stride(pick), "padding": padding}
+    return {
+        "x": (*planes, *_windows.image(pick, least)),
+        **attrs,
+        "ceil_mode": pick.one_of("ceil_mode", False, True),
+    }
+
+
+def _max_pool2d(pick: Picker) -> dict[str, Any]:
+    dilation = _windows.dilation(pick)
+    return _pool(pick, dilation) | {"dilation": dilation}
+
+
+def _avg_pool2d(pick: Picker) -> dict[str, Any]:
+    return _pool(pick) | {"count_include_pad": pick.one_of("count_include_pad", True, False)}
+
+
+def _adaptive(pick: Picker) -> dict[str, Any]:
+    x = (pick.size("samples", 2), pick.size("channels", 3, least=1), *_windows.image(pick))
+    return {"x": x, "output_size": pick.one_of("output_size", (4, 3), (1, 1), (2, 1), (7, 7))}
+
+
+def _counting_padding(counted: bool) -> Any:
+    return lambda x, count_include_pad, **attrs: reference.avg_pool2d(x, count_include_pad=counted, **attrs)
+
+
+_NO_ROOM = {"a window larger than the padded image": {"kernel_size": (12, 2)}}
+_STEM = {
+    "ResNet-50, stem": {
+        "samples": 1,
+        "channels": 64,
+        "height": 112,
+        "width": 112,
+        "kernel": (3, 3),
+        "stride": (2, 2),
+        "padding": (1, 1),
+    }
+}
+
+OPS = (
+    Op(reference.max_pool2d, _max_pool2d, selects=True, invalid=_NO_ROOM, models=_STEM),
+    Op(
+        reference.avg_pool2d,
+        _avg_pool2d,
+        lookalikes={
+            "a divisor that counts the padding": _counting_padding(True),
+            "a divisor that leaves out the padding": _counting_padding(False),
+        },
+        invalid=_NO_ROOM,
+        models=_STEM,
+    ),
+    Op(
+        reference.adaptive_avg_pool2d,
+        _adaptive,
+        models={
+            "ResNet-50, head": {
+                "samples": 8,
+                "channels": 2048,
+                "height": 7,
+                "width": 7,
+                "output_size": (1, 1),
+            }
+        },
+    ),
+)

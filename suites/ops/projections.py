@@ -1,0 +1,105 @@
+from typing import Any
+
+import numpy as np
+
+from opproof import reference
+from opproof.harness import Op, Picker
+
+from . import _windows
+from ._calls import shaped
+
+# The axes of a and b. B and H are batch axes, and 1 is an axis that broadcasts.
+_FORMS = (
+    "MK,KN",
+    "BMK,BKN",
+    "BMK,KN",
+    "MK,BKN",
+    "BHMK,BHKN",
+    "B1MK,1HKN",
+    "K,KN",
+    "MK,K",
+    "K,K",
+    "BMK,K",
+    "K,BKN",
+)
+_USUAL_SIZES = {"B": 2, "H": 3, "M": 3, "N": 4, "K": 5}
+
+
+def _matmul(pick: Picker) -> dict[str, Any]:
+    form = pick.one_of("form", *_FORMS)
+    sizes = {"1": 1} | {axis: pick.size(axis, usual) for axis, usual in _USUAL_SIZES.items() if axis in form}
+    a, b = (tuple(sizes[axis] for axis in axes) for axes in form.split(","))
+    return {"a": a, "b": b}
+
+
+def _linear(pick: Picker) -> dict[str, Any]:
+    rows, outputs, inputs = (
+        pick.shape("rows", ranks=(1, 0, 2)),
+        pick.size("outputs", 4),
+        pick.size("inputs", 3),
+    )
+    return {"x": (*rows, inputs), "weight": (outputs, inputs), "bias": (outputs,)}
+
+
+def _conv2d(pick: Picker) -> dict[str, Any]:
+    samples, groups = pick.size("samples", 2), pick.size("groups", 2, least=1)
+    filters, width = pick.size("filters per group", 2, least=1), pick.size("channels per group", 3, least=1)
+    kernel, padding, dilation = _windows.kernel_size(pick), _windows.padding(pick), _windows.dilation(pick)
+    least = [d * (k - 1) + 1 - 2 * p for k, p, d in zip(kernel, padding, dilation, strict=True)]
+    attrs = {"stride": _windows.stride(pick), "padding": padding, "dilation": dilation, "groups": groups}
+    x = (samples, groups * width, *_windows.image(pick, least))
+    return {"x": x, "weight": (groups * filters, width, *kernel), "bias": (groups * filters,), **attrs}
+
+
+def _nonfinite_weights(x: Any, weight: Any, bias: Any, **attrs: Any) -> dict[str, Any]:
+    """One kernel multiplies them by the padding, or by the zeros between strides. Another skips those."""
+    meets_zeros = np.any(attrs["padding"]) or np.any(np.greater(attrs["stride"], 1))
+    return {"weight": ~np.isfinite(weight) & meets_zeros}
+
+
+def _layer(inputs: int, filters: int, size: int, kernel: int, stride: int) -> dict[str, Any]:
+    channels = {"samples": 1, "groups": 1, "channels per group": inputs, "filters per group": filters}
+    window = {"kernel": (kernel, kernel), "stride": (stride, stride), "padding": (kernel // 2, kernel // 2)}
+    return channels | window | {"height": size, "width": size}
+
+
+OPS = (
+    Op(
+        reference.matmul,
+        _matmul,
+        invalid={"inner sizes that differ": {"b": (4, 4)}},
+        models={
+            "GPT-2, scores": {"form": "BMK,BKN", "B": 12, "M": 256, "K": 64, "N": 256},
+            "Llama, projection": {"M": 16, "K": 4096, "N": 4096},
+        },
+    ),
+    Op(
+        reference.linear,
+        _linear,
+        invalid={
+            "inputs that differ in number": {"weight": (4, 2)},
+            "a bias that is too short": {"bias": (3,)},
+        },
+        models={
+            "ResNet-50, classifier": {**shaped("rows", 32), "inputs": 2048, "outputs": 1000},
+            "GPT-2, feed-forward": {**shaped("rows", 1, 128), "inputs": 768, "outputs": 3072},
+            "Llama, projection": {**shaped("rows", 1, 16), "inputs": 4096, "outputs": 4096},
+        },
+    ),
+    Op(
+        reference.conv2d,
+        _conv2d,
+        unspecified_where=_nonfinite_weights,
+        lookalikes={
+            "a true convolution, with the weight flipped": lambda x, weight, bias, **attrs: reference.conv2d(
+                x, weight[..., ::-1, ::-1], bias, **attrs
+            )
+        },
+        invalid={"a weight with too few channels": {"weight": (4, 2, 3, 2)}},
+        models={
+            "ResNet-50, stem": _layer(3, 64, 224, 7, 2),
+            "ResNet-50, first stage": _layer(64, 64, 56, 3, 1),
+            "ResNet-50, last stage": _layer(2048, 512, 7, 1, 1),
+        },
+    ),
+)

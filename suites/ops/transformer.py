@@ -1,0 +1,109 @@
+import math
+from typing import Any
+
+import numpy as np
+
+from opproof import reference
+from opproof.harness import Op, Picker
+
+from ._calls import ANY_RANK, activations_of_models
+
+_MAY_OVERFLOW = math.sqrt(np.finfo(np.float32).max)
+
+
+def _attention(pick: Picker) -> dict[str, Any]:
+    batch, shared = pick.size("batch", 2), pick.size("key heads", 2, least=1)
+    heads = shared * pick.one_of("query heads for each", 1, 3)
+    queries, features = pick.size("queries", 3), pick.size("features", 4, least=1)
+    keys = pick.size("keys", 5, least=1)
+    masks = {
+        "additive": (batch, heads, queries, keys),
+        "additive, shared": (queries, keys),
+        "boolean": pick.booleans((batch, 1, queries, keys)),
+        "boolean, by key": pick.booleans((batch, 1, 1, keys)),
+    }
+    masking = pick.one_of("masking", "none", "causal", *masks)
+    return {
+        "query": (batch, heads, queries, features),
+        "key": (batch, shared, keys, features),
+        "value": (batch, shared, keys, features + pick.one_of("more value features", 0, 3)),
+        "mask": masks.get(masking),
+        "causal": masking == "causal",
+        "scale": pick.one_of("scale", None, 0.3, 2.0),
+    }
+
+
+def _where_attention_differs(
+    query: Any, key: Any, value: Any, mask: Any, *, causal: bool, scale: Any
+) -> dict[str, Any]:
+    """A query that sees no key gives NaN or 0. A hidden NaN or overflow is skipped, or multiplied by 0."""
+    differs = np.isinf if mask is None and not causal else lambda x: ~(np.abs(x) < _MAY_OVERFLOW)
+    marks = {"query": differs(query), "key": differs(key), "value": differs(value)}
+    if mask is not None:
+        seen = np.atleast_2d(mask if mask.dtype == bool else mask != -np.inf)
+        seen = seen & np.tri(query.shape[2], key.shape[2], dtype=bool) if causal else seen
+        marks["query"] |= ~seen.any(axis=-1, keepdims=True)
+    return marks
+
+
+def _rope(pick: Picker) -> dict[str, Any]:
+    batch, heads, length = pick.size("batch", 2), pick.size("heads", 3), pick.size("length", 5)
+    pairs = pick.size("pairs", 4)
+    tables = dict.fromkeys(("cos", "sin"), (length, pairs))
+    return {
+        "x": (batch, heads, length, 2 * pairs),
+        **tables,
+        "interleaved": pick.one_of("interleaved", False, True),
+    }
+
+
+def _swiglu(pick: Picker) -> dict[str, Any]:
+    return dict.fromkeys(("gate", "up"), pick.shape("x", ranks=ANY_RANK))
+
+
+_CAUSAL = {"batch": 1, "masking": "causal"}
+
+OPS = (
+    Op(
+        reference.attention,
+        _attention,
+        roles={"mask": "mask"},
+        unspecified_where=_where_attention_differs,
+        lookalikes={
+            "scores that are not scaled": lambda *inputs, causal, scale: reference.attention(
+                *inputs, causal=causal, scale=1
+            ),
+            "the default scale": lambda *inputs, causal, scale: reference.attention(*inputs, causal=causal),
+        },
+        invalid={"keys and values that differ in number": {"value": (2, 2, 4, 4)}},
+        models={
+            "GPT-2": {**_CAUSAL, "key heads": 12, "queries": 256, "keys": 256, "features": 64},
+            "Llama": {**_CAUSAL, "key heads": 32, "queries": 128, "keys": 128, "features": 128},
+            "Llama, decoding": {"batch": 1, "key heads": 32, "queries": 1, "keys": 1024, "features": 128},
+        },
+    ),
+    Op(
+        reference.rope,
+        _rope,
+        mixed=("cos", "sin"),
+        domains={"cos": (-1, 1), "sin": (-1, 1)},
+        differentiable=("x",),
+        lookalikes={
+            "the other pairing of features": lambda *inputs, interleaved: reference.rope(
+                *inputs, interleaved=not interleaved
+            ),
+            "the opposite rotation": lambda x, cos, sin, **attrs: reference.rope(x, cos, -sin, **attrs),
+        },
+        invalid={"tables for fewer positions": {"cos": (4, 4), "sin": (4, 4)}},
+        models={"Llama": {"batch": 1, "heads": 32, "length": 256, "pairs": 64}},
+    ),
+    Op(
+        reference.swiglu,
+        _swiglu,
+        # At −∞ the formula gives NaN and the limit is 0.
+        unspecified=(-math.inf,),
+        lookalikes={"silu of the other operand": lambda gate, up: reference.swiglu(up, gate)},
+        invalid={"operands of different shapes": {"up": (2, 3, 4)}},
+        models=activations_of_models(),
+    ),
+)
