@@ -75,7 +75,8 @@ class Op:
             require_one_of(f"parameter of {self.name}", name, (*self.inputs, *self.attributes))
         for name, role in self.roles.items():
             require_one_of(f"input or output of {self.name}", name, (*self.inputs, *self.outputs))
-            require_one_of("role", role, (*_ROLES, *self.attributes))
+            if role not in _ROLES:
+                require_one_of("role", role, (*_ROLES, *self.attributes))
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -114,14 +115,18 @@ class Op:
     def role(self, name: str) -> str:
         return self.roles.get(name, "storage")
 
+    def is_cast(self, output: str) -> bool:
+        """An attribute names its dtype."""
+        return self.role(output) not in _ROLES
+
     def carries_gradient(self, output: str) -> bool:
-        return self.role(output) in ("storage", *self.attributes)
+        return self.role(output) == "storage" or self.is_cast(output)
 
     def dtype_of(self, name: str, storage: str, attrs: Mapping[str, Any]) -> str:
         """The usual dtype of an input or output in a call whose storage type is `storage`."""
         role, accumulator = self.role(name), FORMATS[storage].accumulator.name
         by_role = {"storage": storage, "mask": storage, "accumulator": accumulator, "index": "int64"}
-        return float_name(attrs[role]) if role in self.attributes else by_role.get(role, role)
+        return float_name(attrs[role]) if self.is_cast(name) else by_role.get(role, role)
 
     def passed(self, inputs: Sequence[T | None]) -> tuple[T | None, ...]:
         """`inputs`, without the places that a list leaves empty at their end."""

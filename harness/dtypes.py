@@ -13,6 +13,8 @@ from .errors import require_one_of
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
+_EXPONENT_BITS = 0x7FF << 52
+
 
 @dataclass(frozen=True)
 class Format:
@@ -42,8 +44,8 @@ class Format:
         """The furthest that rounding to this format moves each value."""
         magnitude = np.fmin(np.fmax(np.abs(values), 2 * self.smallest_normal), self.largest)
         # A power of two counts with the binade below, whose spacing reaches it.
-        _, exponent = np.frexp(magnitude * (1 - 2.0**-53))
-        half_ulp: Array = np.ldexp(self.unit_roundoff, exponent - 1)
+        binade = (np.asarray(magnitude, np.float64).view(np.int64) - 1) & _EXPONENT_BITS
+        half_ulp: Array = binade.view(np.float64) * self.unit_roundoff
         return half_ulp
 
 

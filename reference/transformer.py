@@ -19,7 +19,8 @@ def attention(
 
     Consecutive query heads share each key and value head. `scale` defaults to 1/√features. `mask` broadcasts
     to (batch, heads, queries, keys), and a boolean one is true where a key is seen. With `causal`, query i
-    sees keys 0 to i, whatever the two lengths. A query that sees no key gives NaN, where some frameworks give 0.
+    sees keys 0 to i, whatever the two lengths.
+    A query that sees no key gives NaN, where some frameworks give 0.
     """
     sharing, rest = divmod(query.shape[1], key.shape[1])
     if rest:

@@ -28,7 +28,18 @@ _ADAM = {
     "inputs": _ADAM_STATE | _ADAM_INPUTS,
     "outputs": {f"{slot}Out": name for slot, name in _ADAM_STATE.items()},
 }
-_MATMUL = {"inputs": {"X": "a", "Y": "b"}, "outputs": {"Out": "y"}}
+_BINARY = {"inputs": {"X": "a", "Y": "b"}, "outputs": {"Out": "y"}}
+_CONV = {"inputs": {"Input": "x", "Filter": "weight"}, "outputs": {"Output": "y"}}
+_WINDOW: dict[str, Any] = {"strides": "stride", "paddings": "padding", "dilations": "dilation"}
+_SCAN_MODES = ("exclusive", "flatten", "reverse")
+_AS_IN_PADDLE = (
+    "abs", "celu", "elu", "erf", "exp", "expm1", "gelu", "log", "log1p", "log_softmax", "mean", "mish",
+    "relu", "rsqrt", "selu", "sigmoid", "silu", "softmax", "sqrt", "sum", "tanh",
+)  # fmt: skip
+_ELEMENTWISE = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "pow", "max": "maximum",
+    "min": "minimum",
+}  # fmt: skip
 
 
 def _adam(attrs: dict[str, Any]) -> dict[str, Any]:
@@ -61,14 +72,40 @@ def _reduce(attrs: dict[str, Any]) -> dict[str, Any]:
     return {"axis": None if everything else axis, "keepdims": keepdims} | rest
 
 
+def _restated(
+    defaults: dict[str, Any] | None = None, only: dict[str, Any] | None = None, **renamed: str
+) -> Any:
+    """Paddle's `defaults` apply, the attributes in `only` must have that value, and others are renamed."""
+
+    def restate(attrs: dict[str, Any]) -> dict[str, Any]:
+        rest = (defaults or {}) | attrs
+        for name, value in (only or {}).items():
+            if rest.pop(name, value) != value:
+                raise ValueError(f"the catalogue's op has no {name} other than {value!r}")
+        return {renamed.get(name, name): value for name, value in rest.items()}
+
+    return restate
+
+
 def _op_type(name: str, op: str, slots: dict[str, dict[str, str]], **more: Any) -> OpType:
     return OpType(name, op, slots["inputs"], slots["outputs"], **more)
 
 
 OP_TYPES = (
-    *(_op_type(name, name, _UNARY) for name in ("gelu", "mean", "relu", "softmax", "sum")),
-    *(_op_type(f"reduce_{op}", op, _UNARY, attrs=_reduce) for op in ("mean", "sum")),
-    *(_op_type(name, "matmul", _MATMUL, attrs=_matmul) for name in ("matmul", "matmul_v2")),
+    *(_op_type(name, name, _UNARY) for name in _AS_IN_PADDLE),
+    _op_type("hard_swish", "hardswish", _UNARY),
+    _op_type("logsigmoid", "log_sigmoid", _UNARY),
+    _op_type("leaky_relu", "leaky_relu", _UNARY, attrs=_restated({"alpha": 0.02}, alpha="negative_slope")),
+    _op_type("softplus", "softplus", _UNARY, attrs=_restated(only={"beta": 1, "threshold": 20})),
+    _op_type("cumsum", "cumsum", _UNARY, attrs=_restated(only=dict.fromkeys(_SCAN_MODES, False))),
+    *(_op_type(f"reduce_{op}", op, _UNARY, attrs=_reduce) for op in ("max", "mean", "min", "sum")),
+    *(
+        _op_type(f"elementwise_{name}", op, _BINARY, attrs=_restated(only={"axis": -1}))
+        for name, op in _ELEMENTWISE.items()
+    ),
+    _op_type("where", "where", {**_BINARY, "inputs": {"Condition": "condition", **_BINARY["inputs"]}}),
+    _op_type("conv2d", "conv2d", _CONV, attrs=_restated(only={"data_format": "NCHW"}, **_WINDOW)),
+    *(_op_type(name, "matmul", _BINARY, attrs=_matmul) for name in ("matmul", "matmul_v2")),
     *(_op_type(name, "adam_raw", _ADAM, attrs=_adam) for name in ("adam", "adam_raw")),
     _op_type("group_norm", "group_norm", _NORM, attrs=_group_norm),
     _op_type("layer_norm", "layer_norm", _NORM, attrs=_layer_norm, flat_outputs=("mean", "variance")),

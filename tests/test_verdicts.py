@@ -5,39 +5,41 @@ from kernels import HONEST, PLANTED
 from sweep import first_failures
 
 from opproof.harness.dtypes import FORMATS
-from opproof.harness.registry import catalogue
 
 PLANTED_SEEDS, HONEST_SEEDS = 5, 20
 
 
 def pytest_generate_tests(metafunc):
-    if "seed" in metafunc.fixturenames:
-        seeds = range(HONEST_SEEDS if metafunc.config.getoption("deep") else 1)
-        runs = [(seed, op, dtype) for seed in seeds for op in catalogue() for dtype in FORMATS]
-        metafunc.parametrize(("seed", "op", "dtype"), runs)
+    for name, variants, seeds in (("planted", PLANTED, PLANTED_SEEDS), ("honest", HONEST, HONEST_SEEDS)):
+        if name in metafunc.fixturenames:
+            runs = [
+                pytest.param(group, op, dtype, seed, id=f"{seed}-{op}-{dtype}")
+                for seed in range(seeds if metafunc.config.getoption("deep") else 1)
+                for op in dict.fromkeys(variant.op for variant in variants)
+                for dtype in FORMATS
+                if (group := [v for v in variants if v.op == op and dtype in v.dtypes])
+            ]
+            metafunc.parametrize((name, "op", "dtype", "seed"), runs)
 
 
-def test_planted_bugs_are_caught_and_honest_kernels_pass(seed, op, dtype):
-    honest = [variant for variant in HONEST if variant.op == op and dtype in variant.dtypes]
-    planted = [variant for variant in PLANTED if variant.op == op and dtype in variant.dtypes]
-    assert honest and planted
-    if seed >= PLANTED_SEEDS:
-        planted = []
-
-    failures = first_failures(honest + planted, op, dtype, seed)
-
-    problems = []
-    for variant in honest:
-        if variant.name in failures:
-            case, (finding, *_) = failures[variant.name]
-            problems.append(f"false alarm on {variant.name}: {case.describe()}: {finding.detail}")
+def test_planted_bugs_are_caught(planted, op, dtype, seed):
+    failures = first_failures(planted, op, dtype, seed)
+    assert not [variant.name for variant in planted if variant.name not in failures]
     for variant in planted:
-        if variant.name not in failures:
-            problems.append(f"missed {variant.name}")
-        elif not (checks := {finding.check for finding in failures[variant.name][1]}) & set(variant.checks):
-            problems.append(f"{variant.name} is reported as {checks}, not as one of {variant.checks}")
-    if problems:
-        pytest.fail("\n".join(problems), pytrace=False)
+        assert {finding.check for finding in failures[variant.name][1]} & set(variant.checks), variant.name
+
+
+def test_honest_kernels_pass(honest, op, dtype, seed, request):
+    failures = first_failures(
+        honest, op, dtype, seed, "standard" if request.config.getoption("deep") else "quick"
+    )
+    assert not {name: (case.describe(), causes) for name, (case, causes) in failures.items()}
+
+
+def test_each_planted_bug_has_an_honest_kernel_beside_it():
+    """Otherwise a harness that rejects every kernel of an op would catch its bugs."""
+    honest = {(variant.op, dtype) for variant in HONEST for dtype in variant.dtypes}
+    assert {(variant.op, dtype) for variant in PLANTED for dtype in variant.dtypes} <= honest
 
 
 def test_variant_names_are_unique():

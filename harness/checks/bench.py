@@ -1,15 +1,16 @@
 """A subject, set up with the cases that it accepts and the gradients that it offers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..choices import Choices
 from ..inputs.case import Case, Space
 from ..inputs.plan import bases
 from ..inputs.sample import expand
 from ..places.seam import Reply
+from .examiner import Examiner
 from .subject import Subject
-from .trial import Trial, attempt, request_for
+from .trial import Trial, request_for
 
 Where = Callable[[Case], object]
 
@@ -20,13 +21,16 @@ class Bench:
     space: Space
     where: Where | None = None
     notes: tuple[str, ...] = ()
+    examiner: Examiner = field(default_factory=Examiner)
 
     def allows(self, case: Case) -> bool:
         return self.where is None or bool(self.where(case))
 
     def attempt(self, case: Case) -> Trial | None:
         """None for a case that `where` refuses."""
-        return attempt(self.subject, expand(self.subject.op, case)) if self.allows(case) else None
+        return (
+            self.examiner.attempt(self.subject, expand(self.subject.op, case)) if self.allows(case) else None
+        )
 
     def around(self, case: Case) -> "Bench":
         """For exploring near a failure, without straying to the cases that are likeliest to crash."""

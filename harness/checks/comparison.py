@@ -10,6 +10,7 @@ from .footprint import footprint
 CRASH, INVALID = "crash", "invalid call"
 # A failure by less than this factor comes and goes with the data, so it says little about its cause.
 CLEAR_MARGIN = 10.0
+_EXACT = 1e-30
 _KINDS = {"output": "output", "gradient": "gradient of", "state": "overwritten input"}
 
 
@@ -84,7 +85,7 @@ def _describe(name: str, verdict: Verdict, miss: Miss) -> str:
     # Enough digits to see where the two part.
     digits = min(17, 3 + max(0, math.ceil(math.log10(max(abs(miss.expected) / gap, 1)))))
     values = f"{element} is {miss.actual:.{digits}g}, expected {miss.expected:.{digits}g}"
-    if verdict.worst > 1e15:
+    if miss.allowed < _EXACT and verdict.worst > 1e15:
         return f"{values} exactly ({share})"
     times = f"{verdict.worst:,.0f}" if 100 <= verdict.worst < 1e6 else f"{verdict.worst:.3g}"
     return f"{values} ± {miss.allowed:.2g} ({times} times the allowed error; {share})"

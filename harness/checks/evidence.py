@@ -4,6 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..choices import Kind
 from ..inputs.case import Case
 from ..inputs.patterns import PATTERNS, UNIT_SCALE
 from ..oracle.verdict import Verdict
@@ -24,7 +25,12 @@ class Seen:
         filled = [
             operand for operand in (*case.operands, case.cotangent) if operand and operand.values in PATTERNS
         ]
-        if all(operand.values in UNIT_SCALE and not operand.special for operand in filled):
+        unusual_entries = any(
+            d.kind is Kind.ENTRIES and case.choices[n] != d.plain for n, d in case.dimensions.items()
+        )
+        if not unusual_entries and all(
+            operand.values in UNIT_SCALE and not operand.special for operand in filled
+        ):
             self._at_unit_scale.append(verdict)
         # A NaN or an infinity fails zeros whatever the pattern around it.
         if case.is_planned and not any(operand.special for operand in filled):

@@ -9,13 +9,17 @@ from ..dtypes import Array, widened
 from ..inputs.operand import shape_text
 
 _FEWEST_FOR_A_RULE = 4  # fewer wrong elements fit some rule by chance
+_CLEAR_MARGIN = 3.0
 
 
 def footprint(name: str, actual: Array, expected: Array, allowed: Array, wrong: Array) -> str:
     """Empty if there is nothing to add to the count of wrong elements."""
+    got, wanted, allowed = widened(actual)[wrong], expected[wrong], allowed[wrong]
     with np.errstate(all="ignore"):
-        manner = _manner(widened(actual)[wrong], expected[wrong], allowed[wrong])
-    places = ", ".join(_places(wrong))
+        # Errors at the edge of what is allowed come and go with the values, and outline nothing.
+        is_slight = np.median(np.abs(got - wanted) / allowed) < _CLEAR_MARGIN
+        manner = _rounding_bias(got, wanted) if is_slight else _manner(got, wanted, allowed)
+    places = "" if is_slight else ", ".join(_places(wrong))
     parts = "; ".join(filter(None, (places, manner)))
     return parts and f"wrong in {name} {shape_text(wrong.shape)}: {parts}"
 
@@ -64,9 +68,12 @@ def _manner(actual: Array, expected: Array, allowed: Array) -> str:
         return f"all by a factor of {factor}"
     if offset := _common(actual - expected, 2 * allowed, 0):
         return f"all by an offset of {offset}"
-    if len(actual) >= 4 * _FEWEST_FOR_A_RULE and (np.abs(actual) < np.abs(expected)).all():
-        return "all lie towards zero"
     return ""
+
+
+def _rounding_bias(actual: Array, expected: Array) -> str:
+    is_cut = len(actual) >= 2 * _FEWEST_FOR_A_RULE and (np.abs(actual) < np.abs(expected)).all()
+    return "all lie towards zero, as if truncated" if is_cut else ""
 
 
 def _common(values: Array, reach: Array, neutral: float) -> str:

@@ -1,8 +1,10 @@
 """The search for faults in one subject: the planned cases, then drawn ones."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from ..declaration import Op
 from ..inputs.case import Case, Space
@@ -23,10 +25,16 @@ from .trial import attempt
 def all_cases(space: Space, effort: str, seed: int) -> Iterator[Case]:
     """They depend on the seed, the op and the dtype alone, and so not on what else runs, or where."""
     root = _derive(seed, space.op.name, space.dtype)
-    for is_planned, cases in ((True, planned(space, effort)), (False, drawn(space, DRAWS[effort], root))):
-        for case in cases:
-            # By recipe and not by position, so that a case keeps its values when the plan grows.
-            yield replace(case, seed=_derive(root, case.seed, case.choices), is_planned=is_planned)
+    # Cases of one content follow each other, so that the reference runs once for them all.
+    by_content: dict[Any, list[Case]] = defaultdict(list)
+    for case in planned(space, effort):
+        by_content[case.content].append(case)
+    for content, alike in by_content.items():
+        # By recipe and not by position, so that a case keeps its values when the plan grows.
+        shared = _derive(root, content)
+        yield from (replace(case, seed=shared, is_planned=True) for case in alike)
+    for case in drawn(space, DRAWS[effort], root):
+        yield replace(case, seed=_derive(root, case.seed, case.choices))
 
 
 def _derive(*parts: object) -> int:

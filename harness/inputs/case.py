@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..dtypes import FORMATS, Array, Shape
 from ..errors import UsageError
 from ..places.seam import Buffer
 from .entries import entry_patterns
-from .layouts import LAYOUTS, layouts_for
+from .layouts import LAYOUTS, layouts_for, repeats_elements
 from .operand import Operand
 from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS
 
@@ -63,6 +64,16 @@ class Case:
         switches = [self.choices[name] for name, d in self.dimensions.items() if d.kind is Kind.GRADIENT]
         return any(switches) and not all(switches)
 
+    @property
+    def content(self) -> tuple[tuple[str, Any], ...]:
+        """The choices that decide the values, and not only where they lie or how often they are passed."""
+        return tuple(
+            (name, choice)
+            for (name, choice), dimension in zip(self.choices.items(), self.dimensions.values(), strict=True)
+            if dimension.kind is not Kind.CALLS
+            and (dimension.kind is not Kind.LAYOUT or repeats_elements(choice))
+        )
+
     def arrays(self) -> list[Array | None]:
         """The inputs, in the reference's order and in their layouts."""
         return [buffer.laid_out() if buffer else None for buffer in self.buffers(self.seed)]
@@ -79,6 +90,10 @@ class Case:
         parts.append("" if self.calls == ONCE else self.calls)
         return "; ".join(part for part in parts if part)
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """How Hypothesis prints a failing example."""
+        printer.text(f"<{self.dtype}: {self.describe()}; seed {self.seed}>")
+
 
 @dataclass(frozen=True)
 class Space:
@@ -93,8 +108,8 @@ class Space:
         """The case with these choices where they are valid, and plain ones elsewhere."""
 
         def decide(dimension: Dimension) -> Any:
-            choice = choices.get(dimension.name, dimension.plain)
-            return choice if dimension.accepts(choice) else dimension.plain
+            is_chosen = dimension.name in choices and dimension.accepts(choices[dimension.name])
+            return choices[dimension.name] if is_chosen else dimension.plain
 
         return self.decided_by(decide, seed)
 
@@ -172,4 +187,9 @@ class Space:
 
 
 def _choose(pick: Picker, operand: str, kind: Kind, options: tuple[Any, ...]) -> Any:
-    return pick.choose(Dimension(f"{operand}.{kind.value}", kind, options, operand))
+    return pick.choose(_dimension(operand, kind, options))
+
+
+@cache
+def _dimension(operand: str, kind: Kind, options: tuple[Any, ...]) -> Dimension:
+    return Dimension(f"{operand}.{kind.value}", kind, options, operand)

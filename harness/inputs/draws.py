@@ -1,5 +1,6 @@
 """Random cases, drawn by Hypothesis."""
 
+from functools import cache
 from typing import Any
 
 import hypothesis
@@ -34,12 +35,17 @@ def cases(op: str | Op, dtype: str | None = None) -> st.SearchStrategy[Case]:
     return st.one_of([_cases(Space(declaration, name, declaration.gradient_inputs)) for name in names])
 
 
+@cache
+def _index_below(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(count))
+
+
 @st.composite
 def _cases(draw: st.DrawFn, space: Space) -> Case:
     # Only short lists are sampled. Hypothesis mixes the constants of imported modules into wider draws,
     # and then a seed would no longer fix the cases.
     def one(options: Any) -> Any:
-        return options[draw(st.sampled_from(range(len(options))))]
+        return options[draw(_index_below(len(options)))]
 
     room = _MOST_ELEMENTS
 

@@ -15,13 +15,20 @@ def _counting(shape: Shape) -> Array:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
+def _random(rng: Generator, shape: Shape, bound: int) -> Array:
+    """The highest is among several, since that is the one that a narrow index type loses."""
+    indices = np.asarray(rng.integers(0, bound, shape))
+    indices.flat[1:2] = bound - 1
+    return indices
+
+
 def _along_rows(shape: Shape) -> Array:
     """How far along its row each element is, from 0 to below 1."""
     return np.arange(shape[-1]) / max(shape[-1], 1) if shape else np.zeros(())
 
 
 _INDICES: dict[str, Callable[[Generator, Shape, int], Any]] = {
-    "random indices": lambda rng, shape, bound: rng.integers(0, bound, shape),
+    "random indices": _random,
     "one index throughout": lambda rng, shape, bound: rng.integers(0, bound),
     "only the first and last index": lambda rng, shape, bound: rng.integers(0, 2, shape) * (bound - 1),
     "sorted indices": lambda rng, shape, bound: _counting(shape) * bound // max(math.prod(shape), 1),

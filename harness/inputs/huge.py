@@ -1,4 +1,4 @@
-"""A case past 2³¹ elements, for ops whose rows are independent: a block of rows, and how often to repeat it."""
+"""A case past 2³¹ elements, for ops whose rows are independent: one block of rows, repeated."""
 
 import itertools
 import math

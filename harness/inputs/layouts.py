@@ -1,6 +1,7 @@
 """The ways in which an operand can lie in memory. Strides and offsets count elements."""
 
 from collections.abc import Sequence
+from functools import cache, lru_cache
 
 from ..dtypes import Shape
 
@@ -22,10 +23,15 @@ _REPEATED = {"broadcast": slice(1), "inner-broadcast": slice(-1, None), "expande
 _ROW_PADDING = 3
 
 
+@cache
 def layouts_for(rank: int, *, writable: bool) -> tuple[str, ...]:
     return tuple(
         name for name, least in LAYOUTS.items() if rank >= least and not (writable and name in _REPEATED)
     )
+
+
+def repeats_elements(layout: str) -> bool:
+    return layout in _REPEATED
 
 
 def distinct_shape(shape: Shape, layout: str) -> Shape:
@@ -34,6 +40,7 @@ def distinct_shape(shape: Shape, layout: str) -> Shape:
     return tuple(min(size, 1) if axis in repeated else size for axis, size in enumerate(shape))
 
 
+@lru_cache(maxsize=1024)
 def arrange(shape: Shape, layout: str) -> tuple[Shape, int]:
     """The strides and the offset. A layout that needs a higher rank gives contiguous ones."""
     axes = list(range(len(shape)))

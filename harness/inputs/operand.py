@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..choices import Discrete
-from ..dtypes import FORMATS, Array, Shape, cast
+from ..dtypes import DTYPES, FORMATS, Array, Shape, cast
 from ..places.seam import Buffer
 from .entries import entries
 from .layouts import arrange, distinct_shape
@@ -32,12 +32,17 @@ class Operand:
 
     def buffer(self, seed: int) -> Buffer:
         values = self._generate(self.values, seed) if isinstance(self.values, str) else self._fixed()
-        return Buffer.of(
-            np.broadcast_to(cast(values, self.dtype), self.shape), *arrange(self.shape, self.layout)
-        )
+        whole = np.empty(self.shape, DTYPES[self.dtype])
+        whole[...] = cast(values, self.dtype)
+        return Buffer.of(whole, *arrange(self.shape, self.layout))
 
     def _fixed(self) -> Array:
-        return np.reshape(self.values, self.shape)
+        """A finite value past the type's range stands for its largest."""
+        values = np.reshape(self.values, self.shape)
+        if self.dtype not in FORMATS:
+            return values
+        largest = FORMATS[self.dtype].largest
+        return np.where(np.isinf(values), values, np.clip(values, -largest, largest))
 
     def _generate(self, pattern: str, seed: int) -> Any:
         # One stream for each operand, so that changing another's recipe leaves these values alone.
@@ -46,7 +51,9 @@ class Operand:
         if self.discrete:
             return entries(self.discrete, pattern, rng, shape)
         form, values = FORMATS[self.dtype], np.empty(shape)
-        np.clip(PATTERNS[pattern].fill(rng, shape, form), -form.largest, form.largest, out=values)
+        np.minimum(
+            np.maximum(PATTERNS[pattern].fill(rng, shape, form), -form.largest), form.largest, out=values
+        )
         if self.domain and not (self.strays and PATTERNS[pattern].family == "ties"):
             values = folded(values, *self.domain)
         if self.special:

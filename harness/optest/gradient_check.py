@@ -13,7 +13,8 @@ from ..checks.subject import Subject
 from ..checks.trial import Trial, compare_gradient, incidents, request_for
 from ..dtypes import Array, cast
 from ..errors import UsageError
-from ..inputs.case import COTANGENT, Operand
+from ..inputs.case import COTANGENT
+from ..inputs.operand import Operand
 from ..inputs.sample import Sample
 from ..oracle.verdict import Expected
 from ..places.backend import as_tuple

@@ -58,7 +58,7 @@ def read_setup(
         setup = _with_reference(
             op_type, OpType(op_type.name, op_type.name), inputs, attrs, outputs, python_api
         )
-    elif op_type in op_types and not (python_api and any(len(_pairs(*slot)) > 1 for slot in inputs.items())):
+    elif op_type in op_types and not (python_api and _is_another_op(op_types[op_type], inputs)):
         names = op_types[op_type]
         setup = _with_reference(catalogue()[names.op], names, inputs, attrs, outputs, python_api)
     elif python_api:
@@ -67,6 +67,12 @@ def read_setup(
         raise UsageError(f"{unknown('op_type', op_type, op_types)} (an op of your own needs python_api)")
     sample = _in_dtype(setup.op, setup.sample, dtype)
     return replace(setup, sample=sample, rounded=sample.dtype != setup.sample.dtype)
+
+
+def _is_another_op(names: OpType, inputs: Mapping[str, Any]) -> bool:
+    """The slots are those of some other op of the same name: lists, or none that the catalogue's op has."""
+    known = {*names.inputs, *catalogue()[names.op].inputs}
+    return not known & inputs.keys() or any(len(_pairs(*slot)) > 1 for slot in inputs.items())
 
 
 def as_array(value: Any) -> Array:

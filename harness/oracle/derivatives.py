@@ -40,6 +40,18 @@ def _divisor(g: Tracked, z: Tracked, a: Tracked, b: Tracked) -> Tracked:
     return Tracked(g.model, gradient._replace(error=error).unjudged_where(out_of_range))
 
 
+def _root(g: Tracked, z: Tracked, a: Tracked) -> Tracked:
+    """Behind a reciprocal, as in every norm, kernels form the cube of the root or of its inverse."""
+    root, most = z.estimate.value, g.model.accumulator.smallest_normal ** (-1 / 3)
+    out_of_range = np.isfinite(root) & (root > 0) & ((root > most) | (root < 1 / most))
+    return Tracked(g.model, (g / (2 * z)).estimate.unjudged_where(out_of_range))
+
+
+def _logarithm(g: Tracked, z: Tracked, a: Tracked) -> Tracked:
+    """Past an infinite sum, its finite terms get 0 from one formula and NaN from another."""
+    return Tracked(g.model, (g / a).estimate.unjudged_where(np.isinf(a.estimate.value)))
+
+
 def _spread(g: Tracked, rows: Tracked) -> Tracked:
     """Each row's cotangent, for every element of the row."""
     value, error = (
@@ -79,10 +91,10 @@ DERIVATIVES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.power: (lambda g, z, a, b: g * (b * a ** (b - 1)), lambda g, z, a, b: g * (z * np.log(a))),
     np.negative: (lambda g, z, a: -g,),
     np.square: (lambda g, z, a: 2 * g * a,),
-    np.sqrt: (lambda g, z, a: g / (2 * z),),
+    np.sqrt: (_root,),
     np.exp: (lambda g, z, a: g * z,),
     np.expm1: (lambda g, z, a: g * (z + 1),),
-    np.log: (lambda g, z, a: g / a,),
+    np.log: (_logarithm,),
     np.log1p: (lambda g, z, a: g / (1 + a),),
     np.tanh: (lambda g, z, a: g * (1 - z**2),),
     special.erf: (lambda g, z, a: g * (2 / math.sqrt(math.pi) * np.exp(-(a**2))),),

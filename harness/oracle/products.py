@@ -34,7 +34,15 @@ def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
     magnitude = left.size @ right.size
     # Each product may underflow on its own.
     underflow = np.where(magnitude > 0, a.value.shape[-1] * model.accumulator.floor, 0)
-    terms = (left.error @ model.high(right), left.size @ right.error, accumulated, underflow)
+    terms: tuple[Array, ...] = (
+        left.error @ model.high(right),
+        left.size @ right.error,
+        accumulated,
+        underflow,
+    )
+    if model.compute is not model.accumulator:
+        # An unfused kernel may store the sum before it adds its last part, such as a bias.
+        terms += (model.compute.unit_roundoff * np.sqrt(left.value**2 @ right.value**2),)
     result = model.result(z, terms, stored=a.stored or b.stored)
     error = np.where(magnitude / 2 + np.abs(z) / 2 <= model.accumulator.largest, result.error, np.inf)
     if redo.any():

@@ -18,6 +18,7 @@ CONNECTIVES: dict[np.ufunc, np.ufunc] = {
     np.invert: np.logical_not,
 }
 CLASS_TESTS = {np.isnan, np.isinf, np.isfinite}
+_SURELY_PAST = 1 + 2.0**-12
 
 
 def compare(model: ErrorModel, ufunc: np.ufunc, a: Estimate, b: Estimate) -> Estimate:
@@ -38,7 +39,10 @@ def connect(model: ErrorModel, ufunc: np.ufunc, *masks: Estimate) -> Estimate:
 
 
 def test_class(model: ErrorModel, ufunc: np.ufunc, a: Estimate) -> Estimate:
-    return Estimate(np.asarray(ufunc(a.value)), np.where(np.isinf(a.error), 1 / model.k, 0))
+    """A reference that asks whether a result overflowed means in the accumulator."""
+    overflowed = a.size / _SURELY_PAST > model.accumulator.largest
+    held = np.where(overflowed, np.inf, a.value)
+    return Estimate(np.asarray(ufunc(held)), np.where(np.isinf(a.error) & ~overflowed, 1 / model.k, 0))
 
 
 def is_unsure(model: ErrorModel, mask: Estimate) -> Array:

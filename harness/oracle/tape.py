@@ -111,9 +111,7 @@ def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
     for position, source in enumerate(step.sources):
         if source is None:
             continue
-        gradient = DERIVATIVES[step.primitive][position](
-            flow.gradient, result, *operands
-        )
+        gradient = DERIVATIVES[step.primitive][position](flow.gradient, result, *operands)
         if step.primitive in ROUNDING_UFUNCS:
             gradient = _unjudged_at_edges(gradient, flow.gradient, step)
         cut = flow.cut if is_elementwise else None
@@ -138,7 +136,9 @@ def _unjudged_at_edges(gradient: Tracked, cotangent: Tracked, step: Step) -> Tra
     if not (is_nan.any() or gradient_is_nan.any()):
         return gradient
     from_nan = reduce(np.logical_or, (np.isnan(operand.value) for operand in step.operands))
-    made_here = gradient_is_nan & ~from_nan & ~np.isnan(cotangent.estimate.value)
+    arrived = cotangent.estimate
+    # A kernel that took the other branch at a NaN never multiplies by it.
+    made_here = gradient_is_nan & (np.isinf(arrived.error) | ~(from_nan | np.isnan(arrived.value)))
     return Tracked(gradient.model, gradient.estimate.unjudged_where((is_nan != from_nan) | made_here))
 
 

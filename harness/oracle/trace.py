@@ -160,7 +160,7 @@ class Trace:
 
     def _expected_output(self, position: int, estimate: Estimate) -> Expected:
         name = self.op.outputs[position] if position < len(self.op.outputs) else ""
-        if self.op.role(name) not in self.op.attributes:
+        if not self.op.is_cast(name):
             return self._expected(estimate)
         target: Format = FORMATS[self.op.dtype_of(name, self.model.storage.name, self._attrs)]
         return correctly_rounded(estimate.value, self.model.storage, target)

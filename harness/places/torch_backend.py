@@ -12,6 +12,23 @@ from .backend import Backend, Convention, Kernel, as_tuple
 # How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.
 _OUTSIDE_AUTOGRAD = re.compile(r"call numpy\(\) on Tensor that requires grad|that require gradient|with out=")
 _HALVES = ("float16", "bfloat16")
+# Kernels that store an intermediate in the half type, or are a chain of tensor ops.
+_UNFUSED = (
+    "attention", "bce_with_logits", "cross_entropy", "instance_norm", "linear", "log_softmax", "logsumexp",
+    "mse_loss", "rsqrt", "softmax",
+)  # fmt: skip
+_LOOSE = {
+    "forward": (*_UNFUSED, "adam", "adamw", "clip_by_global_norm", "momentum", "rope", "sgd", "sparse_adam"),
+    "backward": (
+        *_UNFUSED,
+        # Autograd's formula is a chain of tensor ops.
+        *("divide", "erf", "expm1", "log1p", "log_sigmoid", "pow", "var"),
+        # Forward stored the statistics in the half type.
+        *("batch_norm", "group_norm", "layer_norm"),
+        # Each part of a gradient is stored, and then they are summed.
+        *("adaptive_avg_pool2d", "avg_pool2d", "conv2d", "matmul", "multiply"),
+    ),
+}
 
 
 def _with_rstd(y: Any, mean: Any, variance: Any, *, epsilon: Any, **attrs: Any) -> tuple[Any, Any, Any]:
@@ -21,6 +38,7 @@ def _with_rstd(y: Any, mean: Any, variance: Any, *, epsilon: Any, **attrs: Any) 
 def _with_guarded_norm(norm: Any, *grads: Any, max_norm: Any) -> tuple[Any, ...]:
     """PyTorch divides by the norm plus 1e-6."""
     change = np.maximum(norm, max_norm) / np.maximum(norm + 1e-6, max_norm)
+    change = np.where(np.isinf(norm), 1, change)
     return norm, *(grad * change for grad in grads)
 
 
@@ -36,14 +54,7 @@ class TorchBackend(Backend):
         "clip_by_global_norm": _CLIP,
     }
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
-        # Backward starts from statistics that forward rounded to the storage type.
-        *((op, dtype, "backward") for op in ("group_norm", "layer_norm") for dtype in _HALVES),
-        # Along any axis but the last, the exponentials are stored before they are divided.
-        *(("softmax", dtype, direction) for dtype in _HALVES for direction in ("forward", "backward")),
-        # A broadcast operand's gradient is stored for each batch, then summed.
-        *(("matmul", dtype, "backward") for dtype in _HALVES),
-        # The default optimizer is a chain of in-place tensor ops.
-        *(("adam", dtype, "forward") for dtype in _HALVES),
+        (op, dtype, direction) for direction, ops in _LOOSE.items() for op in ops for dtype in _HALVES
     }
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:

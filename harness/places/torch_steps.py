@@ -13,16 +13,16 @@ from .backend import Kernel
 
 
 def _sgd(param: Tensor, grad: Tensor, velocity: Tensor | None = None, **hyper: Any) -> tuple[Tensor, ...]:
-    options = {"momentum": 0.0, "nesterov": False, "dampening": 0.0, "maximize": False} | hyper
-    sgd([param], [grad], [velocity], **options)
+    options: dict[str, Any] = {"momentum": 0.0, "nesterov": False, "dampening": 0.0, "maximize": False}
+    sgd([param], [grad], [velocity], **options | hyper)
     return (param,) if velocity is None else (param, velocity)
 
 
 def _adam(
     param: Tensor, grad: Tensor, moment1: Tensor, moment2: Tensor, *, step: int, epsilon: float, **hyper: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    options = {"amsgrad": False, "maximize": False, "weight_decay": 0.0, "eps": epsilon} | hyper
-    adam([param], [grad], [moment1], [moment2], [], [torch.tensor(step - 1.0)], **options)
+    options: dict[str, Any] = {"amsgrad": False, "maximize": False, "weight_decay": 0.0, "eps": epsilon}
+    adam([param], [grad], [moment1], [moment2], [], [torch.tensor(step - 1.0)], **options | hyper)
     return param, moment1, moment2
 
 

@@ -7,6 +7,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import warnings
 from typing import IO, Any
 
 from ..errors import UsageError
@@ -100,6 +101,8 @@ def _serve(place: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Empty and invalid calls are made on purpose.
+    warnings.simplefilter("ignore")
     try:
         backend = open_place(place)
         kernels = backend.kernels()

@@ -86,7 +86,10 @@ def _embedding(pick: Picker) -> dict[str, Any]:
     return {"weight": (rows, pick.size("features", 4)), "indices": pick.indices(indices, rows)}
 
 
-_BAD_INDEX = {**AXIS_OUT_OF_RANGE, "an index equal to the size": {"index": np.full((2, 3, 7), 5)}}
+_BAD_INDEX: dict[str, Any] = {
+    **AXIS_OUT_OF_RANGE,
+    "an index equal to the size": {"index": np.full((2, 3, 7), 5)},
+}
 _LABELS = {"GPT-2, labels": {**shaped("x", 64, 50257), "indices along the axis": 1}}
 
 OPS = (

@@ -92,9 +92,9 @@ def _other_corrections(adam: Callable[..., Any], *, is_raw: bool) -> dict[str, C
 
 def _raw_in_hat_form(*inputs: Any, epsilon: Any, **attrs: Any) -> Any:
     *leading, epsilon_tensor, skip_update = inputs
-    root = np.sqrt(1 - leading[6])
-    given = epsilon if epsilon_tensor is None else epsilon_tensor
-    return reference.adam_raw(*leading, given * root, skip_update, **attrs)
+    beta2_pow, given = leading[6], epsilon if epsilon_tensor is None else epsilon_tensor
+    changed = [*leading, given * np.sqrt(1 - beta2_pow), skip_update]
+    return reference.adam_raw(*changed, **attrs)
 
 
 def _coupled_decay(param: Any, grad: Any, *moments: Any, weight_decay: Any, **attrs: Any) -> Any:

@@ -8,7 +8,7 @@ from opproof.harness import Op, Picker
 
 from ._calls import ANY_RANK, AXIS_OUT_OF_RANGE, INFINITIES, along_an_axis, shaped
 
-_MODELS = {
+_MODELS: dict[str, dict[str, Any]] = {
     "ResNet-50, global pooling": {**shaped("x", 8, 2048, 7, 7), "axis": (-1, -2)},
     "GPT-2, vocabulary": shaped("x", 16, 50257),
     "Llama, hidden state": shaped("x", 1, 256, 4096),

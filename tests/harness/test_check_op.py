@@ -31,7 +31,7 @@ def test_a_right_kernel_gets_a_report_for_each_dtype():
 
 def test_a_failure_is_shrunk_and_says_what_passes():
     (failure,) = failures("relu", relu_wrong_when_transposed)
-    what, case, how_wrong, nearby, rerun = failure.message.splitlines()
+    what, case, how_wrong, *_, nearby, rerun = failure.message.splitlines()
     assert what == "relu float32 on numpy kernel relu_wrong_when_transposed: output y is wrong"
     assert case == "  x (2,2) transposed, values near 0"
     assert re.fullmatch(r"  y\[\d,\d\] is .*, expected .* of 4 elements\)", how_wrong)
@@ -174,7 +174,7 @@ def rows_only(x, *, axis):
 def test_a_kernel_with_limits_is_still_tried_on_hard_cases(where):
     (result,) = quick("softmax", rows_only, where=where).results
     assert result.left_out > 0
-    assert result.cases > result.left_out
+    assert result.cases > 50
 
     def unshifted(x, *, axis):
         rows_only(x, axis=axis)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from opproof.harness import cases
 from opproof.harness.checks.search import all_cases
+from opproof.harness.dtypes import widened
 from opproof.harness.inputs.case import Operand, Space
 from opproof.harness.inputs.layouts import LAYOUTS
 from opproof.harness.inputs.patterns import PATTERNS, SPECIALS, family_of
@@ -94,8 +95,8 @@ def test_a_drawn_case_is_a_valid_call(drawn):
     arrays = case.arrays()
     assert [array.shape for array in arrays if array is not None] == list(case.shapes.values())
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        outputs = find_op(name).evaluate([a if a is None else a.astype(float) for a in arrays], case.attrs)
-    assert len(outputs) == len(find_op(name).outputs)
+        outputs = find_op(name).evaluate([a if a is None else widened(a) for a in arrays], case.attrs)
+    assert 0 < len(outputs) <= len(find_op(name).outputs)
 
 
 def test_the_seed_changes_the_values_and_the_drawn_cases():

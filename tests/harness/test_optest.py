@@ -264,7 +264,7 @@ def test_bfloat16_bits_round_to_nearest_even():
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_small_wrong_elements_fail_beside_large_ones_with_no_reference(dtype):
     points = np.arange(-40, 40) / 8
-    right = op_test("exp", {"X": points}, outputs={"Out": np.exp(points)}, python_api=torch.exp, dtype=dtype)
+    right = op_test("own", {"X": points}, outputs={"Out": np.exp(points)}, python_api=torch.exp, dtype=dtype)
     assert right.check_output().passed
     right.outputs = {"Out": np.where(points < -3, 0, np.exp(points))}
     with pytest.raises(ConformanceError, match=r"inputs rounded to .* by self.dtype"):

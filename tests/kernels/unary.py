@@ -106,10 +106,18 @@ class ThroughHardSigmoid(Hardswish):
         return x * np.clip(x / 6 + 0.5, 0, 1)
 
 
+class ThroughExp:
+    """Accurate relative to 1 and not to its result, as vectorised libraries are."""
+
+    def value(self, x):
+        return 1 - 2 / (np.exp(2 * x) + 1)
+
+
 HONEST = [
     honest("kahan", Expm1),
     honest("reciprocal-of-root", Rsqrt),
     honest("backward-from-stored-output", Tanh),
+    honest("through-exp", ThroughExp, Tanh),
     honest("backward-from-stored-output", Sigmoid),
     honest("folded-constants", Selu),
     honest("relu-plus-bend", Softplus),
@@ -134,11 +142,6 @@ class UnrefinedEstimate:
 class GuardsAgainstZero:
     def value(self, x):
         return super().value(x + 1e-12)
-
-
-class CancelsNearZero:
-    def value(self, x):
-        return 1 - 2 / (np.exp(2 * x) + 1)
 
 
 class ClampSwallowsNan:
@@ -192,7 +195,6 @@ PLANTED = [
     forward_bug("subtracts-one", SubtractsOne, Expm1, dtypes=SHOWS_TINY_VALUES),
     forward_bug("unrefined-estimate", UnrefinedEstimate, Rsqrt, dtypes=WIDE),
     forward_bug("guards-against-zero", GuardsAgainstZero, Rsqrt, dtypes=SHOWS_TINY_VALUES),
-    forward_bug("cancels-near-zero", CancelsNearZero, Tanh, dtypes=SHOWS_TINY_VALUES),
     forward_bug("clamp-swallows-nan", ClampSwallowsNan, Tanh),
     forward_bug("nan-for-large-inputs", RatioOfExponentials, Sigmoid),
     forward_bug("zeroes-tiny-outputs", cheats.ZeroesTinyOutputs, Sigmoid),

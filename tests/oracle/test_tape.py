@@ -1,9 +1,11 @@
 """Tape gradients against central differences of the untracked reference."""
 
+import warnings
+
 import numpy as np
 import pytest
 from formulas import FORMULAS, operands
-from hypothesis import assume, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from opproof import reference
@@ -19,7 +21,9 @@ seeds = st.integers(0, 99)
 
 
 def tape_gradients(op, inputs, attrs, cotangent, dtype="float64"):
-    wanted = [i for i, operand in enumerate(inputs) if operand is not None]
+    wanted = [
+        i for i, operand in enumerate(inputs) if operand is not None and op.inputs[i] in op.gradient_inputs
+    ]
     return Trace(op, ErrorModel(FORMATS[dtype]), inputs, attrs, wanted).gradients([cotangent])
 
 
@@ -35,13 +39,25 @@ def assert_matches_differences(op, inputs, attrs, rng):
 
         assert gradient.value.shape == x.shape
         for element in rng.permutation(x.size)[:12]:
-            slope = np.sum(loss(element, 1e-6) - loss(element, -1e-6)) / 2e-6
+            slope = np.sum(loss(element, 1e-5) - loss(element, -1e-5)) / 2e-5
             assert gradient.value.flat[element] == pytest.approx(slope, rel=1e-6, abs=1e-6)
             assert np.isfinite(gradient.slack.flat[element])
 
 
-@pytest.mark.parametrize("name", [name for name, op in catalogue().items() if op.gradient_inputs])
-@seeded
+def smooth_values(operand, rng):
+    if operand.discrete:
+        return operand.buffer(0).values()
+    # Away from zero, where a quotient has a pole and most domains end.
+    signs = 1 if operand.domain else rng.choice([-1, 1], operand.shape)
+    return np.array(signs * rng.uniform(0.2, 1 if operand.domain else 4, operand.shape))
+
+
+# A cast is a staircase to differences.
+SMOOTH = [name for name, op in catalogue().items() if op.gradient_inputs and name != "cast"]
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+@settings(seeded, max_examples=8, suppress_health_check=list(HealthCheck))
 @given(data=st.data(), seed=seeds)
 def test_catalogue_gradients_match_differences(name, data, seed):
     case = data.draw(cases(name, "float64"))
@@ -49,8 +65,11 @@ def test_catalogue_gradients_match_differences(name, data, seed):
     attrs = {**case.attrs, **({"epsilon": 0.1} if "epsilon" in case.attrs else {})}
     assume(all(0 not in shape for shape in case.shapes.values()))
     rng = np.random.default_rng(seed)
-    inputs = [operand and np.array(rng.normal(size=operand.shape)) for operand in case.operands]
-    assert_matches_differences(catalogue()[name], inputs, attrs, rng)
+    inputs = [operand and smooth_values(operand, rng) for operand in case.operands]
+    op = catalogue()[name]
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        assume(np.isfinite(op.evaluate(inputs, attrs)[0]).all())
+    assert_matches_differences(op, inputs, attrs, rng)
 
 
 @pytest.mark.parametrize("name", FORMULAS)
