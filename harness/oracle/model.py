@@ -58,9 +58,13 @@ class ErrorModel:
         return self.storage if self.precision == "loose" else self.accumulator
 
     @cached_property
+    def is_loose(self) -> bool:
+        """For float32 and float64 there is no narrower type to be loose in."""
+        return self.compute is not self.accumulator
+
+    @cached_property
     def k(self) -> float:
-        # For float32 and float64 there is no narrower type to be loose in.
-        return MARGINS["strict" if self.compute is self.accumulator else "loose"]
+        return MARGINS["loose" if self.is_loose else "strict"]
 
     @cached_property
     def ua(self) -> float:
@@ -69,7 +73,7 @@ class ErrorModel:
     @cached_property
     def near_overflow(self) -> float:
         """Past this size, whether a formula overflows depends on how a kernel groups its factors."""
-        return self.accumulator.largest * self.ua
+        return min(self.accumulator.largest * self.ua, self.compute.largest / 256)
 
     def low(self, a: Estimate) -> Array:
         """The smallest magnitude that a kernel may hold for `a`."""

@@ -7,7 +7,7 @@ import numpy as np
 from ..dtypes import Array
 from .elementwise import elementwise
 from .model import ErrorModel, Estimate
-from .summation import order_error, total
+from .summation import never_overflows, order_error, stored_partial_sums, total
 
 MOST_PRODUCTS_FORMED = 2**21
 # To even, away from zero, and towards zero: libraries and hardware use all three.
@@ -40,11 +40,10 @@ def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
         accumulated,
         underflow,
     )
-    if model.compute is not model.accumulator:
-        # An unfused kernel may store the sum before it adds its last part, such as a bias.
-        terms += (model.compute.unit_roundoff * np.sqrt(left.value**2 @ right.value**2),)
+    if model.is_loose:
+        terms += (stored_partial_sums(model, left.value**2 @ right.value**2),)
     result = model.result(z, terms, stored=a.stored or b.stored)
-    error = np.where(magnitude / 2 + np.abs(z) / 2 <= model.accumulator.largest, result.error, np.inf)
+    error = np.where(never_overflows(model, magnitude, z), result.error, np.inf)
     if redo.any():
         z[redo], error[redo] = _term_by_term(model, a, b, np.argwhere(redo))
     if model.precision == "tf32" and model.storage.name == "float32":

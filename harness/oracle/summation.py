@@ -35,6 +35,15 @@ def _drift(addends: Array) -> Array:
     return resultant
 
 
+def stored_partial_sums(model: ErrorModel, squares: Array) -> Array:
+    """An unfused kernel may store a few partial sums, as before it adds a bias, but not one for each term.
+
+    Where the terms cancel, a partial sum is about as large as the root of their summed `squares`.
+    """
+    error: Array = model.compute.unit_roundoff * np.sqrt(squares)
+    return error
+
+
 def total(model: ErrorModel, rows: Estimate, *, average: bool = False) -> Estimate:
     """The sum or the mean along the last axis."""
     values = np.ascontiguousarray(rows.value, dtype=np.float64)
@@ -46,10 +55,12 @@ def total(model: ErrorModel, rows: Estimate, *, average: bool = False) -> Estima
     finite = np.isfinite(values)
     addends = values if finite.all() else np.where(finite, values, 0)
     inherited, magnitude = rows.error.sum(axis=-1), np.abs(addends).sum(axis=-1)
-    terms = (inherited / divisor, order_error(model, addends) / divisor)
+    terms = [inherited / divisor, order_error(model, addends) / divisor]
+    if rows.stored and model.is_loose:
+        terms.append(stored_partial_sums(model, np.einsum("...i,...i", addends, addends)) / divisor)
     error = model.result(z, terms, stored=rows.stored).error
 
-    fits = _fits(model, magnitude, addends.sum(axis=-1), inherited)
+    fits = never_overflows(model, magnitude, addends.sum(axis=-1), inherited)
     certain = (magnitude == 0) & (inherited == 0)
     if addends is not values:
         certain |= (fits & ~finite.all(axis=-1)) | (np.isnan(values) & (rows.error == 0)).any(axis=-1)
@@ -68,7 +79,7 @@ def running_total(model: ErrorModel, rows: Estimate) -> Estimate:
         start *= 2
     inherited, magnitude = rows.error.cumsum(axis=-1), np.abs(addends).cumsum(axis=-1)
     error = model.result(z, (inherited, accumulated), stored=rows.stored).error
-    fits = _fits(model, magnitude, addends.cumsum(axis=-1), inherited)
+    fits = never_overflows(model, magnitude, addends.cumsum(axis=-1), inherited)
     certain = fits & (((magnitude == 0) & (inherited == 0)) | ~np.logical_and.accumulate(finite, axis=-1))
     return Estimate(z, np.where(certain, 0, np.where(fits, error, np.inf)), rows.stored)
 
@@ -89,7 +100,7 @@ def scattered(model: ErrorModel, addends: Estimate, targets: Array, size: int) -
     return Estimate(value, error, addends.stored)
 
 
-def _fits(model: ErrorModel, magnitude: Array, net: Array, inherited: Array) -> Array:
+def never_overflows(model: ErrorModel, magnitude: Array, net: Array, inherited: Array | float = 0.0) -> Array:
     """No partial sum overflows, even in the worst order, where all the addends of one sign meet first."""
-    fits: Array = magnitude / 2 + np.abs(net) / 2 + model.k * inherited <= model.accumulator.largest
+    fits: Array = magnitude / 2 + np.abs(net) / 2 + model.k * inherited <= model.compute.largest
     return fits

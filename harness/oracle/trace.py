@@ -111,7 +111,9 @@ class Trace:
         for point in self.op.unspecified:
             values = estimate.value
             estimate.error[
-                values * np.sign(point) > self.model.near_overflow if np.isinf(point) else values == point
+                values * np.sign(point) > self.model.accumulator.largest * self.model.ua
+                if np.isinf(point)
+                else values == point
             ] = np.inf
         if name in self._unspecified:
             estimate.error[np.broadcast_to(self._unspecified[name], array.shape)] = np.inf

@@ -22,11 +22,11 @@ _LOOSE = {
     "backward": (
         *_UNFUSED,
         # Autograd's formula is a chain of tensor ops.
-        *("divide", "erf", "expm1", "log1p", "log_sigmoid", "pow", "var"),
+        *("divide", "erf", "expm1", "log1p", "log_sigmoid", "pow", "sigmoid", "var"),
         # Forward stored the statistics in the half type.
         *("batch_norm", "group_norm", "layer_norm"),
         # Each part of a gradient is stored, and then they are summed.
-        *("adaptive_avg_pool2d", "avg_pool2d", "conv2d", "matmul", "multiply"),
+        *("adaptive_avg_pool2d", "avg_pool2d", "conv2d", "embedding", "matmul", "max_pool2d", "multiply"),
     ),
 }
 

@@ -71,6 +71,9 @@ OPS = (
         partial(_against_target, "logits"),
         domains={"target": (0, 1)},
         also_right=(_bce_as_usually_computed,),
+        backward_from_output=lambda cotangent, y, logits, target, reduction: (
+            cotangent * (reference.sigmoid(logits) - target) / (logits.size if reduction == "mean" else 1)
+        ),
         unspecified=INFINITIES,
     ),
 )
