@@ -19,12 +19,13 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 deep: .venv/installed-dev
-	$(PYTEST) --deep tests/test_verdicts.py
+	$(PYTEST) --deep tests/test_verdicts.py tests/harness/test_huge.py
 	$(BIN)/opproof run -n $(JOBS) --effort deep
 
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/gradient_check.py
 	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/verdicts.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -111,6 +111,13 @@ def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
     )
     if not all(inputs[position] for position in sample.wanted):
         raise ValueError("a gradient is wanted for an absent input")
+    if sample.tiling:
+        blocks = [inputs[position] for position in sample.tiling.positions]
+        rows = {block.shape[:1] if block else () for block in blocks}
+        if rows != {(len(sample.tiling.sampled),)} or not all(
+            copy in range(sample.tiling.copies) for copy in sample.tiling.sampled
+        ):
+            raise ValueError("its tiling does not fit its inputs")
     _check_size(sample)
     return SavedCase(
         sample=sample, **{name: header[name] for name in SavedCase.__annotations__ if name != "sample"}

@@ -67,7 +67,12 @@ def search(
 
 
 def _invalid_calls(bench: Bench, tally: Tally) -> Iterator[Failure]:
-    for case in filter(bench.allows, bench.space.invalid_cases()):
+    for case in bench.space.invalid_cases():
+        try:
+            if not bench.allows(case):
+                continue
+        except LookupError:  # `where` was written for valid calls, and may index by an axis that is not there
+            continue
         sample = expand(bench.subject.op, case)
         trial = attempt(bench.subject, sample)
         tally.add_invalid(trial)

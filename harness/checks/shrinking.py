@@ -1,6 +1,7 @@
 """Reducing a failing case to the simplest one that fails in the same way."""
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ _HARD_KINDS = (Kind.VALUES, Kind.SPECIAL, Kind.ENTRIES, Kind.DTYPE, Kind.LAYOUT,
 
 def shrink(bench: Bench, case: Case, trial: Trial, finding: Finding) -> tuple[Case, Trial, Finding]:
     least_severity = min(finding.severity, CLEAR_MARGIN)
+    # A wrong number must not shrink into a NaN, as one element's variance can be: that hides the cause.
+    most_severity = math.inf if math.isinf(finding.severity) else sys.float_info.max
     tried = {tuple(case.choices.items())}
     start = None
     while case is not start:
@@ -30,7 +33,7 @@ def shrink(bench: Bench, case: Case, trial: Trial, finding: Finding) -> tuple[Ca
             tried.add(identity)
             outcome = bench.attempt(candidate) or Trial()
             same = next((cause for cause in outcome.causes if cause.key == finding.key), None)
-            if same and same.severity >= least_severity:
+            if same and least_severity <= same.severity <= most_severity:
                 case, trial, finding = candidate, outcome, same
     return case, trial, finding
 

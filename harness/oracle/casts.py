@@ -8,18 +8,16 @@ from .verdict import Expected
 
 def correctly_rounded(values: Array, source: Format, target: Format) -> Expected:
     """To nearest, with ties to even. From float64 a kernel may go through float32, as most hardware does."""
-    direct = _nearest(values, target)
-    slack = np.zeros(values.shape)
+    value, slack = _nearest(values, target), np.zeros(values.shape)
     if source.name == "float64" and target.accumulator is not target:
         twice = _nearest(_nearest(values, FORMATS["float32"]), target)
-        slack = np.where(
-            (twice == direct) | np.isnan(direct), 0, np.nan_to_num(np.abs(twice - direct), nan=np.inf)
-        )
-    if min(source.floor, target.floor) < FORMATS["float16"].floor:
-        # Subnormals of float32, bfloat16 and float64 may flush to zero.
-        flushes = max(form.smallest_normal for form in (source, target) if form.name != "float16")
-        slack = np.where(np.abs(values) < flushes, np.abs(direct), slack)
-    return Expected(direct, slack, rounded=False)
+        differs = (twice != value) & ~np.isnan(value)
+        slack = np.where(differs, np.abs(twice - value) / 2, 0)
+        value = np.where(differs, (twice + value) / 2, value)
+    # Subnormals may flush to zero, but for those of float16.
+    flushed = [form.smallest_normal for form in (source, target) if form.name != "float16"]
+    slack = np.where(np.abs(values) < max(flushed, default=0), np.abs(value) + slack, slack)
+    return Expected(value, slack, rounded=False)
 
 
 def _nearest(values: Array, form: Format) -> Array:

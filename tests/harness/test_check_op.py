@@ -1,4 +1,3 @@
-import functools
 import re
 import sys
 
@@ -6,18 +5,10 @@ import numpy as np
 import pytest
 import torch
 from plain_kernels import relu, relu_vjp, relu_wrong_when_transposed, softmax
+from quick_checks import failures, quick
 
 from opproof import impl, reference
-from opproof.harness import ConformanceError, Op, check_op
-
-quick = functools.partial(check_op, dtypes=["float32"], effort="quick")
-
-
-def failures(*args, **kwargs):
-    with pytest.raises(ConformanceError) as caught:
-        quick(*args, **kwargs)
-    assert not caught.value.report.passed
-    return caught.value.report.failures
+from opproof.harness import Op, check_op
 
 
 def test_a_right_kernel_gets_a_report_for_each_dtype():

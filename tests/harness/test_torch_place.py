@@ -1,21 +1,29 @@
 """PyTorch as a second opinion: what it does right must pass, and what it does wrong must be named."""
 
+import re
+
 import pytest
 import torch
 
 from opproof.harness import check_op
 from opproof.harness.checks.search import search_place
 from opproof.harness.dtypes import FORMATS
-from opproof.harness.registry import find_op
+from opproof.harness.registry import catalogue, find_op
 
 HALVES = ("float16", "bfloat16")
+# Those with a fault of their own, by dtype. docs/measurements.md lists the faults.
+FAULTY = {
+    **dict.fromkeys(("attention", "batch_norm", "group_norm", "instance_norm"), tuple(FORMATS)),
+    **dict.fromkeys(("embedding", "layer_norm", "sparse_adam"), HALVES),
+    "celu": ("float64",),
+}
+MISSING = ("adam_raw", "swiglu")
+SUMS = ("sum", "cumsum", "matmul", "avg_pool2d", "max_pool2d", "adaptive_avg_pool2d")
 RIGHT = [
-    *(
-        (op, dtype)
-        for op in ("relu", "gelu", "softmax", "sum", "mean", "matmul", "adam")
-        for dtype in FORMATS
-    ),
-    *(("layer_norm", dtype) for dtype in FORMATS if dtype not in HALVES),
+    (op, dtype)
+    for op in catalogue()
+    for dtype in ("float32", *(HALVES if op in SUMS else HALVES[1:]))
+    if op not in MISSING and dtype not in FAULTY.get(op, ())
 ]
 
 
@@ -27,7 +35,7 @@ def quick(op, dtype):
 def test_a_right_op_passes(op, dtype):
     result = quick(op, dtype)
     assert result.status == "passed", [failure.message for failure in result.failures]
-    assert result.gradients_checked == find_op(op).gradient_inputs
+    assert result.gradients_checked == (() if op == "rope" else find_op(op).gradient_inputs)
 
 
 @pytest.mark.parametrize("dtype", HALVES)
@@ -37,8 +45,14 @@ def test_a_bias_gradient_summed_in_half_precision_fails_though_declared_loose(dt
     assert "gradient of bias is wrong" in result.failures[0].message
 
 
-def test_an_op_that_pytorch_lacks_is_unsupported():
-    assert quick("adam_raw", "float32").status == "unsupported"
+def test_a_nan_query_that_gives_zero_is_found():
+    failure = quick("attention", "float32").failures[0]
+    assert re.search(r"query .*NaN.*\n.*is 0, expected nan", failure.message)
+
+
+@pytest.mark.parametrize("op", MISSING)
+def test_an_op_that_pytorch_lacks_is_unsupported(op):
+    assert quick(op, "float32").status == "unsupported"
 
 
 def test_contiguous_group_norm_passes_at_any_mean():

@@ -1,0 +1,93 @@
+"""What must hold for every declaration."""
+
+import numpy as np
+import pytest
+from quick_checks import complaint, failures, quick
+
+from opproof import reference
+from opproof.harness import check_result
+from opproof.harness.inputs.case import Space
+from opproof.harness.inputs.plan import model_cases, planned
+from opproof.harness.inputs.sample import expand
+from opproof.harness.registry import catalogue, find_op
+
+OPS = pytest.mark.parametrize("op", catalogue().values(), ids=lambda op: op.name)
+NOT_OPS = {"adam_step", "adam_step_sparse", "adamw_step", "group_norm_naive", "softmax_backward"}
+x = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+
+
+def test_every_reference_is_declared():
+    assert set(catalogue()) == set(reference.__all__) - NOT_OPS
+
+
+@OPS
+def test_the_reference_rejects_each_invalid_call(op):
+    cases = Space(op, "float32").invalid_cases()
+    assert [expand(op, case).invalid for case in cases] == list(op.invalid)
+
+
+@OPS
+def test_the_shapes_of_models_can_be_drawn(op):
+    cases = list(model_cases(Space(op, "bfloat16")))
+    assert len(cases) == len(op.models) >= (op.name != "update_loss_scaling")
+
+
+def test_the_shapes_of_models_run_at_deep_effort_alone():
+    def has_llama(effort):
+        return any(
+            case.shapes["x"] == (1, 64, 11008) for case in planned(Space(find_op("silu"), "float16"), effort)
+        )
+
+    assert has_llama("deep")
+    assert not has_llama("standard")
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "operand", "dtypes"),
+    [
+        ("embedding", "float32", "indices", {"int32", "int64"}),
+        ("layer_norm", "bfloat16", "scale", {"bfloat16", "float32"}),
+        ("layer_norm", "float64", "scale", {"float64"}),
+        ("attention", "float16", "mask", {"bool", "float16"}),
+    ],
+)
+def test_an_operand_comes_in_each_of_its_dtypes(op, dtype, operand, dtypes):
+    assert {case.dtypes.get(operand) for case in planned(Space(find_op(op), dtype), "quick")} - {
+        None
+    } == dtypes
+
+
+def test_a_list_is_passed_at_its_own_length():
+    lengths = set()
+
+    def concat(*xs, axis):
+        lengths.add(len(xs))
+        return np.concatenate(xs, axis)
+
+    assert quick("concat", concat).passed
+    assert lengths == {1, 2, 3, 4}
+
+
+def test_a_list_op_owes_every_output():
+    (failure,) = failures(
+        "check_finite_and_unscale", lambda *inputs: reference.check_finite_and_unscale(*inputs)[0]
+    )
+    assert "the number of outputs is wrong" in failure.message
+
+
+def test_results_of_list_and_index_ops_can_be_checked():
+    assert check_result("concat", np.concatenate([x, x]), x, x, axis=0).passed
+    assert check_result("argmax", x.argmax(1).astype(np.int32), x, axis=1).passed
+    assert "y[0] is" in complaint("argmax", x.argmin(1), x, axis=1)
+    with pytest.raises(ValueError, match="for a longer list, pass its reference"):
+        check_result("concat", np.concatenate([x] * 5), *[x] * 5, axis=0)
+    assert check_result(reference.concat, np.concatenate([x] * 5), *[x] * 5, axis=0).passed
+    with pytest.raises(ValueError, match="input indices is float32"):
+        check_result("embedding", x, x, x)
+
+
+def test_the_report_lists_the_patterns_that_zeros_always_pass():
+    (result,) = quick("relu", reference.relu).results
+    blind = result.evidence["y"].blind_patterns["x"]
+    assert {"values near -1000", "values in (-1, 0]", "all zeros"} <= set(blind)
+    assert "values near 1000" not in blind
