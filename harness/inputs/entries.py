@@ -16,9 +16,9 @@ def _counting(shape: Shape) -> Array:
 
 
 def _random(rng: Generator, shape: Shape, bound: int) -> Array:
-    """The highest is among several, since that is the one that a narrow index type loses."""
+    """The last is the highest, since that is the one that a narrow index type loses."""
     indices = np.asarray(rng.integers(0, bound, shape))
-    indices.flat[1:2] = bound - 1
+    indices.flat[-1:] = bound - 1
     return indices
 
 
