@@ -69,6 +69,10 @@ class Op:
             object.__setattr__(
                 self, "inputs", tuple(p.name for p in self._parameters if p.kind in positional)
             )
+            if any(p.kind is p.VAR_POSITIONAL for p in self._parameters):
+                raise UsageError(f"{self.name} takes a list of tensors, so name its members in inputs=")
+        if reversed_domains := [name for name, (low, high) in self.domains.items() if not low < high]:
+            raise UsageError(f"the domain of {', '.join(reversed_domains)} must be (lowest, highest)")
         for name in (*self.domains, *self.mixed, *self.updated, *(self.differentiable or ())):
             require_one_of(f"input of {self.name}", name, self.inputs)
         for name in self.interpolation_weights:

@@ -1,7 +1,9 @@
 """Naming a failure after a wrong formula that its declaration lists."""
 
+import warnings
 from dataclasses import replace
 
+from ..errors import UsageError
 from ..inputs.sample import Sample
 from ..oracle.verdict import judge
 from ..places.seam import Buffer
@@ -32,8 +34,14 @@ def matching_formulas(subject: Subject, sample: Sample, finding: Finding) -> lis
         verdict = judge(got.values(), expected)
         return not verdict.wrong and 2 * verdict.unjudged < verdict.size
 
-    return [
-        name
-        for name, formula in op.lookalikes.items()
-        if matches(Expectations(replace(subject, op=op.with_formula(formula)), sample))
-    ]
+    names = []
+    for name, formula in op.lookalikes.items():
+        try:
+            if matches(Expectations(replace(subject, op=op.with_formula(formula)), sample)):
+                names.append(name)
+        except UsageError as error:
+            # The failure that was found matters more than its name.
+            warnings.warn(
+                f"the lookalike {name!r} of {op.name} cannot be run: {error.__cause__ or error}", stacklevel=2
+            )
+    return names

@@ -11,7 +11,7 @@ from ..inputs.case import Case, Space
 from ..inputs.draws import drawn
 from ..inputs.huge import huge_sample
 from ..inputs.plan import planned
-from ..inputs.sample import expand
+from ..inputs.sample import expand, is_rejected
 from ..report import Failure, Result
 from .bench import Bench, Where, set_up
 from .failure import Clues, failure_for
@@ -67,13 +67,19 @@ def search(
 
 
 def _invalid_calls(bench: Bench, tally: Tally) -> Iterator[Failure]:
-    for case in bench.space.invalid_cases():
+    """A kernel with limits gets its own plain call, spoilt, if that is still invalid."""
+    op = bench.subject.op
+    declared = replace(bench.space, base={}).invalid_cases()
+    for usual, within_limits in zip(declared, bench.space.invalid_cases(), strict=True):
+        case = within_limits if is_rejected(op, within_limits) else usual
         try:
-            if not bench.allows(case):
-                continue
+            is_allowed = bench.allows(case)
         except LookupError:  # `where` was written for valid calls, and may index by an axis that is not there
+            is_allowed = False
+        if not is_allowed:
+            tally.note(f"`where` leaves out an invalid call: {case.invalid}")
             continue
-        sample = expand(bench.subject.op, case)
+        sample = expand(op, case)
         trial = attempt(bench.subject, sample)
         tally.add_invalid(trial)
         if trial.findings:

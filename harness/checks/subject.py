@@ -52,6 +52,11 @@ class Subject:
             return (operand.dtype,) if operand else (usual, "int32")
         if self.convention and self.outputs[position] in self.convention.in_storage_type:
             return self.dtype, usual
+        if op.role(name) == "storage":
+            # A user's own operands may differ in dtype, and frameworks then promote.
+            operands = zip(op.inputs, sample.inputs, strict=False)
+            peers = [b.dtype for n, b in operands if b and op.role(n) == "storage" and n not in op.mixed]
+            return tuple(dict.fromkeys((usual, *peers)))
         return (usual,)
 
 

@@ -22,7 +22,7 @@ def unshared_cotangent(subject: Subject, sample: Sample, reply: Reply) -> Iterat
         return
     model = ErrorModel(FORMATS[sample.dtype], subject.backward_precision)
     # The worst case of any order of addition: a lost or doubled share shows in small cases.
-    summing = (model.k + cotangents.size) * model.compute.unit_roundoff * np.abs(cotangents).sum()
+    summing = (model.k * model.compute.unit_roundoff + cotangents.size * model.ua) * np.abs(cotangents).sum()
     allowed = summing + 2 * (model.storage.half_ulp(gradients) + model.storage.floor).sum()
     if abs(gradients.sum() - cotangents.sum()) > allowed:
         name = op.inputs[sample.wanted[0]]

@@ -118,8 +118,24 @@ def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: 
         comparisons += gradients
         findings += [comparison.finding for comparison in gradients if comparison.finding]
         findings = findings or list(unshared_cotangent(subject, sample, reply))
-    notes = ("gradients not checked where backward declined",) if raised and raised.unsupported else ()
-    return Trial(tuple(comparisons), tuple(findings), notes=notes)
+    notes = ["gradients not checked where backward declined"] if raised and raised.unsupported else []
+    for name in () if raised else _unseen_state(subject, sample, expectations, reply):
+        notes.append(f"the new {name} is not checked: it is neither returned nor stored in place")
+    return Trial(tuple(comparisons), tuple(findings), notes=tuple(notes))
+
+
+def _unseen_state(subject: Subject, sample: Sample, expectations: Expectations, reply: Reply) -> list[str]:
+    """The state that this call should have changed, and of which the kernel showed nothing."""
+    op, unseen = subject.op, []
+    for i, name in enumerate(op.outputs[: len(expectations.outputs())]):
+        if i >= len(reply.outputs) and name in op.updated and op.inputs.index(name) not in reply.overwritten:
+            before = sample.inputs[op.inputs.index(name)]
+            if (
+                before
+                and compare("state", name, before, expectations.outputs()[i], (), subject.arrays).finding
+            ):
+                unseen.append(name)
+    return unseen
 
 
 def incidents(subject: Subject, reply: Reply) -> list[Finding]:

@@ -114,8 +114,8 @@ class Space:
         return self.decided_by(decide, seed)
 
     def invalid_cases(self) -> list[Case]:
-        """The declaration's plain call, spoilt in each of the ways that it lists."""
-        forward = Space(self.op, self.dtype)
+        """The plain call, spoilt in each of the ways that the declaration lists."""
+        forward = replace(self, gradients=())
         return [
             replace(forward.decided_by(lambda dimension: dimension.plain, 0, changes), invalid=fault)
             for fault, changes in self.op.invalid.items()
@@ -159,6 +159,10 @@ class Space:
         shape = drawn.shape if isinstance(drawn, Discrete) else tuple(drawn)
         layout = _choose(pick, name, Kind.LAYOUT, layouts_for(len(shape), writable=name in op.updated))
         if isinstance(drawn, Discrete):
+            if drawn.bound is not None and op.role(name) != "index":
+                raise UsageError(
+                    f'{op.name} draws indices for {name}, so it needs roles={{"{name}": "index"}}'
+                )
             pattern = _choose(pick, name, Kind.ENTRIES, entry_patterns(drawn))
             dtype = "bool" if drawn.bound is None else dtype
             return Operand(name, shape, dtype, pattern, layout, discrete=drawn)

@@ -11,7 +11,7 @@ from ..dtypes import DTYPES, FORMATS, Array, Shape, cast
 from ..places.seam import Buffer
 from .entries import entries
 from .layouts import arrange, distinct_shape
-from .patterns import PATTERNS, SPECIALS, folded
+from .patterns import PATTERNS, SPECIALS, family_of, folded
 
 
 def shape_text(shape: Shape) -> str:
@@ -36,6 +36,10 @@ class Operand:
         whole[...] = cast(values, self.dtype)
         return Buffer.of(whole, *arrange(self.shape, self.layout))
 
+    @property
+    def _fold(self) -> tuple[float, float] | None:
+        return None if self.strays and family_of(self.values) == "ties" else self.domain
+
     def _fixed(self) -> Array:
         """A finite value past the type's range stands for its largest."""
         values = np.reshape(self.values, self.shape)
@@ -54,8 +58,8 @@ class Operand:
         np.minimum(
             np.maximum(PATTERNS[pattern].fill(rng, shape, form), -form.largest), form.largest, out=values
         )
-        if self.domain and not (self.strays and PATTERNS[pattern].family == "ties"):
-            values = folded(values, *self.domain)
+        if self._fold:
+            values = folded(values, *self._fold)
         if self.special:
             SPECIALS[self.special].place(values)[...] = SPECIALS[self.special].value
         return np.clip(values, *self.domain) if self.domain and not self.strays else values
@@ -66,5 +70,5 @@ class Operand:
         dtype = "" if self.dtype == storage else self.dtype
         layout = "" if self.layout == "contiguous" else self.layout
         title = " ".join(filter(None, (self.name, shape_text(self.shape), dtype, layout)))
-        fold = f"folded into [{self.domain[0]:g}, {self.domain[1]:g}]" if self.domain else None
+        fold = self._fold and f"folded into [{self._fold[0]:g}, {self._fold[1]:g}]"
         return ", ".join(filter(None, (title, self.values, fold, self.special)))

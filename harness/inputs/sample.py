@@ -66,8 +66,11 @@ def expand(op: Op, case: Case) -> Sample:
         case.dtype, case.buffers(case.seed), case.attrs, repeated=case.calls not in (ONCE, REFILLED)
     )
     if case.invalid:
-        _require_rejected(op, sample, case.invalid)
-        valid = expand(op, Space(op, case.dtype).case({}))
+        if not is_rejected(op, case):
+            raise UsageError(
+                f"the declaration of {op.name} calls {case.invalid!r} invalid, but its reference accepts it"
+            )
+        valid = expand(op, Space(op, case.dtype).case(case.choices))
         return replace(sample, output_shapes=valid.output_shapes, invalid=case.invalid)
     shapes = tuple(np.shape(output) for output in plain_outputs(op, sample))
     left_out = set(op.inputs[len(sample.inputs) :])
@@ -85,12 +88,13 @@ def expand(op: Op, case: Case) -> Sample:
     )
 
 
-def _require_rejected(op: Op, sample: Sample, fault: str) -> None:
+def is_rejected(op: Op, case: Case) -> bool:
+    """Whether the reference raises."""
     try:
-        plain_outputs(op, sample)
+        plain_outputs(op, Sample(case.dtype, case.buffers(case.seed), case.attrs))
     except UsageError:
-        return
-    raise UsageError(f"the declaration of {op.name} calls {fault!r} invalid, but its reference accepts it")
+        return True
+    return False
 
 
 def _cotangents(op: Op, shapes: tuple[Shape, ...], case: Case) -> tuple[Buffer | None, ...]:

@@ -141,7 +141,8 @@ def _rounds(
     subject: Subject, forward: Reply, options: GradientOptions
 ) -> Iterator[tuple[tuple[Buffer | None, ...], Mapping[int, Array], bool]]:
     """Each set of cotangents, the gradients that the test states for it, and whether to take differences."""
-    shapes = {i: output.shape for i in options.outputs if isinstance(output := forward.outputs[i], Buffer)}
+    outputs = {i: output for i in options.outputs if isinstance(output := forward.outputs[i], Buffer)}
+    shapes = {i: output.shape for i, output in outputs.items()}
 
     def spread(buffers: Mapping[int, Buffer]) -> tuple[Buffer | None, ...]:
         return tuple(buffers.get(i) for i in range(len(subject.outputs)))
@@ -157,13 +158,13 @@ def _rounds(
             i: np.full(shape, 1 / (len(shapes) * max(math.prod(shape), 1))) for i, shape in shapes.items()
         }
         yield (
-            spread({i: Buffer.of(cast(c, subject.dtype)) for i, c in stated.items()}),
+            spread({i: Buffer.of(cast(c, outputs[i].dtype)) for i, c in stated.items()}),
             options.given_gradients,
             True,
         )
     for pattern in _RANDOM_COTANGENTS:
         random = {
-            i: Operand(COTANGENT, shape, subject.dtype, pattern).buffer(i) for i, shape in shapes.items()
+            i: Operand(COTANGENT, shape, outputs[i].dtype, pattern).buffer(i) for i, shape in shapes.items()
         }
         yield spread(random), {}, pattern == _RANDOM_COTANGENTS[0]
 

@@ -35,14 +35,9 @@ def _with_rstd(y: Any, mean: Any, variance: Any, *, epsilon: Any, **attrs: Any) 
     return y, mean, 1 / np.sqrt(variance + epsilon)
 
 
-def _with_guarded_norm(norm: Any, *grads: Any, max_norm: Any) -> tuple[Any, ...]:
-    """PyTorch divides by the norm plus 1e-6."""
-    change = np.maximum(norm, max_norm) / np.maximum(norm + 1e-6, max_norm)
-    change = np.where(np.isinf(norm), 1, change)
-    return norm, *(grad * change for grad in grads)
-
-
-_CLIP = Convention(_with_guarded_norm, ("norm", "grad0", "grad1", "grad2"), in_storage_type=("norm",))
+_CLIP = Convention(
+    lambda *outputs, **attrs: outputs, ("norm", "grad0", "grad1", "grad2"), in_storage_type=("norm",)
+)
 _NORM = Convention(_with_rstd, ("y", "mean", "rstd"), in_storage_type=("mean", "rstd"))
 
 

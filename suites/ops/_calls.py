@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from opproof.harness import Picker
 
 ANY_RANK = (3, 0, 1, 2, 4)
@@ -18,6 +20,11 @@ def elementwise(pick: Picker) -> dict[str, Any]:
 def along_an_axis(pick: Picker) -> dict[str, Any]:
     shape = pick.shape("x", ranks=(3, 1, 2, 4))
     return {"x": shape, "axis": pick.axis(len(shape))}
+
+
+def ending_in(index: int, *shape: int) -> Any:
+    """Indices of which only the very last is not 0."""
+    return np.append(np.zeros(math.prod(shape) - 1), index).reshape(shape).astype(int)
 
 
 def shaped(name: str, *shape: int) -> dict[str, int]:

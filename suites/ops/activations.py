@@ -34,6 +34,9 @@ OPS = (
         reference.elu,
         draw=_with("alpha", *_ALPHAS),
         backward_from_output=_saturating(lambda y, alpha: y + alpha),
+        lookalikes={
+            "exp(x) − 1, which cancels near 0": lambda x, alpha: np.where(x > 0, x, alpha * (np.exp(x) - 1))
+        },
     ),
     _activation(
         reference.celu,

@@ -24,6 +24,13 @@ def _clip(pick: Picker) -> dict[str, Any]:
     return _grads(pick) | {"max_norm": pick.one_of("max_norm", 1.0, 1e-3, 100.0)}
 
 
+def _clip_with_a_guard(*grads: Any, max_norm: Any) -> tuple[Any, ...]:
+    """PyTorch divides by the norm plus 1e-6. Kernels that compare before they scale ignore a norm of NaN."""
+    norm = reference.clip_by_global_norm(*grads, max_norm=max_norm)[0]
+    factor = np.where(norm + 1e-6 > max_norm, max_norm / (norm + 1e-6), 1)
+    return norm, *(grad * factor for grad in grads)
+
+
 def _unscale(pick: Picker) -> dict[str, Any]:
     return _grads(pick) | {"scale": np.array([pick.one_of("scale", 3.3, 1.0, 65536.0, 2.0**24)])}
 
@@ -67,6 +74,7 @@ OPS = (
         inputs=_GRADS,
         outputs=("norm", *_GRADS),
         roles={"norm": "accumulator"},
+        also_right=(_clip_with_a_guard,),
     ),
     _of_a_list(
         reference.check_finite_and_unscale,

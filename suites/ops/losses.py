@@ -6,7 +6,7 @@ import numpy as np
 from opproof import reference
 from opproof.harness import Op, Picker
 
-from ._calls import ANY_RANK, INFINITIES, activations_of_models, shaped
+from ._calls import ANY_RANK, INFINITIES, activations_of_models, ending_in, shaped
 
 _REDUCTIONS = ("mean", "none", "sum")
 
@@ -23,9 +23,10 @@ def _cross_entropy(pick: Picker) -> dict[str, Any]:
     }
 
 
-def _nonfinite_and_ignored(logits: Any, labels: Any, *, ignore_index: int, **attrs: Any) -> dict[str, Any]:
-    """Their gradient is 0 in a kernel that skips the row, and NaN in one that scales it by 0."""
-    return {"logits": ~np.isfinite(logits) & np.expand_dims(labels == ignore_index, min(labels.ndim, 1))}
+def _where_losses_differ(logits: Any, labels: Any, *, ignore_index: int, **attrs: Any) -> dict[str, Any]:
+    """+∞, as for softmax. And a row that one kernel skips is NaN in another that scales it by 0."""
+    ignored = np.expand_dims(labels == ignore_index, min(labels.ndim, 1))
+    return {"logits": (logits == np.inf) | (~np.isfinite(logits) & ignored)}
 
 
 def _mean_over_every_label(logits: Any, labels: Any, *, reduction: str, **attrs: Any) -> Any:
@@ -55,9 +56,12 @@ OPS = (
         reference.cross_entropy,
         _cross_entropy,
         roles={"labels": "index"},
-        unspecified_where=_nonfinite_and_ignored,
+        unspecified_where=_where_losses_differ,
         lookalikes={"a mean that counts ignored labels": _mean_over_every_label},
-        invalid={"a label equal to the number of classes": {"labels": np.full(5, 7)}},
+        invalid={
+            "a label equal to the number of classes": {"labels": ending_in(7, 5)},
+            "too few labels": {"labels": ending_in(0, 4)},
+        },
         models={
             "ResNet-50": {**shaped("labels", 256), "classes": 1000, "label_smoothing": 0.1},
             "GPT-2": {**shaped("labels", 32), "classes": 50257},

@@ -2,12 +2,10 @@ import itertools
 import math
 from typing import Any
 
-import numpy as np
-
 from opproof import reference
 from opproof.harness import Op, Picker
 
-from ._calls import ANY_RANK, AXIS_OUT_OF_RANGE, along_an_axis, shaped
+from ._calls import ANY_RANK, AXIS_OUT_OF_RANGE, along_an_axis, ending_in, shaped
 
 _LIST = ("x0", "x1", "x2", "x3")
 _HEADS = {"GPT-2, heads": shaped("x", 1, 1024, 12, 64), "Llama, heads": shaped("x", 1, 256, 32, 128)}
@@ -88,7 +86,7 @@ def _embedding(pick: Picker) -> dict[str, Any]:
 
 _BAD_INDEX: dict[str, Any] = {
     **AXIS_OUT_OF_RANGE,
-    "an index equal to the size": {"index": np.full((2, 3, 7), 5)},
+    "an index equal to the size": {"index": ending_in(5, 2, 3, 7)},
 }
 _LABELS = {"GPT-2, labels": {**shaped("x", 64, 50257), "indices along the axis": 1}}
 
@@ -112,7 +110,7 @@ OPS = (
         reference.embedding,
         _embedding,
         roles={"indices": "index"},
-        invalid={"an index equal to the number of rows": {"indices": np.full((3, 5), 7)}},
+        invalid={"an index equal to the number of rows": {"indices": ending_in(7, 3, 5)}},
         models={"GPT-2, positions": {**shaped("indices", 4, 1024), "rows": 1024, "features": 768}},
     ),
 )

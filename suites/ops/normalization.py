@@ -94,6 +94,12 @@ def _rms_with_epsilon_outside(x: Any, scale: Any, *, epsilon: Any, begin_norm_ax
     )
 
 
+def _with_biased_running_variance(x: Any, mean: Any, variance: Any, *weights: Any, **attrs: Any) -> Any:
+    y, new_mean, unbiased = reference.batch_norm(x, mean, variance, *weights, **attrs)
+    from_batch = (unbiased - (1 - attrs["momentum"]) * variance) * attrs["training"]
+    return y, new_mean, unbiased - from_batch / (x.size // mean.size)
+
+
 _SHORT_SCALE = {"a scale that is too short": {"scale": (3,)}}
 _ROWS = {
     "GPT-2": shaped("rows", 1, 1024) | shaped("features", 768),
@@ -141,9 +147,10 @@ OPS = (
         updated=_RUNNING,
         interpolation_weights=("momentum",),
         lookalikes={
+            "a biased running variance": _with_biased_running_variance,
             "momentum as the share that is kept": lambda *inputs, momentum, **attrs: reference.batch_norm(
                 *inputs, momentum=1 - momentum, **attrs
-            )
+            ),
         },
         models=_RESNET,
     ),

@@ -8,7 +8,7 @@ import numpy as np
 from opproof import reference
 from opproof.harness import Op, Picker
 
-from ._calls import INFINITIES, shaped
+from ._calls import INFINITIES, ending_in, shaped
 
 _STATE = ("param", "moment1", "moment2")
 _POWERS = ("beta1_pow", "beta2_pow")
@@ -150,7 +150,7 @@ OPS = (
         _sparse_adam,
         roles={"rows": "index"},
         lookalikes=_other_corrections(reference.sparse_adam, is_raw=True),
-        invalid={"a row equal to the number of rows": {"rows": np.full(6, 7)}},
+        invalid={"a row equal to the number of rows": {"rows": ending_in(7, 6)}},
         models={"GPT-2, positions": {"listed rows": 512, "rows": 1024, "width": 768}},
     ),
     _adam_step(

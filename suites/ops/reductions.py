@@ -53,6 +53,8 @@ _extreme = partial(
     _over_axes, draw=lambda pick: _not_empty(_reduction(pick)), selects=True, invalid=_OF_NOTHING
 )
 _along_an_axis = partial(_over_axes, draw=along_an_axis, models=_ONE_AXIS_MODELS)
+# At +∞, subtracting the peak makes the whole row NaN, and subtracting the log-sum only that element.
+_of_logits = partial(_along_an_axis, unspecified_where=lambda x, axis: {"x": x == np.inf})
 
 OPS = (
     _over_axes(reference.sum),
@@ -79,13 +81,13 @@ OPS = (
         reference.argmax, draw=_argmax, roles={"y": "index"}, differentiable=(), invalid=_OF_NOTHING
     ),
     _along_an_axis(reference.cumsum),
-    _along_an_axis(
+    _of_logits(
         reference.softmax,
         backward_from_output=lambda cotangent, y, x, axis: reference.softmax_backward(
             cotangent, y, axis=axis
         ),
     ),
-    _along_an_axis(
+    _of_logits(
         reference.log_softmax,
         backward_from_output=lambda cotangent, y, x, axis: (
             cotangent - np.exp(y) * np.sum(cotangent, axis=axis, keepdims=True)

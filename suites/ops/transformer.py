@@ -19,9 +19,10 @@ def _attention(pick: Picker) -> dict[str, Any]:
     masks = {
         "additive": (batch, heads, queries, keys),
         "additive, shared": (queries, keys),
-        "boolean": pick.booleans((batch, 1, queries, keys)),
+        "boolean": pick.booleans((batch, heads, queries, keys)),
         "boolean, by key": pick.booleans((batch, 1, 1, keys)),
     }
+    # PyTorch defines no call that is causal and has a mask too.
     masking = pick.one_of("masking", "none", "causal", *masks)
     return {
         "query": (batch, heads, queries, features),

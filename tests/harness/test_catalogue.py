@@ -5,7 +5,7 @@ import pytest
 from quick_checks import complaint, failures, quick
 
 from opproof import reference
-from opproof.harness import check_result
+from opproof.harness import Op, check_result
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.plan import model_cases, planned
 from opproof.harness.inputs.sample import expand
@@ -91,3 +91,53 @@ def test_the_report_lists_the_patterns_that_zeros_always_pass():
     blind = result.evidence["y"].blind_patterns["x"]
     assert {"values near -1000", "values in (-1, 0]", "all zeros"} <= set(blind)
     assert "values near 1000" not in blind
+
+
+def test_state_that_a_kernel_never_shows_is_noted():
+    def forgets_its_velocity(*tensors, **attrs):
+        return reference.momentum(*tensors, **attrs)[0]
+
+    (result,) = quick("momentum", forgets_its_velocity).results
+    assert "the new velocity is not checked: it is neither returned nor stored in place" in result.notes
+
+
+def test_subtracting_the_log_sum_is_an_honest_log_softmax():
+    def kernel(x, *, axis):
+        wide = x.astype(np.float64)
+        return (wide - np.logaddexp.reduce(wide, axis, keepdims=True)).astype(x.dtype)
+
+    assert quick("log_softmax", kernel).passed
+
+
+def test_clipping_may_guard_its_division():
+    norm = np.linalg.norm(x * 1e-3)
+    clipped = x * 1e-3 * (1e-3 / (norm + 1e-6))
+    assert check_result("clip_by_global_norm", (norm, clipped), x * 1e-3, max_norm=1e-3).passed
+
+
+def test_operands_of_two_dtypes_may_promote():
+    assert check_result("add", x.astype(np.float16) + x, x.astype(np.float16), x).passed
+
+
+@pytest.mark.parametrize(
+    ("declare", "cause"),
+    [
+        (lambda: Op(reference.concat, dict), "name its members in inputs="),
+        (lambda: Op(reference.log, dict, domains={"x": (1, 0)}), "must be .lowest, highest."),
+        (
+            lambda: Op(
+                reference.embedding, lambda pick: {"weight": (3, 2), "indices": pick.indices((4,), 3)}
+            ),
+            'needs roles={"indices": "index"}',
+        ),
+    ],
+)
+def test_a_mistake_in_a_declaration_is_named(declare, cause):
+    with pytest.raises(ValueError, match=cause):
+        quick(declare(), np.negative)
+
+
+def test_a_broken_lookalike_does_not_hide_the_failure():
+    op = Op(reference.exp, lambda pick: {"x": (3,)}, lookalikes={"broken": lambda: 0})
+    with pytest.warns(UserWarning, match="the lookalike 'broken' of exp cannot be run"):
+        assert failures(op, np.negative)

@@ -29,6 +29,12 @@ def test_a_result_for_an_invalid_call_fails_and_replays():
 def test_where_can_leave_invalid_calls_out():
     (result,) = quick("softmax", wraps_its_axis, where=lambda case: not case.invalid).results
     assert (result.status, result.invalid_calls) == ("passed", 0)
+    assert "`where` leaves out an invalid call: axis past the last" in result.notes
+
+
+def test_a_kernel_for_one_rank_gets_invalid_calls_of_that_rank():
+    found = failures("softmax", wraps_its_axis, where=lambda case: len(case.shapes["x"]) == 2)
+    assert "x (3,5)" in found[0].message
 
 
 def test_a_where_that_assumes_a_valid_axis_still_works():

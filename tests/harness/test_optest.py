@@ -308,3 +308,16 @@ def test_a_plain_function_in_the_class_body_is_not_bound():
     test = Example()
     test.inputs, test.attrs = {"X": x}, None
     assert test.check_output(1e-12).passed
+
+
+def test_the_gradient_of_a_cast_takes_a_cotangent_of_the_new_dtype():
+    test = op_test("cast", {"x": x}, attrs={"dtype": "float64"}, dtype="float32")
+    assert test.check_grad(["x"], "y").passed
+
+
+def test_paddle_names_reach_a_catalogue_op():
+    test = op_test("elementwise_mul", {"X": x, "Y": x[0]}, attrs={"axis": -1}, outputs={"Out": x * x[0]})
+    assert test.check_output().passed
+    assert test.check_grad(["X", "Y"], "Out").passed
+    leaky = op_test("leaky_relu", {"X": x}, outputs={"Out": np.where(x > 0, x, 0.02 * x)})
+    assert leaky.check_output().passed
