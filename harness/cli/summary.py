@@ -4,22 +4,26 @@ import itertools
 from collections import Counter
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ..dtypes import FORMATS
 from ..report import Report, Result
 
 _STYLES = {"passed": "green", "failed": "bold red", "crashed": "bold red", "unsupported": "dim"}
+_TABLE_WIDTH = 110  # room for the longest op name beside four statuses, so that none is cut short
 
 
 def print_summary(report: Report) -> None:
     for failure in report.failures:
         print(failure.message, end="\n\n")
     console = Console(markup=False, highlight=False)
+    console.width = max(console.width, _TABLE_WIDTH)
     dtypes = [name for name in FORMATS if any(result.dtype == name for result in report.results)]
     for place, results in itertools.groupby(report.results, key=lambda result: result.place):
-        table = Table(place, *dtypes, "cases", "blind", "unjudged", box=None, pad_edge=False)
+        table = Table(
+            Column(place, no_wrap=True), *dtypes, "cases", "blind", "unjudged", box=None, pad_edge=False
+        )
         for op, row in itertools.groupby(results, key=lambda result: result.op):
             table.add_row(op, *_cells(list(row), dtypes))
         console.print(table)
