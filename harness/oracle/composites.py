@@ -13,8 +13,9 @@ from .refusal import refuse
 
 
 def _var(x: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    squares = np.square(x - np.mean(x, axis=axis, keepdims=True))
     count = x.size if axis is None else math.prod(x.shape[i] for i in normalize_axis_tuple(axis, x.ndim))
+    # One element is exactly its own mean, so with no degree of freedom left the result is surely 0/0.
+    squares = 0 * x if count == 1 <= ddof else np.square(x - np.mean(x, axis=axis, keepdims=True))
     return np.sum(squares, axis=axis, keepdims=keepdims) / max(count - ddof, 0)
 
 

@@ -6,6 +6,9 @@ from quick_checks import complaint, failures, quick
 
 from opproof import reference
 from opproof.harness import Op, check_result
+from opproof.harness.checks.subject import place_subject
+from opproof.harness.checks.trial import attempt
+from opproof.harness.dtypes import FORMATS
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.plan import model_cases, planned
 from opproof.harness.inputs.sample import expand
@@ -141,3 +144,18 @@ def test_a_broken_lookalike_does_not_hide_the_failure():
     op = Op(reference.exp, lambda pick: {"x": (3,)}, lookalikes={"broken": lambda: 0})
     with pytest.warns(UserWarning, match="the lookalike 'broken' of exp cannot be run"):
         assert failures(op, np.negative)
+
+
+@OPS
+def test_the_plain_call_is_judged_in_full_and_zeros_would_fail(op):
+    for dtype in FORMATS:
+        subject = place_subject(op, dtype, "impl:cpu")
+        trial = attempt(subject, expand(op, Space(op, dtype, op.gradient_inputs).case({})))
+        assert not trial.blind
+        assert [comparison.verdict.unjudged for comparison in trial.comparisons] == [0] * len(
+            trial.comparisons
+        )
+
+
+def test_the_unbiased_variance_of_one_element_must_be_nan():
+    assert "expected nan" in complaint("var", np.zeros(3, np.float32), x[:, :1], axis=1)
