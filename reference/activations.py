@@ -55,7 +55,7 @@ def mish(x: Array) -> Array:
 
 
 def hardswish(x: Array) -> Array:
-    return np.where(x >= 3, x, np.where(x <= -3, 0, x * (x + 3) / 6))
+    return x * np.clip(x + 3, 0, 6) / 6
 
 
 def gelu(x: Array, *, approximate: bool = False) -> Array:

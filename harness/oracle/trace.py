@@ -34,6 +34,8 @@ class Trace:
     ) -> None:
         """`inputs` are in the kernel's dtypes, and `wanted` holds the positions that need a gradient."""
         self.op, self.model = op, model
+        # Kernels that differ at an infinity regroup the formula, and so also overflow at different sizes.
+        self._regrouping_limit = model.accumulator.largest * model.ua
         with np.errstate(all="ignore"):
             self._unspecified = _unspecified_elements(op, inputs, attrs)
             self._inputs = [self._track(i, array, i in wanted) for i, array in enumerate(inputs)]
@@ -107,13 +109,10 @@ class Trace:
         estimate = self._as_held(
             name, self.model.tensor(array, stored=array.dtype == self.model.storage.dtype)
         )
-        # Kernels that differ at an infinity regroup the formula, and so also overflow at different sizes.
         for point in self.op.unspecified:
             values = estimate.value
             estimate.error[
-                values * np.sign(point) > self.model.accumulator.largest * self.model.ua
-                if np.isinf(point)
-                else values == point
+                values * np.sign(point) > self._regrouping_limit if np.isinf(point) else values == point
             ] = np.inf
         if name in self._unspecified:
             estimate.error[np.broadcast_to(self._unspecified[name], array.shape)] = np.inf
@@ -163,6 +162,10 @@ class Trace:
     def _expected_output(self, position: int, estimate: Estimate) -> Expected:
         name = self.op.outputs[position] if position < len(self.op.outputs) else ""
         if not self.op.is_cast(name):
+            if np.inf in self.op.unspecified:
+                estimate = estimate.unjudged_where(
+                    np.isfinite(estimate.value) & (estimate.size > self._regrouping_limit)
+                )
             return self._expected(estimate)
         target: Format = FORMATS[self.op.dtype_of(name, self.model.storage.name, self._attrs)]
         return correctly_rounded(estimate.value, self.model.storage, target)

@@ -51,7 +51,10 @@ OPS = (
     _activation(reference.log_sigmoid),
     _gated(reference.silu),
     _gated(reference.mish),
-    _gated(reference.hardswish, also_right=(lambda x: x * np.clip(x + 3, 0, 6) / 6,)),
+    _gated(
+        reference.hardswish,
+        also_right=(lambda x: np.where(x >= 3, x, np.where(x <= -3, 0, x * (x + 3) / 6)),),
+    ),
     _gated(
         reference.gelu,
         draw=_with("approximate", False, True),

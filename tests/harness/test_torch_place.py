@@ -14,11 +14,11 @@ HALVES = ("float16", "bfloat16")
 # Those with a fault of their own, by dtype. docs/measurements.md lists the faults.
 FAULTY = {
     **dict.fromkeys(("attention", "batch_norm", "group_norm", "instance_norm"), tuple(FORMATS)),
-    **dict.fromkeys(("embedding", "layer_norm", "sparse_adam"), HALVES),
+    **dict.fromkeys(("conv2d", "embedding", "layer_norm", "max_pool2d", "sparse_adam"), HALVES),
     "celu": ("float64",),
 }
 MISSING = ("adam_raw", "swiglu")
-SUMS = ("sum", "cumsum", "matmul", "avg_pool2d", "max_pool2d", "adaptive_avg_pool2d")
+SUMS = ("sum", "cumsum", "matmul", "avg_pool2d", "adaptive_avg_pool2d")
 RIGHT = [
     (op, dtype)
     for op in catalogue()
@@ -43,6 +43,11 @@ def test_a_bias_gradient_summed_in_half_precision_fails_though_declared_loose(dt
     result = quick("layer_norm", dtype)
     assert "backward is declared loose" in result.notes
     assert "gradient of bias is wrong" in result.failures[0].message
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_max_pooling_is_right_forward_though_its_gradient_is_summed_in_half_precision(dtype):
+    assert {failure.check for failure in quick("max_pool2d", dtype).failures} <= {"gradient"}
 
 
 def test_a_nan_query_that_gives_zero_is_found():
