@@ -48,7 +48,7 @@ def _update(pick: Picker) -> dict[str, Any]:
     was_bad = pick.one_of("the step before was alike", True, False) == found_inf
     return {
         "found_inf": np.array([found_inf]),
-        "scale": np.array([pick.one_of("scale", 1000.3, 1.0, 1.5, 65536.0, 2.0**127, 2.0**1023)]),
+        "scale": np.array([pick.one_of("scale", 1000.3, 1.0, 1.5, 65536.0, 3e38, 1e308)]),
         "good_steps": np.array([0 if was_bad else max(up - short_by, 0)]),
         "bad_steps": np.array([max(down - short_by, 0) if was_bad else 0]),
         "incr_every_n_steps": up,
