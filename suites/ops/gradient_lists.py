@@ -25,9 +25,9 @@ def _clip(pick: Picker) -> dict[str, Any]:
 
 
 def _clip_with_a_guard(*grads: Any, max_norm: Any) -> tuple[Any, ...]:
-    """PyTorch divides by the norm plus 1e-6. Kernels that compare before they scale ignore a norm of NaN."""
+    """PyTorch divides by the norm plus 1e-6."""
     norm = reference.clip_by_global_norm(*grads, max_norm=max_norm)[0]
-    factor = np.where(norm + 1e-6 > max_norm, max_norm / (norm + 1e-6), 1)
+    factor = np.minimum(max_norm / (norm + 1e-6), 1)
     return norm, *(grad * factor for grad in grads)
 
 
