@@ -47,7 +47,9 @@ class Faults:
             fault.passes_relaxed = fault.passes_relaxed and self._passes_relaxed(case)
 
     def failures(self) -> list[Failure]:
-        ordered = sorted(self._found, key=lambda fault: _CHECKS.index(fault.finding.check))
+        ordered = sorted(
+            self._found, key=lambda fault: (_CHECKS.index(fault.finding.check), not fault.finding.is_clear)
+        )
         return [self._failure(fault) for fault in ordered]
 
     def __len__(self) -> int:

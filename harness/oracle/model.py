@@ -70,10 +70,10 @@ class ErrorModel:
     def ua(self) -> float:
         return self.accumulator.unit_roundoff
 
-    @cached_property
-    def near_overflow(self) -> float:
+    def near_overflow(self, *, stored: bool) -> float:
         """Past this size, whether a formula overflows depends on how a kernel groups its factors."""
-        return min(self.accumulator.largest * self.ua, self.compute.largest / 256)
+        limit = self.accumulator.largest * self.ua
+        return min(limit, self.compute.largest / 256) if stored else limit
 
     def low(self, a: Estimate) -> Array:
         """The smallest magnitude that a kernel may hold for `a`."""

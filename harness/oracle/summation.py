@@ -55,9 +55,11 @@ def total(model: ErrorModel, rows: Estimate, *, average: bool = False) -> Estima
     finite = np.isfinite(values)
     addends = values if finite.all() else np.where(finite, values, 0)
     inherited, magnitude = rows.error.sum(axis=-1), np.abs(addends).sum(axis=-1)
-    terms = [inherited / divisor, order_error(model, addends) / divisor]
+    carried = inherited
     if rows.stored and model.is_loose:
-        terms.append(stored_partial_sums(model, np.einsum("...i,...i", addends, addends)) / divisor)
+        # In full: at a tie the inherited error is a range of subgradients, and a kernel may be at its end.
+        carried = inherited + stored_partial_sums(model, np.einsum("...i,...i", addends, addends))
+    terms = (carried / divisor, order_error(model, addends) / divisor)
     error = model.result(z, terms, stored=rows.stored).error
 
     fits = never_overflows(model, magnitude, addends.sum(axis=-1), inherited)

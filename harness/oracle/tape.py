@@ -126,7 +126,7 @@ def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
 
 
 def _unjudged_near_overflow(model: ErrorModel, a: Estimate) -> Estimate:
-    is_large = a.size > model.near_overflow
+    is_large = a.size > model.near_overflow(stored=a.stored)
     return a.unjudged_where(is_large & np.isfinite(a.value)) if is_large.any() else a
 
 

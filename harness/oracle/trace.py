@@ -35,7 +35,7 @@ class Trace:
         """`inputs` are in the kernel's dtypes, and `wanted` holds the positions that need a gradient."""
         self.op, self.model = op, model
         # Kernels that differ at an infinity regroup the formula, and so also overflow at different sizes.
-        self._regrouping_limit = model.accumulator.largest * model.ua
+        self._regrouping_limit = model.near_overflow(stored=False)
         with np.errstate(all="ignore"):
             self._unspecified = _unspecified_elements(op, inputs, attrs)
             self._inputs = [self._track(i, array, i in wanted) for i, array in enumerate(inputs)]
