@@ -71,3 +71,15 @@ class Backend(ABC):
 
 def as_tuple(returned: Any) -> tuple[Any, ...]:
     return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+
+
+def out_keyword(out: tuple[Any, ...]) -> dict[str, Any]:
+    """How a kernel is given outputs that were allocated for it, if any were."""
+    return {"out": out if len(out) > 1 else out[0]} if out else {}
+
+
+def outputs_of(returned: Any, out: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A kernel that was given `out` answers in it: in the leading ones, if it returns only those."""
+    if not out:
+        return as_tuple(returned)
+    return out if returned is None else out[: len(as_tuple(returned))]

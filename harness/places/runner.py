@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import DTYPES, name_of
-from .backend import Backend, Kernel, as_tuple
+from .backend import Backend, Kernel, as_tuple, out_keyword, outputs_of
 from .guards import Guarded
 from .seam import Buffer, Damage, Foreign, Raised, Reply, Request
 from .tiled import run_tiled
@@ -76,7 +76,7 @@ class _Call:
 
     def _forward(self) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Sequence[Any]] | None]:
         inputs, out = self._arrays("inputs"), tuple(self._arrays("out"))
-        keywords = {**self.request.attrs, **({"out": out if len(out) > 1 else out[0]} if out else {})}
+        keywords = {**self.request.attrs, **out_keyword(out)}
 
         def function(*operands: Any) -> Any:
             return self.runner.kernel(*operands, **keywords)
@@ -85,9 +85,7 @@ class _Call:
             returned, pullback = self.backend.differentiate(function, inputs, self.request.wanted)
         else:
             returned, pullback = function(*inputs), self._through_vjp if self.request.wanted else None
-        if out:
-            return out if returned is None else out[: len(as_tuple(returned))], pullback
-        return as_tuple(returned), pullback
+        return outputs_of(returned, out), pullback
 
     def _through_vjp(self, cotangents: Sequence[Any]) -> list[Any]:
         assert self.runner.vjp

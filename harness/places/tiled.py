@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Array
-from .backend import Backend, Kernel, as_tuple
+from .backend import Backend, Kernel, out_keyword, outputs_of
 from .seam import Buffer, Foreign, Raised, Reply, Request, Tiling
 
 
@@ -38,13 +38,8 @@ def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling
         ]
         out = tuple(allocate(buffer.values(), tiling.copies) for buffer in request.out)
         with np.errstate(all="ignore"):
-            returned = kernel(
-                *inputs, **request.attrs, **({"out": out if out[1:] else out[0]} if out else {})
-            )
-        outputs = (
-            as_tuple(returned) if not out else out if returned is None else out[: len(as_tuple(returned))]
-        )
-        return Reply(tuple(map(sample, outputs)))
+            returned = kernel(*inputs, **request.attrs, **out_keyword(out))
+        return Reply(tuple(map(sample, outputs_of(returned, out))))
     except Exception as error:
         declined = isinstance(error, MemoryError) or backend.declines(error)
         return Reply(raised=Raised(f"{type(error).__name__}: {error}", unsupported=declined))
