@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from .dtypes import Array, Shape
+from .dtypes import ACCUMULATOR, Array, DType, Shape
 from .tensor import Tensor
 
 Namespace: TypeAlias = Any
@@ -27,6 +27,7 @@ class Op:
     Its results are rounded to the dtype of the first float operand, but for those listed in `unrounded`.
     `check(*tensors, **attrs)` raises on an invalid call; ops that only autograd calls need none.
     `writes[i]` is the position of the operand that output i is stored in, or None for a new tensor.
+    `dtypes` are the float types that it has a kernel for. Autocast runs it in float32 in place of any other.
 
     A `native` op gets its operands as they are stored, and chooses the dtypes of its results. It may update
     the operands in `writes` itself. That spares whole copies where an op only moves or touches a few values.
@@ -39,6 +40,7 @@ class Op:
     unrounded: tuple[int, ...] = ()
     writes: tuple[int | None, ...] = ()
     native: bool = False
+    dtypes: tuple[DType, ...] = tuple(ACCUMULATOR)
 
     @property
     def written(self) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import cpu
 from .aliasing import check_writable
+from .casting import cast_operands
 from .definition import Arrays, Call, Op, Run, Tensors
 from .dtypes import ACCUMULATOR, DType, widen
 from .tape import record
@@ -43,6 +44,8 @@ def _validate(call: Call, run: Run) -> Tensors:
 def _execute(call: Call) -> Tensors:
     arrays = tuple(None if operand is None else operand.numpy() for operand in call.operands)
     first = next(array for array in arrays if array is not None and array.dtype in ACCUMULATOR)
+    if first.dtype not in call.op.dtypes:
+        raise NotImplementedError(f"{call.op.name} has no {first.dtype} kernel")
     fused = cpu.fused_kernel(call.op.name) if first.size else None
     # NaN and infinity are results like any other.
     with np.errstate(all="ignore"):
@@ -78,7 +81,7 @@ def _output(call: Call, position: int, result: Any) -> Tensor | None:
     return Tensor(result)
 
 
-_LAYERS = (_validate, record)  # outermost first
+_LAYERS = (cast_operands, _validate, record)  # outermost first
 
 _run: Run = _execute
 for _layer in reversed(_LAYERS):
