@@ -1,8 +1,30 @@
-"""A small tensor library: ops with real half-precision storage, reverse-mode autograd and fused kernels."""
+"""A small training library: real half-precision storage, autograd, layers, optimizers and fused kernels."""
 
-from . import ops
+from . import nn, ops
 from .autograd import grad
+from .checkpoint import CheckpointError, load, restore, save
+from .nn import ParamAttr
+from .parameter import L1Decay, L2Decay, Parameter
+from .seeding import seed
+from .sparse import SparseRows
 from .tape import no_grad
 from .tensor import Tensor, to_tensor
 
-__all__ = ["Tensor", "grad", "no_grad", "ops", "to_tensor"]
+__all__ = [
+    "CheckpointError",
+    "L1Decay",
+    "L2Decay",
+    "ParamAttr",
+    "Parameter",
+    "SparseRows",
+    "Tensor",
+    "grad",
+    "load",
+    "nn",
+    "no_grad",
+    "ops",
+    "restore",
+    "save",
+    "seed",
+    "to_tensor",
+]

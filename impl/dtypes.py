@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -16,6 +16,17 @@ FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 
 ACCUMULATOR = {FLOAT64: FLOAT64, FLOAT32: FLOAT32, FLOAT16: FLOAT32, BFLOAT16: FLOAT32}
+
+
+def float_dtype(name: str, dtype: DTypeLike | None) -> DType:
+    """The storage type that the argument `name` spells."""
+    try:
+        found = None if dtype is None else np.dtype(dtype)
+    except TypeError:
+        found = None
+    if found is None or found not in ACCUMULATOR:
+        raise ValueError(f"{name} must be float64, float32, float16 or bfloat16, not {dtype!r}")
+    return found
 
 
 def widen(array: Array) -> Array:

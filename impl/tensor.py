@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .dtypes import ACCUMULATOR, Array, DType, Shape
+from .dtypes import ACCUMULATOR, Array, DType, Shape, converted, float_dtype
 
 if TYPE_CHECKING:
     from .ops._axes import Axes
@@ -92,6 +92,19 @@ class Tensor:
         from .autograd import backward  # late, because autograd is built on Tensor
 
         backward(self, cotangent)
+
+    def _recast(self, dtype: DTypeLike) -> None:
+        """Change the dtype of this very object, and of its gradient. A recorded graph keeps the old values."""
+        target = float_dtype("dtype", dtype)
+        if target != self.dtype:
+            self._storage = Storage(np.asarray(converted(self.numpy(), target)))
+            if self.grad is not None:
+                self.grad = self.grad.astype(target.name)
+
+    def _overwrite(self, array: Array) -> None:
+        """Store new values in the same memory, so that a graph that saved the old ones notices."""
+        self._storage.array[...] = array
+        self._storage.version += 1
 
     def sum(self, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return _op("sum")(self, axis=axis, keepdims=keepdims)
