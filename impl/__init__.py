@@ -3,21 +3,26 @@
 from . import nn, ops
 from .autograd import grad
 from .checkpoint import CheckpointError, load, restore, save
+from .loader import DataLoader
 from .nn import ParamAttr
 from .parameter import L1Decay, L2Decay, Parameter
+from .py_layer import PyLayer
 from .seeding import seed
-from .sparse import SparseRows
+from .sparse import SparseRows, gather_rows
 from .tape import no_grad
 from .tensor import Tensor, to_tensor
 
 __all__ = [
     "CheckpointError",
+    "DataLoader",
     "L1Decay",
     "L2Decay",
     "ParamAttr",
     "Parameter",
+    "PyLayer",
     "SparseRows",
     "Tensor",
+    "gather_rows",
     "grad",
     "load",
     "nn",

@@ -1,25 +1,23 @@
 """The reverse sweep over what the tape recorded."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .definition import Op
-from .dispatch import dispatch, dispatch_one
-from .dtypes import ACCUMULATOR, DType, converted
-from .tape import COPY, Node, Source, source_of
+from .dispatch import dispatch
+from .gradients import Gradient, copied, dense, plus, rounded
+from .sparse import RowsBackward, SparseRows
+from .tape import CustomCall, CustomOutput, Node, OpCall, Source, no_grad, source_of
 from .tensor import Tensor
 
-# A running total stays in the accumulator type, and is rounded when it is complete.
-_ACCUMULATE = Op(
-    "accumulate", lambda xp, total, term, *, dtype: (xp.add(total, term, dtype=dtype),), unrounded=(0,)
-)
-_ROUND = Op("round_total", lambda xp, total, *, dtype: (converted(total, dtype),), native=True)
+_Step = Node | CustomCall
+_Totals = dict[Source, Gradient]
 
 
 def grad(
     outputs: Sequence[Tensor], inputs: Sequence[Tensor], cotangents: Sequence[Tensor]
-) -> list[Tensor | None]:
+) -> list[Gradient | None]:
     """The gradient of Σ output·cotangent for each input, or None for an input that no output depends on.
 
     It leaves `.grad` alone and keeps the graph, so it can be called again.
@@ -43,20 +41,22 @@ def backward(output: Tensor, cotangent: Tensor | None) -> None:
     if not isinstance(cotangent, Tensor):
         raise TypeError(f"cotangent must be a Tensor, not {type(cotangent).__name__}")
     seeds = _seeds([output], [cotangent])
-    nodes = _history(seeds)
-    sources = [source_of(output), *(source for node in nodes for source in node.sources)]
+    steps = _history(seeds)
+    sources = [source_of(output), *(source for step in steps for source in step.sources)]
     leaves = {source for source in sources if isinstance(source, Tensor) and not source.stop_gradient}
     for leaf in leaves:
         if leaf.grad is not None:
             _check_like(leaf.grad, leaf, "a leaf's .grad")
-    gradients = _sweep(nodes, seeds, set(leaves))
+    # No .grad changes until the sweep is over, so an error in it leaves them all as they were.
+    gradients = _sweep(steps, seeds, set(leaves))
     for leaf in leaves:
-        total = gradients[leaf] if leaf.grad is None else _plus(leaf.grad, gradients[leaf], leaf.dtype)
-        leaf.grad = _rounded(total, leaf.dtype)
+        if (gradient := gradients.get(leaf)) is not None:
+            total = gradient if leaf.grad is None else plus(leaf.grad, gradient, leaf.dtype)
+            leaf.grad = rounded(total, leaf.dtype)
 
 
-def _seeds(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> dict[Source, Tensor]:
-    seeds: dict[Source, Tensor] = {}
+def _seeds(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> _Totals:
+    seeds: _Totals = {}
     for output, cotangent in zip(outputs, cotangents, strict=True):
         _check_like(cotangent, output, "a cotangent")
         if (source := source_of(output)) is not None:
@@ -64,56 +64,103 @@ def _seeds(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> dict[Sour
     return seeds
 
 
-def _history(roots: Iterable[Source]) -> list[Node]:
+def _history(roots: Iterable[Source]) -> list[_Step]:
     """The calls behind `roots`, oldest first."""
-    found: set[Node] = set()
-    pending: list[Source | None] = list(roots)
+    found: set[_Step] = set()
+    pending: list[Source | CustomCall | None] = list(roots)
     while pending:
         source = pending.pop()
-        if isinstance(source, Node) and source not in found:
+        if isinstance(source, _Step) and source not in found:
             found.add(source)
             pending.extend(source.sources)
-    return sorted(found, key=lambda node: node.time)
+    return sorted(found, key=lambda step: step.time)
 
 
-def _sweep(nodes: list[Node], seeds: dict[Source, Tensor], targets: set[Source]) -> dict[Source, Tensor]:
-    needed, path = set(targets), []
-    for node in nodes:
-        if not needed.isdisjoint(node.sources):
-            node.check_saved()
-            needed.add(node)
-            path.append(node)
+def _sweep(steps: list[_Step], seeds: _Totals, targets: set[Source]) -> _Totals:
+    needed: set[Source | CustomCall] = set(targets)
+    path = set()
+    for step in steps:
+        if not needed.isdisjoint(step.sources):
+            needed.add(step)
+            path.add(step)
 
-    # A gradient must not be the caller's own cotangent.
-    totals = {
-        source: dispatch(COPY, seed)[0] if source in targets else seed for source, seed in seeds.items()
+    # Only an op's backward rule may see the caller's own cotangent: anything else could keep or change it.
+    totals: _Totals = {
+        source: seed
+        if isinstance(source, OpCall) and not source._hooks and source not in targets
+        else copied(seed, seed.dtype)
+        for source, seed in seeds.items()
+        if source in needed
     }
-    for node in reversed(path):
-        cotangent = _rounded(totals[node] if node in targets else totals.pop(node), node.dtype)
-        wanted = tuple(
-            shape if source in needed else None
-            for source, shape in zip(node.sources, node.shapes, strict=True)
-        )
-        gradients = dispatch(node.backward.op, cotangent, *node.saved, wanted=wanted, **node.attrs)
-        for source, gradient in zip(node.sources, gradients, strict=True):
-            if source is not None and source in needed:
-                _add(totals, source, gradient)
-    return {source: _rounded(total, source.dtype) for source, total in totals.items() if source in targets}
+    results: _Totals = {}
+    arrived: dict[CustomCall, dict[int, Tensor]] = defaultdict(dict)
+    for step in reversed(steps):
+        if isinstance(step, CustomCall):
+            if step in arrived:
+                _pass_on(totals, step.sources, step.backward(arrived.pop(step)), needed)
+        elif step in totals:
+            cotangent = _completed(step, totals.pop(step))
+            if step in targets:
+                results[step] = cotangent
+            if step in path and isinstance(step, CustomOutput):
+                own = copied(cotangent, step.dtype) if step in targets else cotangent
+                arrived[step.sources[0]][step.position] = dense(own)
+            elif step in path and isinstance(step, OpCall):
+                _pass_on(totals, step.sources, _through_op(step, cotangent, needed), needed)
+    return results | {leaf: _completed(leaf, total) for leaf, total in totals.items()}
 
 
-def _add(totals: dict[Source, Tensor], source: Source, term: Tensor) -> None:
-    totals[source] = _plus(totals[source], term, source.dtype) if source in totals else term
+def _through_op(
+    call: OpCall, cotangent: Gradient, needed: set[Source | CustomCall]
+) -> Sequence[Gradient | None]:
+    call.saved.check(call.name)
+    if isinstance(cotangent, SparseRows) and call.name == "cast":
+        return [copied(cotangent, cotangent.dtype)]
+    wanted = tuple(
+        shape if source in needed else None for source, shape in zip(call.sources, call.shapes, strict=True)
+    )
+    results = dispatch(call.backward.op, dense(cotangent), *call.saved.tensors, wanted=wanted, **call.attrs)
+    if isinstance(call.backward, RowsBackward) and wanted[0] is not None:
+        rows, values = results
+        return [SparseRows(rows, values, height=wanted[0][0]), None]
+    return results
 
 
-def _plus(total: Tensor, term: Tensor, storage: DType) -> Tensor:
-    return dispatch_one(_ACCUMULATE, total, term, dtype=ACCUMULATOR[storage])
+def _pass_on(
+    totals: _Totals,
+    sources: Sequence[Source | None],
+    gradients: Sequence[Gradient | None],
+    needed: set[Source | CustomCall],
+) -> None:
+    for source, gradient in zip(sources, gradients, strict=True):
+        if source is not None and source in needed and gradient is not None:
+            _add(totals, source, gradient)
 
 
-def _rounded(total: Tensor, dtype: DType) -> Tensor:
-    return total if total.dtype == dtype else dispatch(_ROUND, total, dtype=dtype)[0]
+def _add(totals: _Totals, source: Source, term: Gradient) -> None:
+    totals[source] = plus(totals[source], term, source.dtype) if source in totals else term
 
 
-def _check_like(gradient: Tensor, tensor: Tensor, name: str) -> None:
+def _completed(source: Source, total: Gradient) -> Gradient:
+    """The gradient of `source`, once every term is in: rounded, and passed through its hooks."""
+    gradient = rounded(total, source.dtype)
+    for hook in list(source._hooks.values()):
+        with no_grad():
+            returned = hook(gradient)
+        if returned is None or returned is gradient:
+            continue
+        name = f"the gradient hook {getattr(hook, '__name__', hook)}"
+        if not isinstance(returned, Gradient):
+            raise RuntimeError(f"{name} returned {type(returned).__name__}, not a Tensor or None")
+        if returned.dtype != gradient.dtype:
+            raise RuntimeError(f"{name} changed the dtype from {gradient.dtype} to {returned.dtype}")
+        if returned.shape != gradient.shape:
+            raise RuntimeError(f"{name} changed the shape from {gradient.shape} to {returned.shape}")
+        gradient = copied(returned, source.dtype)  # the hook may keep it, and a .grad changes in place
+    return gradient
+
+
+def _check_like(gradient: Gradient, tensor: Tensor, name: str) -> None:
     if gradient.dtype != tensor.dtype:
         raise TypeError(f"{name} has dtype {gradient.dtype}, but its tensor has {tensor.dtype}")
     if gradient.shape != tensor.shape:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from .definition import Backward, Call, Op, Run, Tensors
 from .dtypes import DType, Shape
+from .hooks import Hooks
 from .tensor import Tensor
 
 _recording = ContextVar("recording", default=True)
@@ -20,8 +21,29 @@ COPY = Op("copy", lambda xp, x: (xp.array(x),))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Node:
-    """One recorded call. `sources` and `shapes` have an entry per operand, and `versions` one per saved."""
+class Saved:
+    """Tensors kept for a gradient, and how often each had been written by then."""
+
+    tensors: Tensors
+    versions: tuple[int | None, ...]
+
+    @staticmethod
+    def of(tensors: Iterable[Tensor | None]) -> Saved:
+        # Detached, or an output would hold itself in a cycle and wait for the garbage collector.
+        kept = tuple(None if tensor is None else tensor.detach() for tensor in tensors)
+        return Saved(kept, _versions(kept))
+
+    def is_stale(self) -> bool:
+        return _versions(self.tensors) != self.versions
+
+    def check(self, saver: str) -> None:
+        if self.is_stale():
+            raise RuntimeError(f"a tensor that {saver} saved for its gradient was modified in place")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class OpCall:
+    """One recorded op, and its first output. `sources` and `shapes` have an entry per operand."""
 
     name: str
     backward: Backward
@@ -29,14 +51,32 @@ class Node:
     sources: tuple[Source | None, ...] = field(repr=False)
     shapes: tuple[Shape | None, ...]
     dtype: DType
-    saved: Tensors
-    versions: tuple[int | None, ...]
+    saved: Saved
+    time: int = field(default_factory=_clock.__next__)
+    _hooks: Hooks = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CustomCall:
+    """One recorded `PyLayer`. `backward` maps cotangents, by output position, to a gradient per source."""
+
+    sources: tuple[Source | None, ...] = field(repr=False)
+    backward: Callable[[Mapping[int, Tensor]], Sequence[Tensor | None]]
     time: int = field(default_factory=_clock.__next__)
 
-    def check_saved(self) -> None:
-        if _versions(self.saved) != self.versions:
-            raise RuntimeError(f"a tensor that {self.name} saved for its gradient was modified in place")
 
+@dataclass(frozen=True, slots=True, eq=False)
+class CustomOutput:
+    """One output of a `CustomCall`."""
+
+    sources: tuple[CustomCall] = field(repr=False)
+    dtype: DType
+    position: int
+    time: int = field(default_factory=_clock.__next__)
+    _hooks: Hooks = field(default_factory=dict)
+
+
+Node: TypeAlias = OpCall | CustomOutput
 
 Source: TypeAlias = Node | Tensor
 """Where a value came from: a recorded call, or a leaf. An in-place op gives a tensor a new source."""
@@ -58,6 +98,10 @@ def no_grad() -> Iterator[None]:
         _recording.reset(token)
 
 
+def is_recording() -> bool:
+    return _recording.get()
+
+
 def record(call: Call, run: Run) -> Tensors:
     op, operands = call.op, call.operands
     if op.backward is None or not _recording.get():
@@ -74,16 +118,12 @@ def record(call: Call, run: Run) -> Tensors:
     ]
     outputs = run(call)
     kept += [outputs[position] for position in op.backward.outputs]
-    # Detached, or an output would hold itself in a cycle and wait for the garbage collector.
-    saved = tuple(None if tensor is None else tensor.detach() for tensor in kept)
     shapes = tuple(None if operand is None else operand.shape for operand in operands)
 
     result = outputs[0]
     assert result is not None
     result.stop_gradient = False
-    result._node = Node(
-        op.name, op.backward, call.attrs, sources, shapes, result.dtype, saved, _versions(saved)
-    )
+    result._node = OpCall(op.name, op.backward, call.attrs, sources, shapes, result.dtype, Saved.of(kept))
     return outputs
 
 

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .dtypes import ACCUMULATOR, Array, DType, Shape, converted, float_dtype
+from .hooks import Hook, HookHandle, Hooks
 
 if TYPE_CHECKING:
     from .ops._axes import Axes
+    from .sparse import SparseRows
     from .tape import Node
 
 
@@ -39,7 +41,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, Tensor
 class Tensor:
     """A NumPy array, wrapped without a copy, that ops can differentiate through."""
 
-    __slots__ = ("__weakref__", "_node", "_stop_gradient", "_storage", "grad")
+    __slots__ = ("__weakref__", "_hooks", "_node", "_stop_gradient", "_storage", "grad")
 
     # NumPy then leaves `scalar * tensor` to us, and cannot drop a gradient silently.
     __array_ufunc__ = None
@@ -49,7 +51,8 @@ class Tensor:
             raise TypeError(f"Tensor wraps a NumPy array, not {type(array).__name__}; to_tensor converts")
         self._storage = Storage(np.asarray(array))
         self._node: Node | None = None
-        self.grad: Tensor | None = None
+        self._hooks: Hooks = {}
+        self.grad: Tensor | SparseRows | None = None
         self.stop_gradient = stop_gradient
 
     @property
@@ -93,8 +96,16 @@ class Tensor:
 
         backward(self, cotangent)
 
+    def register_hook(self, hook: Hook) -> HookHandle:
+        """Call `hook(gradient)` whenever this tensor's gradient is complete. It may return a replacement."""
+        if not callable(hook):
+            raise TypeError(f"a hook must be callable, not {type(hook).__name__}")
+        if self.stop_gradient:
+            raise ValueError("a hook needs a tensor whose stop_gradient is False")
+        return HookHandle(self._hooks if self._node is None else self._node._hooks, hook)
+
     def _recast(self, dtype: DTypeLike) -> None:
-        """Change the dtype of this very object, and of its gradient. A recorded graph keeps the old values."""
+        """Change the dtype of this very object, and of its gradient. A graph keeps the old values."""
         target = float_dtype("dtype", dtype)
         if target != self.dtype:
             self._storage = Storage(np.asarray(converted(self.numpy(), target)))

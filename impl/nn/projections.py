@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from .. import ops
 from ..ops._checks import check_count, check_flag
 from ..ops._windows import Pair, check_pair, pair
+from ..sparse import gather_rows
 from ..tensor import Tensor
 from .initial import OptionalAttr, ParamAttr, fan_in_uniform, optional_parameter, parameter, standard_normal
 from .layer import Layer
@@ -98,4 +99,4 @@ class Embedding(Layer):
         self.weight = parameter("weight_attr", weight_attr, shape, dtype, standard_normal)
 
     def forward(self, indices: Tensor) -> Tensor:
-        return (ops.sparse_gather if self.sparse else ops.embedding)(self.weight, indices)
+        return (gather_rows if self.sparse else ops.embedding)(self.weight, indices)
