@@ -1,27 +1,58 @@
 """Which operands can be updated in place."""
 
 import inspect
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from .definition import Call
 from .dtypes import Array
 
+_FEW = 16  # arrays, whose pairs can all be compared
+_ABSENT = np.empty(0)
+
 
 def check_writable(call: Call) -> None:
     """Raise unless each element that the call writes is writable, and is no other element's memory."""
-    arrays = {position: tensor.numpy() for position, tensor in enumerate(call.operands) if tensor is not None}
-    for position in call.op.written:
-        target = arrays.pop(position)
-        if not target.flags.writeable:
-            raise ValueError(f"{_name(call, position)} is updated in place, but is read-only")
-        if _overlaps_itself(target):
-            raise ValueError(f"{_name(call, position)} is updated in place, but its elements overlap")
-        for other, array in arrays.items():
-            if np.shares_memory(target, array):
-                raise ValueError(
-                    f"{_name(call, position)} is updated in place, but overlaps {_name(call, other)}"
-                )
+    arrays = [_ABSENT if tensor is None else tensor.numpy() for tensor in call.operands]
+    check_separate(arrays, call.op.written, partial(_name, call))
+
+
+def check_separate(arrays: Sequence[Array], written: Sequence[int], name: Callable[[int], str]) -> None:
+    """As `check_writable`, for the arrays at the positions `written`."""
+    neighbourhoods = [range(len(arrays))] if len(arrays) <= _FEW else _suspects(arrays, written)
+    targets = set(written)
+    for positions in neighbourhoods:
+        others = {position: arrays[position] for position in positions}
+        for position in sorted(targets.intersection(positions)):
+            target = others.pop(position)
+            if not target.flags.writeable:
+                raise ValueError(f"{name(position)} is updated in place, but is read-only")
+            if _overlaps_itself(target):
+                raise ValueError(f"{name(position)} is updated in place, but its elements overlap")
+            for other, array in others.items():
+                if np.shares_memory(target, array):
+                    raise ValueError(f"{name(position)} is updated in place, but overlaps {name(other)}")
+
+
+def _suspects(arrays: Sequence[Array], written: Sequence[int]) -> Iterable[Sequence[int]]:
+    """The groups of positions that need a closer look. Sorting by address clears all the others."""
+    from .cpu.addresses import locate  # late, because it imports Numba
+
+    lows, nbytes, dense, writable = locate(arrays)
+    highs = lows + nbytes
+    for position in np.flatnonzero(~dense):
+        lows[position], highs[position] = byte_bounds(arrays[position])
+    order = np.argsort(lows)
+    opens_group = np.append(True, lows[order[1:]] >= np.maximum.accumulate(highs[order[:-1]]))
+    groups = np.empty_like(order)
+    groups[order] = np.cumsum(opens_group)
+    is_suspect = (np.bincount(groups)[groups] > 1) | ~dense | ~writable
+    targets = np.array(written, np.intp)
+    for group in dict.fromkeys(groups[targets[is_suspect[targets]]].tolist()):
+        yield np.flatnonzero(groups == group).tolist()
 
 
 def _name(call: Call, position: int) -> str:

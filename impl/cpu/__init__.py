@@ -1,7 +1,7 @@
 """Fused CPU kernels.
 
-Each takes its op's checked, non-empty arrays in their storage type, with any strides, and returns the op's
-results. Importing one imports Numba, so they are loaded by name on first use.
+Each takes its op's checked arrays in their storage type, with any strides, and returns the op's results. The
+first float array is not empty. Importing one imports Numba, so they are loaded by name on first use.
 """
 
 from collections.abc import Callable
@@ -11,11 +11,17 @@ from importlib import import_module
 from ..definition import Arrays
 
 _MODULES = {
-    "adam": ".adam",
-    "adam_raw": ".adam",
+    "adam": ".updates",
+    "adam_raw": ".updates",
+    "adam_update": ".updates",
+    "adamw": ".updates",
+    "check_finite_and_unscale": ".gradient_scaling",
+    "clip_factor": ".gradient_scaling",
     "group_norm": ".group_norm",
     "group_norm_backward": ".group_norm",
     "instance_norm": ".group_norm",
+    "momentum_update": ".updates",
+    "sgd_update": ".updates",
 }
 
 

@@ -20,9 +20,16 @@ Output: TypeAlias = Annotated[Array, "storage type, written"]
 WideInput: TypeAlias = Annotated[Array, "accumulator type, read"]
 DoubleInput: TypeAlias = Annotated[Array, "float64, read"]
 DoubleOutput: TypeAlias = Annotated[Array, "float64, written"]
+IntegerInput: TypeAlias = Annotated[Array, "int64, read"]
+IntegerOutput: TypeAlias = Annotated[Array, "int64, written"]
+IntegerTable: TypeAlias = Annotated[Array, "int64, read, rank 2"]
+WideTable: TypeAlias = Annotated[Array, "accumulator type, read, rank 2"]
+SecondInput: TypeAlias = Annotated[Array, "second storage type, read"]
+ThirdInput: TypeAlias = Annotated[Array, "third storage type, read"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+_INT64 = np.dtype(np.int64)
 _BITS: dict[DType, DType] = {FLOAT16: np.dtype(np.uint16), BFLOAT16: np.dtype(np.int16)}
 
 
@@ -31,8 +38,8 @@ def helper(function: _Function) -> _Function:
     return cast(_Function, numba.njit(function, error_model="numpy", forceinline=True))
 
 
-def kernel(body: Callable[..., None]) -> Callable[[DType], Callable[..., None]]:
-    """Turn a body into a function from a storage dtype to the compiled kernel.
+def kernel(body: Callable[..., None]) -> Callable[..., Callable[..., None]]:
+    """Turn a body into a function from its storage dtypes, one to three, to the compiled kernel.
 
     Its parameters are annotated `int`, `float` or one of the array types above, and arrays come from `flat`.
     """
@@ -49,33 +56,38 @@ def is_dense(array: Array) -> bool:
     return array.flags.c_contiguous and array.flags.aligned
 
 
-def _compile(body: Callable[..., None], dtype: DType) -> Callable[..., None]:
+def _compile(body: Callable[..., None], *dtypes: DType) -> Callable[..., None]:
     # Numba's cache can hand out the wrong entry when two processes add to one function's index at once.
     # So each name gets exactly one entry.
     function = FunctionType(body.__code__, body.__globals__)
-    function.__qualname__ = function.__name__ = f"{body.__name__}_{dtype.name}_{_fingerprint()}"
+    function.__qualname__ = function.__name__ = "_".join((body.__name__, *map(str, dtypes), _fingerprint()))
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled.enable_caching()
-    compiled.compile(_signature(body, dtype))
+    compiled.compile(_signature(body, *dtypes))
     compiled.disable_compile()
     return cast(Callable[..., None], compiled)
 
 
-def _signature(body: Callable[..., None], dtype: DType) -> Any:
-    def array(element: DType, *, readonly: bool) -> Any:
-        return numba.types.Array(numba.from_dtype(element), 1, "C", readonly=readonly)
+def _signature(body: Callable[..., None], dtype: DType, *others: DType) -> Any:
+    def array(element: DType, *, readonly: bool, rank: int = 1) -> Any:
+        return numba.types.Array(numba.from_dtype(_BITS.get(element, element)), rank, "C", readonly=readonly)
 
-    storage = _BITS.get(dtype, dtype)
     types = {
         int: numba.int64,
         float: numba.float64,
-        Input: array(storage, readonly=True),
-        Output: array(storage, readonly=False),
+        Input: array(dtype, readonly=True),
+        Output: array(dtype, readonly=False),
         WideInput: array(ACCUMULATOR[dtype], readonly=True),
         DoubleInput: array(FLOAT64, readonly=True),
         DoubleOutput: array(FLOAT64, readonly=False),
+        IntegerInput: array(_INT64, readonly=True),
+        IntegerOutput: array(_INT64, readonly=False),
+        IntegerTable: array(_INT64, readonly=True, rank=2),
+        WideTable: array(ACCUMULATOR[dtype], readonly=True, rank=2),
     }
+    for kind, other in zip((SecondInput, ThirdInput), others, strict=False):
+        types[kind] = array(other, readonly=True)
     return numba.void(*(types[each.annotation] for each in inspect.signature(body).parameters.values()))
 
 

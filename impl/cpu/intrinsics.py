@@ -65,6 +65,27 @@ def accumulator(typing_context: Any, number: Any, array: Any) -> Any:
 
 
 @_intrinsic
+def pointer(typing_context: Any, address: Any, first: Any, array: Any) -> Any:
+    """`pointer(address, first, array)[i]` is element first + i at the address, in the type of the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+        return builder.gep(start, [arguments[1]])
+
+    return types.CPointer(array.dtype)(types.int64, types.int64, array), generate
+
+
+@_intrinsic
+def differ_in_type(typing_context: Any, first: Any, second: Any) -> Any:
+    """Whether two arrays have different dtypes. It is a constant, so a branch on it costs nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_constant(types.boolean, first.dtype != second.dtype)
+
+    return types.boolean(first, second), generate
+
+
+@_intrinsic
 def add_in_any_order(typing_context: Any, total: Any, term: Any) -> Any:
     """A reduction's add, which may be vectorised. Unlike `fastmath`, it still honours NaN and infinity."""
 

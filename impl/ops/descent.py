@@ -4,7 +4,9 @@ from ..definition import Arrays, Namespace, Op
 from ..dispatch import dispatch, dispatch_one
 from ..dtypes import Array
 from ..tensor import Tensor
+from ._batch import regularized
 from ._checks import check_alike, check_flag, check_non_negative, check_number
+from ._rules import momentum_rule, sgd_rule
 
 
 def sgd(param: Tensor, grad: Tensor, *, lr: float, weight_decay: float = 0.0) -> Tensor:
@@ -19,7 +21,7 @@ def _check_sgd(param: Tensor, grad: Tensor, *, lr: float, weight_decay: float) -
 
 
 def _sgd(xp: Namespace, param: Array, grad: Array, *, lr: float, weight_decay: float) -> Arrays:
-    return (param - lr * (grad + weight_decay * param),)
+    return sgd_rule(xp, (lr,), param, regularized(xp, grad, param, l2=weight_decay))
 
 
 _SGD = Op("sgd", _sgd, _check_sgd, writes=(0,))
@@ -71,12 +73,8 @@ def _momentum(
     nesterov: bool,
     weight_decay: float,
 ) -> Arrays:
-    decayed = weight_decay * param
-    decayed += grad
-    velocity = momentum * velocity
-    velocity += decayed
-    direction = decayed + momentum * velocity if nesterov else velocity
-    return param - lr * direction, velocity
+    decayed = regularized(xp, grad, param, l2=weight_decay)
+    return momentum_rule(xp, (lr, momentum), param, decayed, velocity, nesterov=nesterov)
 
 
 _MOMENTUM = Op("momentum", _momentum, _check_momentum, writes=(0, 2))

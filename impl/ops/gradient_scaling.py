@@ -3,12 +3,15 @@
 The gradients of one call may differ in dtype, but share an accumulator type.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..definition import Arrays, Namespace, Op
-from ..dispatch import dispatch
+from ..dispatch import dispatch, dispatch_one
 from ..dtypes import ACCUMULATOR, Array, widen
 from ..tensor import Tensor
 from ._checks import (
@@ -25,10 +28,13 @@ from ._checks import (
 def _check_grads(grads: tuple[Tensor, ...]) -> None:
     if not grads:
         raise ValueError("at least one gradient is needed")
+    passed = set()
     for position, grad in enumerate(grads):
-        check_float(f"grads[{position}]", grad)
-        if ACCUMULATOR[grad.dtype] != ACCUMULATOR[grads[0].dtype]:
-            raise TypeError(f"gradients of dtypes {grads[0].dtype} and {grad.dtype} cannot be mixed")
+        if not isinstance(grad, Tensor) or grad.dtype not in passed:
+            check_float(f"grads[{position}]", grad)
+            if ACCUMULATOR[grad.dtype] != ACCUMULATOR[grads[0].dtype]:
+                raise TypeError(f"gradients of dtypes {grads[0].dtype} and {grad.dtype} cannot be mixed")
+            passed.add(grad.dtype)
 
 
 def clip_by_global_norm(*grads: Tensor, max_norm: float) -> tuple[Tensor, ...]:
@@ -45,15 +51,36 @@ def _check_clip(*grads: Tensor, max_norm: float) -> None:
 
 
 def _clip(xp: Namespace, *grads: Array, max_norm: float) -> Arrays:
-    norm = xp.sqrt(sum(xp.square(grad, dtype=xp.float64).sum() for grad in grads))
-    factor = max_norm / xp.maximum(norm, max_norm)
+    factor, norm = compute_clip_factor(xp, *grads, max_norm=max_norm)
     for grad in grads:
         # In float64, because the factor for a huge norm underflows in float32.
-        xp.multiply(grad, factor, out=grad, dtype=xp.float64, casting="unsafe")
+        xp.multiply(grad, factor[0], out=grad, dtype=xp.float64, casting="unsafe")
     return norm.astype(ACCUMULATOR[grads[0].dtype]), *grads
 
 
 _CLIP = Op("clip_by_global_norm", _clip, _check_clip, native=True)
+
+
+def clip_factor(*grads: Tensor, max_norm: float) -> Tensor:
+    """What `clip_by_global_norm` would multiply by, in float64 and of shape (1,). Any floats may be mixed."""
+    return dispatch_one(_CLIP_FACTOR, *grads, max_norm=max_norm)
+
+
+def compute_clip_factor(
+    xp: Namespace,
+    *grads: Array,
+    max_norm: float,
+    sum_of_squares: Callable[[Sequence[Array]], Any] | None = None,
+) -> tuple[Array, Array]:
+    norm = xp.sqrt((sum_of_squares or partial(_sum_of_squares, xp))(grads))
+    return (max_norm / xp.maximum(norm, max_norm)).reshape(1), norm
+
+
+def _sum_of_squares(xp: Namespace, grads: Sequence[Array]) -> Any:
+    return sum(xp.square(grad, dtype=xp.float64).sum() for grad in grads)
+
+
+_CLIP_FACTOR = Op("clip_factor", compute_clip_factor, native=True)
 
 
 def check_finite_and_unscale(scale: Tensor, *grads: Tensor) -> tuple[Tensor, ...]:

@@ -1,10 +1,9 @@
 """Adam and its variants. They update their state in place, and autograd never records them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ..definition import Arrays, Namespace, Op
 from ..dispatch import dispatch
 from ..dtypes import ACCUMULATOR, Array, widen
 from ..tensor import Tensor
+from ._batch import scalar_table
 from ._checks import (
     check_alike,
     check_flag,
@@ -23,22 +23,12 @@ from ._checks import (
     check_range,
     check_rank,
 )
+from ._rules import adam_rule, adam_scalars
 from ._sums import row_totals
+from .row_gradients import spread
 
-
-class AdamScalars(NamedTuple):
-    """What either form of Adam reduces to, as accumulator-typed numbers."""
-
-    beta1: Any
-    beta1_complement: Any
-    beta2: Any
-    beta2_complement: Any
-    step_size: Any
-    epsilon: Any
-
-
-AdamUpdate: TypeAlias = Callable[[Array, Array, Array, Array, AdamScalars], tuple[Array, Array, Array]]
-"""The elementwise part of a step, which is all that a fused kernel replaces."""
+_Rule: TypeAlias = Callable[..., Arrays]
+"""`adam_rule` on one namespace: the elementwise part of a step, which is all that a fused kernel replaces."""
 
 
 def adam(
@@ -194,25 +184,33 @@ def _check_state(param: Tensor, grad: Tensor, moment1: Tensor, moment2: Tensor) 
 
 
 def _check_rates(*, beta1: float, beta2: float, epsilon: float) -> None:
-    for name, beta in (("beta1", beta1), ("beta2", beta2)):
-        check_number(name, beta)
-        if not 0 <= beta < 1:
-            raise ValueError(f"{name} must lie in [0, 1), not {beta}")
+    check_beta("beta1", beta1)
+    check_beta("beta2", beta2)
     check_non_negative("epsilon", epsilon)
 
 
-def _update(
-    xp: Namespace, param: Array, grad: Array, moment1: Array, moment2: Array, scalars: AdamScalars
-) -> tuple[Array, Array, Array]:
-    moment1 = scalars.beta1 * moment1 + scalars.beta1_complement * grad
-    moment2 = scalars.beta2 * moment2 + scalars.beta2_complement * grad * grad
-    return param - scalars.step_size * moment1 / (xp.sqrt(moment2) + scalars.epsilon), moment1, moment2
+def check_beta(name: str, beta: float) -> None:
+    check_number(name, beta)
+    if not 0 <= beta < 1:
+        raise ValueError(f"{name} must lie in [0, 1), not {beta}")
 
 
-def _scalars(param: Array, beta1: Any, beta2: Any, step_size: Any, epsilon: Any) -> AdamScalars:
-    # 1 − β is taken before rounding: from a float32 0.999 it would be off by 200 ulps.
-    exact = (beta1, 1 - beta1, beta2, 1 - beta2, step_size, epsilon)
-    return AdamScalars(*map(ACCUMULATOR[param.dtype].type, exact))
+def _scalars_at_step(
+    xp: Namespace,
+    param: Array,
+    epsilon_form: str,
+    *,
+    step: int,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    weight_decay: float = 0.0,
+) -> Any:
+    betas = (float(beta1), float(beta2))
+    powers = [beta**step for beta in betas]
+    scalars = adam_scalars(xp, float(lr), betas, powers, float(epsilon), epsilon_form, float(weight_decay))
+    return scalar_table(xp, param, 1, *scalars)[0]
 
 
 def compute_adam(
@@ -222,17 +220,11 @@ def compute_adam(
     moment1: Array,
     moment2: Array,
     *,
-    step: int,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    update: AdamUpdate | None = None,
+    rule: _Rule | None = None,
+    **hyper: Any,
 ) -> Arrays:
-    beta1, beta2 = float(beta1), float(beta2)
-    root = math.sqrt(1 - beta2**step)
-    scalars = _scalars(param, beta1, beta2, float(lr) * root / (1 - beta1**step), float(epsilon) * root)
-    return (update or partial(_update, xp))(param, grad, moment1, moment2, scalars)
+    scalars = _scalars_at_step(xp, param, "hat", **hyper)
+    return (rule or partial(adam_rule, xp))(scalars, param, grad, moment1, moment2)
 
 
 def compute_adam_raw(
@@ -253,7 +245,7 @@ def compute_adam_raw(
     beta2: float,
     epsilon: float,
     use_global_beta_pow: bool,
-    update: AdamUpdate | None = None,
+    rule: _Rule | None = None,
 ) -> Arrays:
     if skip_update is not None and skip_update[0]:
         return param, moment1, moment2, beta1_pow, beta2_pow
@@ -261,25 +253,12 @@ def compute_adam_raw(
     beta2 = float(beta2 if beta2_tensor is None else beta2_tensor[0])
     epsilon = float(epsilon if epsilon_tensor is None else epsilon_tensor[0])
     power1, power2 = xp.float64(beta1_pow[0]), xp.float64(beta2_pow[0])
-    scalars = _scalars(param, beta1, beta2, lr[0] * xp.sqrt(1 - power2) / (1 - power1), epsilon)
-    state = (update or partial(_update, xp))(param, grad, moment1, moment2, scalars)
+    scalars = adam_scalars(xp, xp.float64(lr[0]), (beta1, beta2), (power1, power2), epsilon, "raw")
+    rounded = scalar_table(xp, param, 1, *scalars)[0]
+    state = (rule or partial(adam_rule, xp))(rounded, param, grad, moment1, moment2)
     if use_global_beta_pow:
         return *state, xp.empty(0, lr.dtype), xp.empty(0, lr.dtype)
     return *state, xp.array([power1 * beta1], lr.dtype), xp.array([power2 * beta2], lr.dtype)
-
-
-def _adamw(
-    xp: Namespace,
-    param: Array,
-    grad: Array,
-    moment1: Array,
-    moment2: Array,
-    *,
-    weight_decay: float,
-    **hyper: Any,
-) -> Arrays:
-    decayed = param * (1 - float(hyper["lr"]) * float(weight_decay))
-    return compute_adam(xp, decayed, grad, moment1, moment2, **hyper)
 
 
 def _sparse_adam(
@@ -290,30 +269,22 @@ def _sparse_adam(
     moment1: Array,
     moment2: Array,
     *,
-    step: int,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
     lazy: bool,
+    **hyper: Any,
 ) -> Arrays:
-    beta1, beta2 = float(beta1), float(beta2)
-    scalars = _scalars(
-        param, beta1, beta2, float(lr) * math.sqrt(1 - beta2**step) / (1 - beta1**step), epsilon
-    )
+    scalars = _scalars_at_step(xp, param, "raw", **hyper)
     rows, grad = row_totals(xp, widen(grad), rows)
     if not lazy:
-        dense = xp.zeros(param.shape, grad.dtype)
-        dense[rows] = grad
-        return _update(xp, widen(param), dense, widen(moment1), widen(moment2), scalars)
-    param[rows], moment1[rows], moment2[rows] = _update(
-        xp, widen(param[rows]), grad, widen(moment1[rows]), widen(moment2[rows]), scalars
+        (dense,) = spread(xp, rows, grad, height=len(param))
+        return adam_rule(xp, scalars, widen(param), dense, widen(moment1), widen(moment2))
+    param[rows], moment1[rows], moment2[rows] = adam_rule(
+        xp, scalars, widen(param[rows]), grad, widen(moment1[rows]), widen(moment2[rows])
     )
     return param, moment1, moment2
 
 
 _ADAM = Op("adam", compute_adam, _check_adam, writes=(0, 2, 3))
-_ADAMW = Op("adamw", _adamw, _check_adamw, writes=(0, 2, 3))
+_ADAMW = Op("adamw", compute_adam, _check_adamw, writes=(0, 2, 3))
 _SPARSE_ADAM = Op("sparse_adam", _sparse_adam, _check_sparse_adam, writes=(0, 3, 4), native=True)
 _ADAM_RAW = Op("adam_raw", compute_adam_raw, _check_adam_raw, unrounded=(3, 4), writes=(0, 2, 3, 5, 6))
 _ADAM_RAW_GLOBAL = replace(_ADAM_RAW, writes=(0, 2, 3))

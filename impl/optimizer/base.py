@@ -1,0 +1,217 @@
+"""What all optimizers share: the step, the learning rate, and saving and resuming."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar, TypedDict
+
+import numpy as np
+
+from ..ops._checks import check_count, check_flag, check_operand
+from ..ops.gradient_scaling import clip_factor
+from ..ops.row_gradients import spread_rows
+from ..ops.updates import Controls
+from ..sparse import SparseRows
+from ..tensor import Tensor
+from .checks import amount, check_dict, check_keys, check_kind
+from .clipping import ClipGradByGlobalNorm
+from .groups import Parameters, Parser, coupled_decay, read_groups
+from .plan import Bucket, plan_step
+from .schedules import LRScheduler
+from .state import State
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every optimizer takes."""
+
+    grad_clip: ClipGradByGlobalNorm | None
+    multi_precision: bool
+    use_multi_tensor: bool
+    flatten_param_grads: bool
+    align_size: int
+    offload: bool
+
+
+class Optimizer(ABC):
+    """Updates parameters in place from their `.grad`. docs/optimizers.md describes the arguments."""
+
+    _KIND: ClassVar[str]
+    _SLOTS: ClassVar[tuple[str, ...]]
+    _PARSERS: ClassVar[Mapping[str, Parser]] = {"learning_rate": amount, "weight_decay": coupled_decay}
+    _steps_listed_rows_only = False
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        parameters: Parameters | None,
+        settings: Mapping[str, Any],
+        /,
+        *,
+        grad_clip: ClipGradByGlobalNorm | None = None,
+        multi_precision: bool = False,
+        use_multi_tensor: bool = False,
+        flatten_param_grads: bool = False,
+        align_size: int = 64,
+        offload: bool = False,
+    ) -> None:
+        self._schedule = learning_rate if isinstance(learning_rate, LRScheduler) else None
+        rate = 0.0 if isinstance(learning_rate, LRScheduler) else amount("learning_rate", learning_rate)
+        self._lr = Tensor(np.array([rate]))
+        defaults = {"learning_rate": 1.0, **settings}
+        self._parameters, self._groups = read_groups(parameters, defaults, self._PARSERS)
+        self._positions = {id(param): position for position, param in enumerate(self._parameters)}
+        if not isinstance(grad_clip, ClipGradByGlobalNorm | None):
+            raise TypeError(f"grad_clip must be a ClipGradByGlobalNorm, not {type(grad_clip).__name__}")
+        check_flag("use_multi_tensor", use_multi_tensor)
+        check_flag("flatten_param_grads", flatten_param_grads)
+        check_flag("offload", offload)
+        check_count("align_size", align_size)
+        self._grad_clip, self._use_multi_tensor, self._offload = grad_clip, use_multi_tensor, offload
+        has_own_decay = any(getattr(param, "regularizer", None) for param in self._parameters)
+        self._is_flat = bool(flatten_param_grads) and not has_own_decay
+        self._state = State(self._parameters, self._SLOTS, align_size if self._is_flat else None)
+        self.multi_precision = multi_precision
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return list(self._parameters)
+
+    @property
+    def flatten_param_grads(self) -> bool:
+        """Whether the state is flat. A parameter with its own regularizer turns this off."""
+        return self._is_flat
+
+    @property
+    def offload(self) -> bool:
+        return self._offload
+
+    @property
+    def multi_precision(self) -> bool:
+        """Whether half-precision parameters have float32 master weights and state."""
+        return self._state.multi_precision
+
+    @multi_precision.setter
+    def multi_precision(self, enabled: bool) -> None:
+        check_flag("multi_precision", enabled)
+        self._state.multi_precision = bool(enabled)
+
+    def step(self, skip: Tensor | None = None) -> None:
+        """Update each parameter that has a gradient, unless `skip`, a bool of shape (1,), is true."""
+        if skip is not None:
+            check_operand("skip", skip, np.dtype(bool), (1,))
+        rate = self.get_lr()
+        buckets = plan_step(self._parameters, self._groups, together=self._use_multi_tensor or self._is_flat)
+        positions = [position for bucket in buckets for position in bucket.positions]
+        unready = self._state.unready(positions)
+        # The only time that the host reads the flag: a skipped step must not create or drop state either.
+        if not buckets or (skip is not None and (unready or self._state.has_waiting(positions)) and skip):
+            return
+        self._make_ready(unready)
+        self._state.before_step(positions)
+        self._lr.numpy()[0] = rate
+        factor = None
+        if self._grad_clip:
+            grads = (grad for bucket in buckets for grad in bucket.grads)
+            factor = clip_factor(*grads, max_norm=float(self._grad_clip.clip_norm))
+        for bucket in buckets:
+            self._step_bucket(bucket, Controls(self._lr, skip, factor, None))
+        self._count_step(buckets, skip)
+
+    def minimize(self, loss: Tensor) -> tuple[list[Any], list[tuple[Tensor, Tensor | SparseRows]]]:
+        """`step`, after `loss.backward()`. Returns an empty op list and the (parameter, gradient) pairs."""
+        if not isinstance(loss, Tensor):
+            raise TypeError(f"loss must be a Tensor, not {type(loss).__name__}")
+        pairs: list[tuple[Tensor, Tensor | SparseRows]]
+        pairs = [(param, param.grad) for param in self._parameters if param.grad is not None]
+        if not pairs:
+            raise RuntimeError("no parameter has a gradient: call loss.backward() before minimize")
+        self.step()
+        return [], pairs
+
+    def clear_grad(self) -> None:
+        for param in self._parameters:
+            param.grad = None
+
+    def get_lr(self) -> float:
+        if self._schedule is None:
+            return float(self._lr)
+        return amount(f"the rate of {type(self._schedule).__name__}", self._schedule.get_lr())
+
+    def set_lr(self, value: float) -> None:
+        rate = amount("learning_rate", value)
+        if self._schedule is not None:
+            raise RuntimeError(
+                f"the learning rate follows {type(self._schedule).__name__}, and cannot be set"
+            )
+        self._lr.numpy()[0] = rate
+
+    def state_of(self, param: Tensor) -> Mapping[str, Tensor]:
+        """The live state of one parameter. It is empty before that parameter's first step."""
+        if id(param) not in self._positions:
+            raise ValueError("this optimizer does not hold that parameter")
+        position = self._positions[id(param)]
+        if position not in self._state.entries:
+            return MappingProxyType({})
+        self._make_ready(self._state.unready([position]))
+        return MappingProxyType(self._entry(position))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that changes from step to step, keyed by the parameters' positions."""
+        self._make_ready(self._state.unready(self._state.entries))
+        schedule = None if self._schedule is None else self._schedule.state_dict()
+        header = {"optimizer": self._KIND, "learning_rate": self.get_lr(), "schedule": schedule}
+        return header | {"state": self._state.snapshot()}
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Copy in a `state_dict`. If any of it does not fit, nothing changes."""
+        self._load(state, self._checked(state))
+
+    def _before_recast(self) -> None:
+        """Call before the parameters are rounded to half precision, so that their masters keep every bit."""
+        self._state.before_recast()
+
+    @abstractmethod
+    def _update(self, bucket: Bucket, controls: Controls, columns: list[list[Tensor]], **attrs: Any) -> None:
+        """Dispatch the update op."""
+
+    def _step_bucket(self, bucket: Bucket, controls: Controls) -> None:
+        grads = bucket.grads
+        if bucket.merged and self._steps_listed_rows_only:
+            controls = controls._replace(rows=bucket.merged.rows)
+        elif bucket.merged:
+            grads = [spread_rows(bucket.merged)]
+        entries = [self._state.entries[position] for position in bucket.positions]
+        columns = [[self._parameters[position] for position in bucket.positions], grads]
+        columns += [[entry[name] for entry in entries] for name in entries[0]]
+        self._update(
+            bucket, controls, columns, lr_ratio=bucket.lr_ratio, l1=bucket.decay.l1, l2=bucket.decay.l2
+        )
+
+    def _checked(self, state: Mapping[str, Any], *more_keys: str) -> list[Mapping[str, Tensor]]:
+        check_dict("the saved state", state)
+        if "optimizer" in state:
+            check_kind("optimizer", state["optimizer"], self._KIND)
+        check_keys("the saved state", state, ("optimizer", "learning_rate", "schedule", "state", *more_keys))
+        amount("learning_rate", state["learning_rate"])
+        if self._schedule is None and state["schedule"] is not None:
+            raise ValueError("schedule is in the saved state, but this optimizer has a fixed learning rate")
+        if self._schedule is not None and state["schedule"] is None:
+            raise ValueError(f"schedule is None in the saved state, but {type(self._schedule).__name__} here")
+        return self._state.checked(state["state"])
+
+    def _load(self, state: Mapping[str, Any], entries: Sequence[Mapping[str, Tensor]]) -> None:
+        if self._schedule is not None:
+            self._schedule.set_state_dict(state["schedule"])  # first, because it may still refuse
+        self._lr.numpy()[0] = state["learning_rate"]
+        self._state.load(entries)
+
+    # Adam extends these three for its powers.
+
+    def _entry(self, position: int) -> dict[str, Tensor]:
+        return self._state.entries[position]
+
+    def _make_ready(self, positions: Sequence[int]) -> None:
+        self._state.make_ready(positions)
+
+    def _count_step(self, buckets: Sequence[Bucket], skip: Tensor | None) -> None:
+        return
