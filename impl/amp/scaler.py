@@ -1,0 +1,212 @@
+"""`GradScaler`: loss scaling, which keeps small float16 gradients from rounding to zero."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..dtypes import ACCUMULATOR
+from ..ops._checks import check_count, check_flag, check_float
+from ..optimizer import Optimizer
+from ..tensor import Tensor, to_tensor
+from .region import auto_cast
+from .settings import Settings, check_scale
+from .unscaling import unscale
+
+
+@dataclass
+class _Iteration:
+    """What has happened since the last update."""
+
+    found_inf: dict[Optimizer, Tensor] = field(default_factory=dict)
+    stepped: set[Optimizer] = field(default_factory=set)
+    unscaled: set[Tensor] = field(default_factory=set)
+
+
+class GradScaler:
+    """Each iteration is `scale(loss).backward()`, then `step` for each optimizer, then one `update`.
+
+    A disabled scaler leaves the loss and the gradients alone, and always steps.
+    """
+
+    def __init__(
+        self,
+        enable: bool = True,
+        init_loss_scaling: float = 2.0**16,
+        incr_ratio: float = 2.0,
+        decr_ratio: float = 0.5,
+        incr_every_n_steps: int = 2000,
+        decr_every_n_nan_or_inf: int = 1,
+        use_dynamic_loss_scaling: bool = True,
+    ) -> None:
+        check_flag("enable", enable)
+        self._enable = bool(enable)
+        self._settings = Settings(
+            init_loss_scaling,
+            incr_ratio,
+            decr_ratio,
+            incr_every_n_steps,
+            decr_every_n_nan_or_inf,
+            use_dynamic_loss_scaling,
+        )
+        self._hold(init_loss_scaling, good_steps=0, bad_steps=0)
+        self._iteration = _Iteration()
+        self._found_inf = to_tensor([False])
+
+    @property
+    def found_inf(self) -> bool:
+        """Whether a gradient was NaN or infinite, in the latest iteration that unscaled any."""
+        return bool(self._found_inf)
+
+    def scale(self, loss: Tensor) -> Tensor:
+        """The loss times the scale. A half-precision loss gives float32, which holds the product."""
+        check_float("loss", loss)
+        if not self._enable:
+            return loss
+        wide = ACCUMULATOR[loss.dtype]
+        with auto_cast(False):
+            return (loss if loss.dtype == wide else loss.astype(wide.name)) * self.get_loss_scaling()
+
+    def unscale_(self, optimizer: Optimizer) -> None:
+        """Divide the gradients by the scale now, to read or clip them. `step` will not do it again."""
+        _check_optimizer(optimizer)
+        if not self._enable:
+            return
+        flags = self._iteration.found_inf
+        if optimizer in flags:
+            earlier = "step()" if optimizer in self._iteration.stepped else "unscale_()"
+            raise _out_of_order("unscale_()", earlier)
+        flags[optimizer] = unscale(optimizer, self.get_loss_scaling(), self._iteration.unscaled)
+        self._found_inf = Tensor(np.logical_or.reduce([flag.numpy() for flag in flags.values()]))
+
+    def step(self, optimizer: Optimizer) -> None:
+        """Step with the unscaled gradients. If one is not finite, the optimizer changes nothing."""
+        _check_optimizer(optimizer)
+        if not self._enable:
+            optimizer.step()
+            return
+        if optimizer in self._iteration.stepped:
+            raise _out_of_order("step()", "step()")
+        if optimizer not in self._iteration.found_inf:
+            self.unscale_(optimizer)
+        optimizer.step(skip=self._iteration.found_inf[optimizer])
+        self._iteration.stepped.add(optimizer)
+
+    def update(self) -> None:
+        """End the iteration. It counts as an overflow if any of its optimizers had one."""
+        if not self._enable:
+            return
+        if not self._iteration.found_inf:
+            raise RuntimeError("update() needs a step() or an unscale_() since the last update()")
+        settings = self._settings
+        if settings.use_dynamic_loss_scaling:
+            ops.update_loss_scaling(
+                self._found_inf,
+                self._scale,
+                self._good_steps,
+                self._bad_steps,
+                incr_every_n_steps=settings.incr_every_n_steps,
+                decr_every_n_nan_or_inf=settings.decr_every_n_nan_or_inf,
+                incr_ratio=settings.incr_ratio,
+                decr_ratio=settings.decr_ratio,
+            )
+        self._iteration = _Iteration()
+
+    def minimize(self, optimizer: Optimizer, loss: Tensor) -> tuple[list[Any], list[tuple[Any, Any]]]:
+        """`step` and `update`, after the scaled `loss` has run backward. Returns as `optimizer.minimize`."""
+        _check_optimizer(optimizer)
+        check_float("loss", loss)
+        pairs = [(each, each.grad) for each in optimizer.parameters if each.grad is not None]
+        if not pairs:
+            raise RuntimeError("no parameter has a gradient: call loss.backward() before minimize")
+        self.step(optimizer)
+        self.update()
+        return [], pairs
+
+    def get_loss_scaling(self) -> float:
+        """What `scale` multiplies by now."""
+        return float(self._scale) if self._enable else 1.0
+
+    def is_enable(self) -> bool:
+        return self._enable
+
+    def is_use_dynamic_loss_scaling(self) -> bool:
+        return self._settings.use_dynamic_loss_scaling
+
+    def get_init_loss_scaling(self) -> float:
+        return self._settings.init_loss_scaling
+
+    def get_incr_ratio(self) -> float:
+        return self._settings.incr_ratio
+
+    def get_decr_ratio(self) -> float:
+        return self._settings.decr_ratio
+
+    def get_incr_every_n_steps(self) -> int:
+        return self._settings.incr_every_n_steps
+
+    def get_decr_every_n_nan_or_inf(self) -> int:
+        return self._settings.decr_every_n_nan_or_inf
+
+    def set_init_loss_scaling(self, scale: float) -> None:
+        """Also sets the current scale, so call it between iterations."""
+        self._settings = replace(self._settings, init_loss_scaling=scale)
+        self._scale = to_tensor([scale], "float32")
+
+    def set_incr_ratio(self, ratio: float) -> None:
+        self._settings = replace(self._settings, incr_ratio=ratio)
+
+    def set_decr_ratio(self, ratio: float) -> None:
+        self._settings = replace(self._settings, decr_ratio=ratio)
+
+    def set_incr_every_n_steps(self, steps: int) -> None:
+        self._settings = replace(self._settings, incr_every_n_steps=steps)
+
+    def set_decr_every_n_nan_or_inf(self, steps: int) -> None:
+        self._settings = replace(self._settings, decr_every_n_nan_or_inf=steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The scale, its two counters and the settings, as plain numbers. Empty for a disabled scaler."""
+        if not self._enable:
+            return {}
+        return {
+            "scale": float(self._scale),
+            "good_steps": self._good_steps.numpy().item(),
+            "bad_steps": self._bad_steps.numpy().item(),
+            **asdict(self._settings),
+        }
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take all of `state`, or raise and change nothing. A disabled scaler ignores it."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"a scaler's state must be a dict, not {type(state).__name__}")
+        if not self._enable:
+            return
+        if not state:
+            raise RuntimeError("the scaler's state is empty: it may come from a disabled scaler")
+        own = self.state_dict()
+        if missing := [key for key in own if key not in state]:
+            raise ValueError(f"the scaler's state lacks {', '.join(map(repr, missing))}")
+        if unknown := [key for key in state if key not in own]:
+            raise ValueError(f"the scaler's state has the unknown {', '.join(map(repr, unknown))}")
+        settings = Settings(**{key: state[key] for key in asdict(self._settings)})
+        self._hold(state["scale"], state["good_steps"], state["bad_steps"])
+        self._settings = settings
+
+    def _hold(self, scale: float, good_steps: int, bad_steps: int) -> None:
+        check_scale("scale", scale)
+        check_count("good_steps", good_steps, least=0)
+        check_count("bad_steps", bad_steps, least=0)
+        self._good_steps, self._bad_steps = to_tensor([good_steps], "int64"), to_tensor([bad_steps], "int64")
+        self._scale = to_tensor([scale], "float32")
+
+
+def _check_optimizer(optimizer: object) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer must be an Optimizer, not {type(optimizer).__name__}")
+
+
+def _out_of_order(call: str, earlier: str) -> RuntimeError:
+    return RuntimeError(f"{call} cannot follow {earlier} on the same optimizer without an update() between")
