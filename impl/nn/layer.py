@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike
 
@@ -12,6 +12,7 @@ from ..parameter import Parameter
 from ..tensor import Tensor
 
 _Member = TypeVar("_Member")
+_Branch: TypeAlias = tuple[str, "Layer", DTypeLike | None]
 
 
 class Layer:
@@ -122,18 +123,17 @@ class Layer:
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         return [(name, tensor) for name, tensor in self._members(Tensor) if name in self._buffer_names]
 
-    def _tree(self) -> list[tuple[str, Layer, DTypeLike | None]]:
+    def _tree(self) -> list[_Branch]:
         """Each layer once, with the prefix of its keys and the save dtype that is set nearest above it."""
-        found: dict[int, tuple[str, Layer, DTypeLike | None]] = {}
-
-        def visit(prefix: str, layer: Layer, inherited: DTypeLike | None) -> None:
-            save_dtype = inherited if layer._save_dtype is None else layer._save_dtype
-            found[id(layer)] = prefix, layer, save_dtype
-            for name, child in layer._members(Layer):
-                if id(child) not in found:
-                    visit(f"{prefix}{name}.", child, save_dtype)
-
-        visit("", self, None)
+        found: dict[int, _Branch] = {}
+        pending: list[_Branch] = [("", self, None)]
+        while pending:
+            prefix, layer, inherited = pending.pop()
+            if id(layer) not in found:
+                save_dtype = inherited if layer._save_dtype is None else layer._save_dtype
+                found[id(layer)] = prefix, layer, save_dtype
+                children = [(f"{prefix}{name}.", child, save_dtype) for name, child in layer._members(Layer)]
+                pending += reversed(children)
         return list(found.values())
 
     def _state(self) -> list[tuple[str, Tensor, DType]]:
