@@ -1,6 +1,6 @@
 """A small training library: real half-precision storage, autograd, layers, optimizers and fused kernels."""
 
-from . import nn, ops
+from . import amp, nn, ops, optimizer
 from .autograd import grad
 from .checkpoint import CheckpointError, load, restore, save
 from .loader import DataLoader
@@ -22,12 +22,14 @@ __all__ = [
     "PyLayer",
     "SparseRows",
     "Tensor",
+    "amp",
     "gather_rows",
     "grad",
     "load",
     "nn",
     "no_grad",
     "ops",
+    "optimizer",
     "restore",
     "save",
     "seed",
