@@ -43,7 +43,7 @@ def _suspects(arrays: Sequence[Array], written: Sequence[int]) -> Iterable[Seque
 
     lows, nbytes, dense, writable = locate(arrays)
     highs = lows + nbytes
-    for position in np.flatnonzero(~dense):
+    for position in np.flatnonzero(~dense).tolist():
         lows[position], highs[position] = byte_bounds(arrays[position])
     order = np.argsort(lows)
     opens_group = np.append(True, lows[order[1:]] >= np.maximum.accumulate(highs[order[:-1]]))

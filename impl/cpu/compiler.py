@@ -42,6 +42,7 @@ def kernel(body: Callable[..., None]) -> Callable[..., Callable[..., None]]:
     """Turn a body into a function from its storage dtypes, one to three, to the compiled kernel.
 
     Its parameters are annotated `int`, `float` or one of the array types above, and arrays come from `flat`.
+    Those named in the keyword `absent` take None, and the branches that test for it are compiled away.
     """
     return cache(partial(_compile, body))
 
@@ -56,20 +57,21 @@ def is_dense(array: Array) -> bool:
     return array.flags.c_contiguous and array.flags.aligned
 
 
-def _compile(body: Callable[..., None], *dtypes: DType) -> Callable[..., None]:
+def _compile(body: Callable[..., None], *dtypes: DType, absent: tuple[str, ...] = ()) -> Callable[..., None]:
     # Numba's cache can hand out the wrong entry when two processes add to one function's index at once.
     # So each name gets exactly one entry.
     function = FunctionType(body.__code__, body.__globals__)
-    function.__qualname__ = function.__name__ = "_".join((body.__name__, *map(str, dtypes), _fingerprint()))
+    name = "_".join((body.__name__, *map(str, dtypes), *absent, _fingerprint()))
+    function.__qualname__ = function.__name__ = name
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled.enable_caching()
-    compiled.compile(_signature(body, *dtypes))
+    compiled.compile(_signature(body, absent, *dtypes))
     compiled.disable_compile()
     return cast(Callable[..., None], compiled)
 
 
-def _signature(body: Callable[..., None], dtype: DType, *others: DType) -> Any:
+def _signature(body: Callable[..., None], absent: tuple[str, ...], dtype: DType, *others: DType) -> Any:
     def array(element: DType, *, readonly: bool, rank: int = 1) -> Any:
         return numba.types.Array(numba.from_dtype(_BITS.get(element, element)), rank, "C", readonly=readonly)
 
@@ -88,7 +90,8 @@ def _signature(body: Callable[..., None], dtype: DType, *others: DType) -> Any:
     }
     for kind, other in zip((SecondInput, ThirdInput), others, strict=False):
         types[kind] = array(other, readonly=True)
-    return numba.void(*(types[each.annotation] for each in inspect.signature(body).parameters.values()))
+    parameters = inspect.signature(body).parameters.values()
+    return numba.void(*(numba.none if each.name in absent else types[each.annotation] for each in parameters))
 
 
 @cache

@@ -25,30 +25,35 @@ def launch_over(
     *arguments: Any,
 ) -> None:
     """Call `kernel(start, stop, table, *arguments)`. A column is one operand of each tensor, in one dtype."""
-    width, count = len(columns), len(columns[0])
-    located = locate(list(chain.from_iterable(columns)))
-    sizes = located.nbytes.reshape(width, count) // [[column[0].itemsize] for column in columns]
-    if (sizes != sizes[0]).any():
-        raise ValueError("the operands of an elementwise kernel differ in size or dtype")
-    table = np.empty((2 + width, count), np.int64)
-    table[1] = sizes[0].cumsum()
-    table[0] = table[1] - sizes[0]
-    table[2:] = located.addresses.reshape(width, count)
-
+    table, scattered = _table(columns)
     copies = []
-    for k in np.flatnonzero(~located.dense.reshape(width, count).all(axis=0)):
+    for k in scattered:
         # Any order of elements will do, so operands that share the first one's layout need no copy.
         order = memory_order(columns[0][k])
         for position, column in enumerate(columns):
             if not is_dense(view := column[k].transpose(order)):
                 copies.append((position, view, copy := view.copy()))
                 table[2 + position, k] = copy.ctypes.data
-
     total = int(table[1, -1])
     launch(kernel, total, total, table, *arguments)
     for position, view, copy in copies:
         if position not in read_only:
             view[...] = copy
+
+
+def _table(columns: Sequence[Sequence[Array]]) -> tuple[Array, list[int]]:
+    """The table, and the tensors that have an operand which is not dense."""
+    arrays = list(chain.from_iterable(columns))
+    if len(arrays) == len(columns) and len({array.size for array in arrays}) == 1:
+        # For one tensor, plain Python is quicker than the array operations below.
+        entries = [0, arrays[0].size, *(array.ctypes.data for array in arrays)]
+        return np.array(entries, np.int64).reshape(-1, 1), [] if all(map(is_dense, arrays)) else [0]
+    addresses, nbytes, dense, _ = (each.reshape(len(columns), -1) for each in locate(arrays))
+    sizes = nbytes // [[column[0].itemsize] for column in columns]
+    if (sizes != sizes[0]).any():
+        raise ValueError("the operands of an elementwise kernel differ in size or dtype")
+    stops = sizes[0].cumsum()
+    return np.vstack([stops - sizes[0], stops, addresses]), np.flatnonzero(~dense.all(axis=0)).tolist()
 
 
 @cache

@@ -11,7 +11,7 @@ from ..dtypes import Array
 from ..ops import updates
 from ..ops._batch import Batch
 from ..ops.optimizers import compute_adam, compute_adam_raw
-from .compiler import Input, IntegerTable, SecondInput, ThirdInput, WideTable, helper, kernel
+from .compiler import DoubleInput, Input, IntegerTable, SecondInput, ThirdInput, WideTable, helper, kernel
 from .intrinsics import accumulator, differ_in_type, narrow, pointer, widen
 from .lists import launch_over, share, typed_as
 
@@ -26,8 +26,14 @@ def _update(compiled: Callable[..., Callable[..., None]], batch: Batch, scalars:
     kept = [*batch.state, batch.masters] if batch.masters else batch.state
     dtypes = [column[0].dtype for column in (batch.params, batch.grads, kept[0] if kept else batch.params)]
     clip_factor = 1.0 if batch.clip_factor is None else float(batch.clip_factor[0])
-    arguments = (scalars, clip_factor, batch.l1, batch.l2, *map(typed_as, dtypes), *own)
-    launch_over(compiled(*dtypes), [batch.params, batch.grads, *kept], (1,), *arguments)
+    adjustments = (clip_factor, batch.l1, batch.l2)
+    # Vectorised, a branch that is not taken still costs its arithmetic. So the plain step is its own kernel.
+    if adjustments == (1, 0, 0):
+        chosen, packed = compiled(*dtypes, absent=("adjustments",)), None
+    else:
+        chosen, packed = compiled(*dtypes), np.array(adjustments)
+    columns = [batch.params, batch.grads, *kept]
+    launch_over(chosen, columns, (1,), scalars, packed, *map(typed_as, dtypes), *own)
 
 
 @helper
@@ -47,7 +53,15 @@ def _store_weight(param: Array, master: Array, i: int, weight: Any) -> None:
 
 
 @helper
-def _load_gradient(grad: Array, i: int, weight: Any, clip_factor: float, l1: float, l2: float) -> Any:
+def _unpacked(adjustments: Array | None) -> tuple[float, float, float]:
+    if adjustments is None:
+        return 1.0, 0.0, 0.0
+    return adjustments[0], adjustments[1], adjustments[2]
+
+
+@helper
+def _load_gradient(grad: Array, i: int, weight: Any, adjusted: tuple[float, float, float]) -> Any:
+    clip_factor, l1, l2 = adjusted
     g = widen(grad[i])
     if clip_factor != 1:
         g = accumulator(g * clip_factor, grad)
@@ -62,13 +76,12 @@ def _sgd(
     stop: int,
     table: IntegerTable,
     scalars: WideTable,
-    clip_factor: float,
-    l1: float,
-    l2: float,
+    adjustments: DoubleInput,
     stored: Input,
     gradient: SecondInput,
     kept: ThirdInput,
 ) -> None:
+    adjusted = _unpacked(adjustments)
     for k in range(len(scalars)):
         first, count = share(table, k, start, stop)
         param, master = pointer(table[_PARAM, k], first, stored), pointer(table[_MASTER, k], first, kept)
@@ -76,7 +89,7 @@ def _sgd(
         lr = scalars[k, 0]
         for i in range(count):
             weight = _load_weight(param, master, i)
-            g = _load_gradient(grad, i, weight, clip_factor, l1, l2)
+            g = _load_gradient(grad, i, weight, adjusted)
             _store_weight(param, master, i, weight - lr * g)
 
 
@@ -86,14 +99,13 @@ def _momentum(
     stop: int,
     table: IntegerTable,
     scalars: WideTable,
-    clip_factor: float,
-    l1: float,
-    l2: float,
+    adjustments: DoubleInput,
     stored: Input,
     gradient: SecondInput,
     kept: ThirdInput,
     nesterov: int,
 ) -> None:
+    adjusted = _unpacked(adjustments)
     for k in range(len(scalars)):
         first, count = share(table, k, start, stop)
         param, master = pointer(table[_PARAM, k], first, stored), pointer(table[_MASTER, k], first, kept)
@@ -104,7 +116,7 @@ def _momentum(
         lr, momentum = scalars[k, 0], scalars[k, 1]
         for i in range(count):
             weight = _load_weight(param, master, i)
-            g = _load_gradient(grad, i, weight, clip_factor, l1, l2)
+            g = _load_gradient(grad, i, weight, adjusted)
             v = momentum * widen(velocity[i]) + g
             _store_weight(param, master, i, weight - lr * (g + momentum * v if nesterov else v))
             velocity[i] = narrow(v, velocity)
@@ -116,13 +128,12 @@ def _adam(
     stop: int,
     table: IntegerTable,
     scalars: WideTable,
-    clip_factor: float,
-    l1: float,
-    l2: float,
+    adjustments: DoubleInput,
     stored: Input,
     gradient: SecondInput,
     kept: ThirdInput,
 ) -> None:
+    adjusted = _unpacked(adjustments)
     for k in range(len(scalars)):
         first, count = share(table, k, start, stop)
         param, master = pointer(table[_PARAM, k], first, stored), pointer(table[_MASTER, k], first, kept)
@@ -132,7 +143,7 @@ def _adam(
         beta1, beta1_complement, beta2, beta2_complement, step_size, epsilon, shrink = scalars[k]
         for i in range(count):
             weight = _load_weight(param, master, i)
-            g = _load_gradient(grad, i, weight, clip_factor, l1, l2)
+            g = _load_gradient(grad, i, weight, adjusted)
             m = beta1 * widen(moment1[i]) + beta1_complement * g
             v = beta2 * widen(moment2[i]) + beta2_complement * g * g
             _store_weight(param, master, i, shrink * weight - step_size * m / (np.sqrt(v) + epsilon))
@@ -145,11 +156,11 @@ def _one_adam_step(scalars: Array, param: Array, grad: Array, moment1: Array, mo
     return param, moment1, moment2
 
 
-def momentum_update(*operands: Array | None, nesterov: bool, **attrs: Any) -> Arrays:
+def momentum_update(*operands: Any, nesterov: bool, **attrs: Any) -> Arrays:
     def update(batch: Batch, scalars: Array) -> None:
         _update(_momentum, batch, scalars, int(nesterov))
 
-    return partial(updates.momentum_update, np)(*operands, nesterov=nesterov, update=update, **attrs)
+    return updates.momentum_update(np, *operands, nesterov=nesterov, update=update, **attrs)
 
 
 sgd_update = partial(updates.sgd_update, np, update=partial(_update, _sgd))

@@ -5,7 +5,7 @@ from ..dispatch import dispatch, dispatch_one
 from ..dtypes import Array
 from ..sparse import SparseRows
 from ..tensor import Tensor
-from ._checks import check_integers, check_range
+from ._checks import check_range
 from ._sums import row_totals
 
 
@@ -16,10 +16,7 @@ def merge_rows(grad: SparseRows) -> SparseRows:
 
 
 def _check_merge(rows: Tensor, values: Tensor, *, height: int) -> None:
-    if not values.ndim:
-        raise ValueError("values has rank 0, and so no rows")
-    check_integers("rows", rows, values.shape[:1])
-    check_range("rows", rows.numpy(), height)
+    check_range("rows", rows.numpy(), height)  # again, because they may have been overwritten
 
 
 def _merge(xp: Namespace, rows: Array, values: Array, *, height: int) -> Arrays:

@@ -64,8 +64,6 @@ def _check_gradient(position: int, param: Tensor, grad: object) -> None:
     name = _gradient_name(position)
     if not isinstance(grad, Tensor | SparseRows):
         raise TypeError(f"{name} must be a Tensor, a SparseRows or None, not {type(grad).__name__}")
-    if isinstance(grad, SparseRows) and not isinstance(grad.values, Tensor):
-        raise TypeError(f"the values of {name} must be a Tensor, not {type(grad.values).__name__}")
     if grad.dtype != param.dtype:
         raise TypeError(f"{name} must have dtype {param.dtype}, not {grad.dtype}")
     if grad.shape != param.shape:
@@ -78,11 +76,7 @@ def _merged(position: int, grad: SparseRows, decay: Decay) -> SparseRows:
             f"{_gradient_name(position)} is sparse, and weight decay would make it dense: "
             "give that parameter no decay, or use AdamW's"
         )
-    try:
-        return merge_rows(grad)
-    except (TypeError, ValueError, IndexError) as error:
-        error.args = (f"{_gradient_name(position)}: {error}",)
-        raise
+    return merge_rows(grad)
 
 
 def _check_memory(parameters: Sequence[Tensor], buckets: Sequence[Bucket]) -> None:
