@@ -152,7 +152,8 @@ class Optimizer(ABC):
         position = self._positions[id(param)]
         if position not in self._state.entries:
             return MappingProxyType({})
-        self._make_ready(self._state.unready([position]))
+        # The recast of any parameter moves all flat state.
+        self._make_ready(self._state.unready(self._state.entries if self._is_flat else [position]))
         return MappingProxyType(self._entry(position))
 
     def state_dict(self) -> dict[str, Any]:

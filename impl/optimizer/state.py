@@ -50,7 +50,7 @@ class State:
 
     def before_recast(self) -> None:
         for position, param in enumerate(self._parameters):
-            if not _is_half(param) and position not in self._waiting:
+            if param.dtype == FLOAT32 and position not in self._waiting:
                 self._waiting[position] = to_tensor(param, FLOAT32)
 
     def has_waiting(self, positions: Iterable[int]) -> bool:
@@ -76,7 +76,12 @@ class State:
         for position, (param, entry) in enumerate(zip(self._parameters, entries, strict=True)):
             path = f"state.{position}"
             if MASTER in entry and not self._may_have_master(param):
-                raise ValueError(f"{path}.{MASTER} needs multi_precision, which is off")
+                needs = (
+                    "multi_precision, which is off"
+                    if _is_half(param)
+                    else "a narrower parameter than float64"
+                )
+                raise ValueError(f"{path}.{MASTER} needs {needs}")
             names = [*(self._slots if self.is_started(entry) else ()), *([MASTER] if MASTER in entry else [])]
             check_keys(path, entry, names)
             for name in names:
@@ -149,8 +154,8 @@ class State:
         return ACCUMULATOR[param.dtype] if self.multi_precision else param.dtype
 
     def _may_have_master(self, param: Tensor) -> bool:
-        """A parameter that is not half may yet be recast."""
-        return self.multi_precision or not _is_half(param)
+        """A float32 parameter may yet be recast."""
+        return param.dtype == FLOAT32 or (self.multi_precision and _is_half(param))
 
 
 def _is_half(param: Tensor) -> bool:
