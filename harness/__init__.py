@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .declaration import Op
     from .inputs.case import Case
     from .inputs.draws import cases
+    from .models import OptimizerModel
     from .optest.op_type import OpType
     from .optest.paddle_names import (
         CPUPlace,
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
     )
     from .optest.test_case import OpTest, skip_check_grad_ci
     from .places.backend import Backend, Convention
+    from .places.training import Training
     from .report import ConformanceError, Report
+    from .stateful.doors import check_optimizer, check_scaler
 
 __all__ = [
     "Backend",
@@ -34,11 +37,15 @@ __all__ = [
     "Op",
     "OpTest",
     "OpType",
+    "OptimizerModel",
     "Picker",
     "Report",
+    "Training",
     "cases",
     "check_op",
+    "check_optimizer",
     "check_result",
+    "check_scaler",
     "convert_float_to_uint16",
     "convert_uint16_to_float",
     "skip_check_grad_ci",
@@ -51,6 +58,7 @@ _HOMES = {
     "declaration": ("Op",),
     "inputs.case": ("Case",),
     "inputs.draws": ("cases",),
+    "models": ("OptimizerModel",),
     "optest.op_type": ("OpType",),
     "optest.paddle_names": (
         "CPUPlace",
@@ -60,7 +68,9 @@ _HOMES = {
     ),
     "optest.test_case": ("OpTest", "skip_check_grad_ci"),
     "places.backend": ("Backend", "Convention"),
+    "places.training": ("Training",),
     "report": ("ConformanceError", "Report"),
+    "stateful.doors": ("check_optimizer", "check_scaler"),
 }
 
 

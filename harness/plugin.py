@@ -61,15 +61,14 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
 @pytest.fixture
 def opproof_search(request: pytest.FixtureRequest) -> Callable[[str, str, str], Result]:
     """Search one place, op and dtype for faults, and add the result to the run's report."""
-    from .checks.search import search_place
-    from .registry import find_op
+    from .targets import search_target
 
     def search(place: str, op: str, dtype: str) -> Result:
         options = request.config.option
-        result = search_place(
-            find_op(op),
-            dtype,
+        result = search_target(
             place,
+            op,
+            dtype,
             effort=options.opproof_effort,
             seed=options.opproof_seed,
             huge=options.opproof_huge,

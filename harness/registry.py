@@ -6,6 +6,7 @@ from typing import Any
 
 from .declaration import Op
 from .errors import UsageError, unknown
+from .models import OptimizerModel, ScalerModel
 
 
 @cache
@@ -22,6 +23,15 @@ def registered(group: str) -> dict[str, Any]:
 
 def catalogue() -> dict[str, Op]:
     return registered("opproof.ops")
+
+
+def optimizer_models() -> dict[str, OptimizerModel]:
+    return registered("opproof.optimizers")
+
+
+def scaler_model() -> ScalerModel:
+    model: ScalerModel = registered("opproof.scalers")["grad_scaler"]
+    return model
 
 
 def find_op(op: str | Op) -> Op:

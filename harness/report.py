@@ -45,6 +45,7 @@ class Result:
     notes: tuple[str, ...] = ()
     invalid_calls: int = 0  # tried besides the cases, and bound to raise
     huge_calls: int = 0
+    calls: int = 0  # where each case is a sequence of calls, those of all the cases
 
     @property
     def unjudged_share(self) -> float:

@@ -24,6 +24,7 @@ class Finding:
     detail: str = ""
     severity: float = math.inf  # as a multiple of the allowed error
     footprint: str = ""  # which elements are wrong, and how
+    formulas: tuple[str, ...] = ()  # the lookalikes that are already known to match
 
     @property
     def is_clear(self) -> bool:

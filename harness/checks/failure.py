@@ -56,17 +56,17 @@ def message_for(subject: Subject, description: str, findings: Sequence[Finding],
         f"also wrong: {', '.join(others)}" if others else "",
         f"matches another formula: {'; '.join(clues.formulas)}" if clues.formulas else "",
         f"passes with: {'; '.join(clues.passes_with)}" if clues.passes_with else "",
-        _how_to_relax(subject) if clues.passes_relaxed else "",
+        how_to_relax(subject.dtype, is_place=subject.is_place) if clues.passes_relaxed else "",
     ]
     return "\n  ".join(line for line in lines if line)
 
 
-def _how_to_relax(subject: Subject) -> str:
-    wider = _WIDER[subject.dtype]
-    how = f"if the backend declares it {wider}" if subject.is_place else f'with precision="{wider}"'
+def how_to_relax(dtype: str, *, is_place: bool) -> str:
+    wider = _WIDER[dtype]
+    how = f"if the backend declares it {wider}" if is_place else f'with precision="{wider}"'
     if wider == "tf32":
         return f"passes {how}, which rounds the operands of matrix products to 10 bits"
-    return f"passes {how}, which allows rounding to {subject.dtype} after each step"
+    return f"passes {how}, which allows rounding to {dtype} after each step"
 
 
 def failure_for(
@@ -95,7 +95,8 @@ def failure_for(
 
 
 def _how_to_rerun(subject: Subject, path: Path) -> str:
-    if catalogue().get(subject.op.name) is not subject.op:
+    declared = catalogue().get(subject.op.name)
+    if declared is None or declared.reference is not subject.op.reference:
         return f"saved: {path}"
     command = ["opproof", "replay", str(path)]
     if subject.replay_options is None:

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 
 from ..declaration import Op
-from ..dtypes import FORMATS, float_name
-from ..errors import UsageError, require_one_of
+from ..errors import UsageError
 from ..places.backend import Kernel
 from ..registry import find_op
 from ..report import ConformanceError, Report
 from .bench import Where
 from .search import search
-from .selection import DRAWS
+from .selection import checked_request
 from .subject import kernel_subject
 
 
@@ -38,14 +37,7 @@ def check_op(
     """
     __tracebackhide__ = True
     declaration = find_op(op)
-    require_one_of("effort", effort, DRAWS)
-    if where is not None and not callable(where):
-        raise UsageError(f"where must be a function of a case, not {type(where).__name__}")
-    is_several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
-    listed: Iterable[object] = FORMATS if dtypes is None else dtypes if is_several else [dtypes]
-    names = list(dict.fromkeys(map(float_name, listed)))
-    if not names:
-        raise UsageError("nothing to check: dtypes is empty")
+    names = checked_request(dtypes, where, effort)
     subjects = [
         kernel_subject(
             declaration, name, kernel, arrays=arrays, device=device, vjp=vjp, out=out, precision=precision

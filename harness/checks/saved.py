@@ -1,26 +1,16 @@
 """A failing case as one .npz file. It holds the arrays themselves, so it outlives the generators."""
 
-import hashlib
-import io
-import json
-import re
-import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..dtypes import DTYPES, FORMATS, Array
-from ..errors import UsageError
-from ..files import write_atomically
+from ..dtypes import FORMATS, Array
 from ..inputs.sample import Sample
 from ..places.seam import Buffer, Tiling
+from .archive import check_size, layout_of, read_archive, restored, storable, write_archive
 
 FORMAT = 1
-MOST_BYTES = 2**30  # for the arrays together, as laid out in memory
 _GROUPS = ("inputs", "cotangents", "earlier_inputs")
 
 
@@ -37,7 +27,7 @@ class SavedCase:
 
 def save(case: SavedCase, folder: Path) -> Path:
     sample = case.sample
-    _check_size(sample)
+    check_size(_buffers(sample))
     arrays: dict[str, Any] = {}
     header: dict[str, Any] = {
         "format": FORMAT,
@@ -46,55 +36,18 @@ def save(case: SavedCase, folder: Path) -> Path:
     }
     for group in _GROUPS:
         buffers = getattr(sample, group)
-        header[group] = [b and {"dtype": b.dtype, "strides": b.strides, "offset": b.offset} for b in buffers]
-        arrays |= {f"{group}.{i}": _storable(buffer) for i, buffer in enumerate(buffers) if buffer}
-    try:
-        text = json.dumps(header, default=np.generic.item)
-    except TypeError as error:
-        raise UsageError("an attribute is not a number, a string or a tuple of them") from error
-
-    digest = hashlib.sha256(text.encode())
-    for array in arrays.values():
-        digest.update(array.tobytes())
-    content = io.BytesIO()
-    np.savez(content, header=np.array(text), **arrays)
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{re.sub(r'[^A-Za-z0-9_]', '', case.op)[:64]}-{digest.hexdigest()[:8]}.npz"
-    write_atomically(path, content.getvalue())
-    return path
+        header[group] = [b and layout_of(b) for b in buffers]
+        arrays |= {f"{group}.{i}": storable(buffer) for i, buffer in enumerate(buffers) if buffer}
+    return write_archive(folder, case.op, header, arrays)
 
 
 def load(path: Path) -> SavedCase:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES + 2**20:
-                raise UsageError(f"it holds more than the limit of {MOST_BYTES:,} bytes")
-        with np.load(path, allow_pickle=False) as arrays:
-            header = json.loads(arrays["header"].item())
-            if header["format"] != FORMAT:
-                raise UsageError(f"it has format {header['format']}, and this release reads format {FORMAT}")
-            return _case(header, arrays)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
-    except UsageError as error:
-        raise UsageError(f"cannot replay {path}: {error}") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        MemoryError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise UsageError(
-            f"{path} is damaged, or not a saved case ({type(error).__name__}: {error})"
-        ) from error
+    return read_archive(path, FORMAT, _case)
 
 
 def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
     inputs, cotangents, earlier_inputs = (
-        tuple(layout and _buffer(arrays[f"{group}.{i}"], **layout) for i, layout in enumerate(header[group]))
+        tuple(layout and restored(arrays[f"{group}.{i}"], **layout) for i, layout in enumerate(header[group]))
         for group in _GROUPS
     )
     sample = Sample(
@@ -118,29 +71,14 @@ def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
             copy in range(sample.tiling.copies) for copy in sample.tiling.sampled
         ):
             raise ValueError("its tiling does not fit its inputs")
-    _check_size(sample)
+    check_size(_buffers(sample))
     return SavedCase(
         sample=sample, **{name: header[name] for name in SavedCase.__annotations__ if name != "sample"}
     )
 
 
-def _storable(buffer: Buffer) -> Array:
-    """The .npy format has no bfloat16, so that goes as its bits."""
-    return buffer.values().view(np.uint16) if buffer.dtype == "bfloat16" else buffer.values()
-
-
-def _buffer(stored: Array, dtype: str, strides: list[int], offset: int) -> Buffer:
-    if len(strides) != stored.ndim or not all(isinstance(n, int) and n >= 0 for n in (offset, *strides)):
-        raise ValueError(f"strides {strides} and offset {offset} do not fit shape {stored.shape}")
-    native = stored.astype(np.uint16 if dtype == "bfloat16" else DTYPES[dtype], casting="equiv")
-    return Buffer.of(native.view(DTYPES[dtype]), tuple(strides), offset)
-
-
-def _check_size(sample: Sample) -> None:
-    buffers = [buffer for group in _GROUPS for buffer in getattr(sample, group) if buffer]
-    size = sum(max(len(buffer.data), buffer.span * buffer.values().itemsize) for buffer in buffers)
-    if size > MOST_BYTES:
-        raise UsageError(f"its arrays take {size:,} bytes, past the limit of {MOST_BYTES:,}")
+def _buffers(sample: Sample) -> Iterator[Buffer]:
+    return (buffer for group in _GROUPS for buffer in getattr(sample, group) if buffer)
 
 
 def _tuples(value: Any) -> Any:

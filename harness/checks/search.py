@@ -24,20 +24,20 @@ from .trial import attempt
 
 def all_cases(space: Space, effort: str, seed: int) -> Iterator[Case]:
     """They depend on the seed, the op and the dtype alone, and so not on what else runs, or where."""
-    root = _derive(seed, space.op.name, space.dtype)
+    root = derive_seed(seed, space.op.name, space.dtype)
     # Cases of one content follow each other, so that the reference runs once for them all.
     by_content: dict[Any, list[Case]] = defaultdict(list)
     for case in planned(space, effort):
         by_content[case.content].append(case)
     for content, alike in by_content.items():
         # By recipe and not by position, so that a case keeps its values when the plan grows.
-        shared = _derive(root, content)
+        shared = derive_seed(root, content)
         yield from (replace(case, seed=shared, is_planned=True) for case in alike)
     for case in drawn(space, DRAWS[effort], root):
-        yield replace(case, seed=_derive(root, case.seed, case.choices))
+        yield replace(case, seed=derive_seed(root, case.seed, case.choices))
 
 
-def _derive(*parts: object) -> int:
+def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6])
 
 
@@ -60,7 +60,7 @@ def search(
     if tally.cases and (subject.is_place or not failures):
         failures += _invalid_calls(bench, tally)
     if huge and tally.cases and not failures:
-        failures += _huge_call(bench, tally, _derive(seed, subject.op.name))
+        failures += _huge_call(bench, tally, derive_seed(seed, subject.op.name))
     for note in bench.notes:
         tally.note(note)
     return tally.result(failures)

@@ -1,15 +1,22 @@
-"""Which places, ops and dtypes a run covers."""
+"""Which places, ops, suites and dtypes a run covers."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..dtypes import FORMATS, float_name
-from ..errors import require_one_of
+from ..errors import UsageError, require_one_of
 from ..places.lookup import DEFAULT_PLACE, check_place
-from ..registry import catalogue, find_op
+from ..registry import catalogue, optimizer_models
 
 # How many cases are drawn at random, after the planned ones.
 DRAWS = {"quick": 15, "standard": 100, "deep": 1000}
+OPTIMIZER_PREFIX, SCALER_SUITE, AUTOCAST_SUITE = "optimizer.", "amp.grad_scaler", "amp.autocast"
+_HALVES = ("float16", "bfloat16")
+
+
+def suite_names() -> list[str]:
+    """What is selected and reported as an op is, without being one."""
+    return [*(OPTIMIZER_PREFIX + name for name in optimizer_models()), SCALER_SUITE, AUTOCAST_SUITE]
 
 
 def select(
@@ -19,5 +26,22 @@ def select(
     require_one_of("effort", effort, DRAWS)
     chosen_places = [check_place(place) for place in places] or [DEFAULT_PLACE]
     chosen_dtypes = [float_name(dtype) for dtype in dtypes] or list(FORMATS)
-    chosen_ops = [find_op(op).name for op in ops] or list(catalogue())
-    return list(dict.fromkeys(itertools.product(chosen_places, chosen_ops, chosen_dtypes)))
+    known = [*catalogue(), *suite_names()]
+    chosen_ops = [require_one_of("op", op, known) for op in ops] or known
+    targets = dict.fromkeys(itertools.product(chosen_places, chosen_ops, chosen_dtypes))
+    if kept := [target for target in targets if target[1] != AUTOCAST_SUITE or target[2] in _HALVES]:
+        return kept
+    raise UsageError(f"nothing to check: {AUTOCAST_SUITE} casts to {' or '.join(_HALVES)}")
+
+
+def checked_request(dtypes: Iterable[object] | None, where: object, effort: str) -> list[str]:
+    """The names of the dtypes, once the arguments that every check takes have been checked."""
+    require_one_of("effort", effort, DRAWS)
+    if where is not None and not callable(where):
+        raise UsageError(f"where must be a function of a case, not {type(where).__name__}")
+    is_several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
+    listed: Iterable[object] = FORMATS if dtypes is None else dtypes if is_several else [dtypes]
+    names = list(dict.fromkeys(map(float_name, listed)))
+    if not names:
+        raise UsageError("nothing to check: dtypes is empty")
+    return names

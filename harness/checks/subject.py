@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..declaration import Op
@@ -67,13 +67,19 @@ def place_subject(op: Op, dtype: str, place: str, *, in_place: bool = False) -> 
     run = (_in_worker if backend.isolated else _in_process)(place, op.name + "_" * in_place)
     if run is None:
         return None
-    forward, backward = (
-        "loose" if (op.name, dtype, direction) in backend.loose else "strict"
-        for direction in ("forward", "backward")
-    )
+    if scratch := backend.scratch.get(("".join(place.split(":")[2:]), op.name), ()):
+        op = replace(op, updated=op.updated + scratch)
+    forward, backward = (declared_precision(place, op.name, dtype, way) for way in ("forward", "backward"))
     return Subject(
         op, dtype, place, run, arrays, forward, backward, backend.conventions.get(op.name), is_place=True
     )
+
+
+def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
+    name, _device, *mode = place.split(":")
+    backend = backend_classes()[name]
+    is_loose = (op, dtype, direction) in backend.loose and not set(mode) & set(backend.strict_modes)
+    return "loose" if is_loose else "strict"
 
 
 def _in_worker(place: str, kernel: str) -> Run | None:
@@ -103,7 +109,7 @@ def kernel_subject(
         if not callable(function):
             raise UsageError(f"{name} must be callable, not {type(function).__name__}")
     backend: Backend = open_arrays(arrays, device)
-    options = {"--kernel": _address(kernel), **({"--vjp": _address(vjp)} if vjp else {})}
+    options = {"--kernel": address_of(kernel), **({"--vjp": address_of(vjp)} if vjp else {})}
     return Subject(
         op,
         dtype,
@@ -118,10 +124,11 @@ def kernel_subject(
     )
 
 
-def _address(function: Kernel) -> str | None:
-    """FILE.py:NAME, for a function at the top level of a file."""
+def address_of(function: Kernel) -> str | None:
+    """FILE.py:NAME, for a function or a class at the top level of a file."""
     module = sys.modules.get(getattr(function, "__module__", ""))
     path = getattr(module, "__file__", None)
-    if not (inspect.isfunction(function) and path and getattr(module, function.__name__, None) is function):
+    is_named = inspect.isfunction(function) or inspect.isclass(function)
+    if not (is_named and path and getattr(module, function.__name__, None) is function):
         return None
     return f"{os.path.relpath(path)}:{function.__name__}"

@@ -28,6 +28,9 @@ class Tally:
         ):
             if precision == "loose" and subject.is_place:
                 self.note(f"{direction} is declared loose")
+        for name in subject.op.updated if subject.is_place else ():
+            if name not in subject.op.outputs:
+                self.note(f"{name} is declared to be working memory, and may be overwritten")
 
     def note(self, note: str) -> None:
         self.notes[note] = None

@@ -17,13 +17,15 @@ def unshared_cotangent(subject: Subject, sample: Sample, reply: Reply) -> Iterat
     op = subject.op
     if not op.selects or len(sample.wanted) < len(op.gradient_inputs):
         return
-    gradients, cotangents = _flat((reply.gradients or {}).values()), _flat(sample.cotangents)
+    returned = (reply.gradients or {}).values()
+    gradients, cotangents = _flat(returned), _flat(sample.cotangents)
     if not all(np.isfinite(part).all() for part in (gradients, _flat(sample.inputs))):
         return
     model = ErrorModel(FORMATS[sample.dtype], subject.backward_precision)
     # The worst case of any order of addition: a lost or doubled share shows in small cases.
     summing = (model.k * model.compute.unit_roundoff + cotangents.size * model.ua) * np.abs(cotangents).sum()
-    allowed = summing + 2 * (model.storage.half_ulp(gradients) + model.storage.floor).sum()
+    stored = [(FORMATS[b.dtype], _flat([b])) for b in returned if isinstance(b, Buffer)]
+    allowed = summing + 2 * sum((form.half_ulp(values) + form.floor).sum() for form, values in stored)
     if abs(gradients.sum() - cotangents.sum()) > allowed:
         name = op.inputs[sample.wanted[0]]
         detail = f"the gradients add up to {gradients.sum():.4g}, and the cotangent to {cotangents.sum():.4g}"

@@ -29,7 +29,7 @@ JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write t
 @app.command()
 def run(
     place: Annotated[list[str] | None, Option(help="Where to run; repeatable.  [default: impl:cpu]")] = None,
-    op: Annotated[list[str] | None, Option(help="An op to check; repeatable.  [default: all]")] = None,
+    op: Annotated[list[str] | None, Option(help="An op or suite; repeatable.  [default: all]")] = None,
     dtype: Annotated[list[str] | None, Option(help="A dtype to check; repeatable.  [default: all]")] = None,
     effort: Annotated[str, Option(help="quick, standard or deep.")] = "standard",
     seed: Annotated[int, Option(help="Fixes the generated inputs.")] = 0,
@@ -54,12 +54,14 @@ def run(
 def replay(
     case: Annotated[Path, Argument(metavar="CASE.npz", help="A saved failure.")],
     place: Annotated[str | None, Option(help="Where to run it.  [default: where it failed]")] = None,
-    kernel: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="A kernel to run it on.")] = None,
+    kernel: Annotated[
+        str | None, Option(metavar="FILE.py:FUNCTION", help="A kernel or class to run.")
+    ] = None,
     vjp: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="That kernel's backward.")] = None,
     json_file: JsonFile = None,
 ) -> None:
     """Run a saved failure again."""
-    from ..checks.replay import replay
+    from ..targets import replay_file
     from .user_code import load_function
 
     if (place and kernel) or (vjp and not kernel):
@@ -71,23 +73,26 @@ def replay(
     functions = {
         name: load_function(address) for name, address in (("kernel", kernel), ("vjp", vjp)) if address
     }
-    report = replay(case, place=place, **functions)
+    report = replay_file(case, place=place, **functions)
     print(report)
     _finish(report, json_file)
 
 
 @app.command("list")
 def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
-    """List the ops and places."""
+    """List the ops, suites and places."""
+    from ..checks.selection import suite_names
     from ..places.lookup import place_names, why_unavailable
     from ..registry import catalogue
 
     reasons = {place: why_unavailable(place.partition(":")[0]) for place in place_names()}
     if as_json:
         unavailable = {place: reason for place, reason in reasons.items() if reason}
-        print(json.dumps({"ops": sorted(catalogue()), "places": list(reasons), "unavailable": unavailable}))
+        names = {"ops": sorted(catalogue()), "suites": suite_names(), "places": list(reasons)}
+        print(json.dumps({**names, "unavailable": unavailable}))
         return
     print("ops:", *(op.describe() for _, op in sorted(catalogue().items())), sep="\n  ")
+    print("suites:", *suite_names(), sep="\n  ")
     print("places:", *(f"{place} ({why})" if why else place for place, why in reasons.items()), sep="\n  ")
 
 

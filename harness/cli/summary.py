@@ -11,6 +11,7 @@ from ..dtypes import FORMATS
 from ..report import Report, Result
 
 _STYLES = {"passed": "green", "failed": "bold red", "crashed": "bold red", "unsupported": "dim"}
+_MOST_UNSUPPORTED_ROWS = 10
 _TABLE_WIDTH = 110  # room for the longest op name beside four statuses, so that none is cut short
 
 
@@ -24,9 +25,14 @@ def print_summary(report: Report) -> None:
         table = Table(
             Column(place, no_wrap=True), *dtypes, "cases", "blind", "unjudged", box=None, pad_edge=False
         )
-        for op, row in itertools.groupby(results, key=lambda result: result.op):
-            table.add_row(op, *_cells(list(row), dtypes))
+        rows = {op: list(row) for op, row in itertools.groupby(results, key=lambda result: result.op)}
+        lacking = [op for op, row in rows.items() if all(result.status == "unsupported" for result in row)]
+        folded = lacking if len(lacking) > _MOST_UNSUPPORTED_ROWS else []
+        for op in (op for op in rows if op not in folded):
+            table.add_row(op, *_cells(rows[op], dtypes))
         console.print(table)
+        if folded:
+            console.print(f"unsupported: {', '.join(folded)}")
     for result in report.results:
         for note in filter(lambda note: note.startswith("no huge call"), result.notes):
             print(f"{result.op} {result.dtype} on {result.place}: {note}")
@@ -43,7 +49,7 @@ def _cells(results: list[Result], dtypes: list[str]) -> list[str | Text]:
     cases, blind = sum(result.cases for result in results), sum(result.blind for result in results)
     unjudged = max(result.unjudged_share for result in results)
     return [
-        *(statuses[dtype] for dtype in dtypes),
+        *(statuses.get(dtype, "") for dtype in dtypes),
         f"{cases:,}",
         f"{blind:,}",
         f"{unjudged:.1%}" if cases else "",

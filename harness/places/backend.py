@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ..dtypes import Array, Shape
+from .training import Training
 
 Kernel = Callable[..., Any]
 
@@ -30,10 +31,19 @@ class Backend(ABC):
     isolated: ClassVar[bool] = True  # its places run in a worker process
     # (op, dtype, "forward" or "backward") for the kernels that round after each step.
     loose: ClassVar[Collection[tuple[str, str, str]]] = ()
+    strict_modes: ClassVar[Collection[str]] = ()  # those to which `loose` does not apply
+    # By mode and op, the inputs that the kernel may use as working memory.
+    scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {}
     conventions: ClassVar[Mapping[str, Convention]] = {}
+    training: ClassVar[type[Training] | None] = None  # its optimizers, loss scaler and autocast
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         self.device, self.mode = device, mode
+
+    def open_training(self) -> Training:
+        if self.training is None:
+            raise NotImplementedError("it has no optimizers, loss scaler or autocast")
+        return self.training(self)
 
     def kernels(self) -> Mapping[str, Kernel]:
         """The framework's own ops, called as the references are. "name_" overwrites its first input."""

@@ -7,11 +7,13 @@ from opproof import impl
 
 from ..dtypes import Array, Shape
 from .backend import Backend, Kernel, as_tuple
+from .impl_training import ImplTraining
 from .seam import strided_view
 
 
 class ImplBackend(Backend):
     isolated = False
+    training = ImplTraining
 
     def kernels(self) -> Mapping[str, Kernel]:
         return {name: getattr(impl.ops, name) for name in impl.ops.__all__}

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DTYPES, name_of
 from .backend import Backend, Kernel, as_tuple, out_keyword, outputs_of
 from .guards import Guarded
-from .seam import Buffer, Damage, Foreign, Raised, Reply, Request
+from .regions import situated
+from .replies import fetch, raised_by
+from .seam import Buffer, Damage, Foreign, Reply, Request
 from .tiled import run_tiled
 
 
@@ -24,6 +25,9 @@ class Runner:
         """One reply, or two for a repeated call."""
         if request.tiling:
             return (run_tiled(self.backend, self.kernel, request, request.tiling),)
+        if request.region:
+            kernel = situated(self.backend.open_training(), self.kernel, request.region)
+            return replace(self, kernel=kernel)(replace(request, region=None))
         call = _Call(self, request)
         if request.earlier_inputs:
             call.refill(request.earlier_inputs)
@@ -70,8 +74,7 @@ class _Call:
                     fetched = (None if gradient is None else self._fetch(gradient) for gradient in gradients)
                     reply = replace(reply, gradients=dict(zip(self.request.wanted, fetched, strict=True)))
         except (Exception, SystemExit) as error:
-            message = f"{type(error).__name__}: {error}"
-            reply = replace(reply, raised=Raised(message, bool(reply.outputs), self.backend.declines(error)))
+            reply = replace(reply, raised=raised_by(self.backend, error, in_backward=bool(reply.outputs)))
         return self._with_memory(reply)
 
     def _forward(self) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Sequence[Any]] | None]:
@@ -102,12 +105,7 @@ class _Call:
         return [operand and operand.array() for operand in self.operands[group]]
 
     def _fetch(self, array: Any) -> Buffer | Foreign:
-        values = self.backend.download(array)
-        if values is None:
-            return Foreign(f"{type(array).__module__}.{type(array).__qualname__}".removeprefix("builtins."))
-        if name_of(values.dtype) not in DTYPES and values.dtype.kind not in "iufc":
-            return Foreign(f"an array of {values.dtype}")
-        return Buffer.of(np.asarray(values, order="C"))
+        return fetch(self.backend, array)
 
     def _fits_cotangents(self, outputs: Sequence[Buffer | Foreign]) -> bool:
         """A wrong shape or dtype is reported as that, not as whatever it makes backward raise."""

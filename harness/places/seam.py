@@ -64,6 +64,14 @@ class Tiling(NamedTuple):
     sampled: tuple[int, ...]
 
 
+class Region(NamedTuple):
+    """An autocast region, and where the call stands relative to it."""
+
+    level: str
+    dtype: str
+    situation: str
+
+
 @dataclass(frozen=True)
 class Request:
     inputs: tuple[Buffer | None, ...]
@@ -75,6 +83,7 @@ class Request:
     earlier_inputs: tuple[Buffer | None, ...] = ()  # for a first call on the same memory, which is not judged
     repeated: bool = False
     tiling: Tiling | None = None
+    region: Region | None = None
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """A call too large to cross the seam or to guard: a block of rows repeated, and a sample of the result."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..dtypes import Array
 from .backend import Backend, Kernel, out_keyword, outputs_of
+from .replies import foreign, raised_by
 from .seam import Buffer, Foreign, Raised, Reply, Request, Tiling
 
 
@@ -19,7 +21,7 @@ def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling
     def sample(array: Any) -> Buffer | Foreign:
         values, block = backend.download(array), len(tiling.sampled)
         if values is None:
-            return Foreign(type(array).__name__)
+            return foreign(array)
         if values.shape[:1] != (block * tiling.copies,):
             return Foreign(f"an array of shape {values.shape}")
         return Buffer.of(np.ascontiguousarray(values[np.array(tiling.sampled) * block + np.arange(block)]))
@@ -41,5 +43,5 @@ def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling
             returned = kernel(*inputs, **request.attrs, **out_keyword(out))
         return Reply(tuple(map(sample, outputs_of(returned, out))))
     except Exception as error:
-        declined = isinstance(error, MemoryError) or backend.declines(error)
-        return Reply(raised=Raised(f"{type(error).__name__}: {error}", unsupported=declined))
+        raised = raised_by(backend, error)
+        return Reply(raised=replace(raised, unsupported=True) if isinstance(error, MemoryError) else raised)

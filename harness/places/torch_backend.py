@@ -8,9 +8,11 @@ import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
 from .backend import Backend, Convention, Kernel, as_tuple
+from .torch_training import TorchTraining
 
 # How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.
-_OUTSIDE_AUTOGRAD = re.compile(r"call numpy\(\) on Tensor that requires grad|that require gradient|with out=")
+_OUTSIDE_AUTOGRAD = r"call numpy\(\) on Tensor that requires grad|that require gradient|with out="
+_REFUSALS = re.compile(f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients")
 _HALVES = ("float16", "bfloat16")
 # Kernels that store an intermediate in the half type, or are a chain of tensor ops.
 _UNFUSED = (
@@ -42,7 +44,12 @@ _NORM = Convention(_with_rstd, ("y", "mean", "rstd"), in_storage_type=("mean", "
 
 
 class TorchBackend(Backend):
+    places = ("cpu", "cpu:foreach", "cpu:fused")
     requires = "torch"
+    training = TorchTraining
+    strict_modes = ("fused",)
+    # Nesterov's direction is formed in the gradient.
+    scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {("foreach", "momentum"): ("grad",)}
     conventions: ClassVar[Mapping[str, Convention]] = {
         "group_norm": _NORM,
         "layer_norm": _NORM,
@@ -60,8 +67,9 @@ class TorchBackend(Backend):
 
     def kernels(self) -> Mapping[str, Kernel]:
         from .torch_ops import KERNELS
+        from .torch_steps import in_mode
 
-        return KERNELS
+        return in_mode(self.mode) if self.mode else KERNELS
 
     def upload(self, memory: Array) -> Any:
         if memory.dtype == DTYPES["bfloat16"]:
@@ -74,14 +82,14 @@ class TorchBackend(Backend):
         return memory.new_empty(0).set_(storage, offset, shape, strides)
 
     def download(self, array: Any) -> Array | None:
-        if not isinstance(array, self._torch.Tensor):
+        if not isinstance(array, self._torch.Tensor) or array.is_sparse:
             return None
         if array.dtype == self._torch.bfloat16:
             return array.detach().view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
         return array.numpy(force=True)
 
     def declines(self, error: BaseException) -> bool:
-        return super().declines(error) or bool(_OUTSIDE_AUTOGRAD.search(str(error)))
+        return super().declines(error) or bool(_REFUSALS.search(str(error)))
 
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]

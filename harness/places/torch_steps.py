@@ -43,11 +43,11 @@ def _sparse_adam(
     return param, *moments
 
 
-def _clip(*grads: Tensor, max_norm: float) -> tuple[Tensor, ...]:
+def _clip(*grads: Tensor, max_norm: float, foreach: bool | None = None) -> tuple[Tensor, ...]:
     owners = [torch.empty_like(grad) for grad in grads]
     for owner, grad in zip(owners, grads, strict=True):
         owner.grad = grad
-    return torch.nn.utils.clip_grad_norm_(owners, max_norm), *grads
+    return torch.nn.utils.clip_grad_norm_(owners, max_norm, foreach=foreach), *grads
 
 
 def _unscale(scale: Tensor, *grads: Tensor) -> tuple[Tensor, ...]:
@@ -85,3 +85,9 @@ KERNELS: dict[str, Kernel] = {
     "sparse_adam": _sparse_adam,
     "update_loss_scaling": _update_scale,
 }
+
+
+def in_mode(mode: str) -> dict[str, Kernel]:
+    """The steps that have a kernel of their own under `foreach=True` or `fused=True`."""
+    names = ["adam", "adamw", "momentum", "sgd", *(["clip_by_global_norm"] if mode == "foreach" else [])]
+    return {name: partial(KERNELS[name], **{mode: True}) for name in names}

@@ -8,14 +8,20 @@ import signal
 import subprocess
 import sys
 import warnings
-from typing import IO, Any
+from collections.abc import Callable
+from functools import cache
+from typing import IO, Any, TypeVar
 
 from ..errors import UsageError
+from .calls import Call, Observation, Start
+from .driver import Driver
 from .lookup import open_place
 from .runner import Runner
 from .seam import Raised, Reply, Request
 
 _SECONDS_TO_EXIT = 5
+
+Answer = TypeVar("Answer")
 
 
 class Worker:
@@ -31,12 +37,19 @@ class Worker:
         return self._kernel_names
 
     def run(self, kernel: str, request: Request) -> tuple[Reply, ...]:
+        return self._ask((kernel, request), lambda crash: (Reply(raised=crash),))
+
+    def drive(self, call: Start | Call) -> Observation:
+        """A crash loses the live objects, so the next call must be a `Start`."""
+        return self._ask(call, lambda crash: Observation(raised=crash))
+
+    def _ask(self, message: object, crashed: Callable[[Raised], Answer]) -> Answer:
         requests, replies = self._running()
         try:
-            _send((kernel, request), requests)
-            answer: tuple[Reply, ...] = pickle.load(replies)
+            _send(message, requests)
+            answer: Answer = pickle.load(replies)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            return (Reply(raised=Raised(_cause_of_death(self.stop()), crashed=True)),)
+            return crashed(Raised(_cause_of_death(self.stop()), crashed=True))
         except BaseException:
             # An answer left in the pipe would be taken for that of the next call.
             self.stop()
@@ -110,10 +123,14 @@ def _serve(place: str) -> None:
         _send(f"{type(error).__name__}: {error}", replies)
         return
     _send(list(kernels), replies)
+    driver = cache(lambda: Driver(backend.open_training()))
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            kernel, request = pickle.load(sys.stdin.buffer)
-            _send(Runner(backend, kernels[kernel])(request), replies)
+            match pickle.load(sys.stdin.buffer):
+                case kernel, request:
+                    _send(Runner(backend, kernels[kernel])(request), replies)
+                case call:
+                    _send(driver()(call), replies)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def _adam_raw(pick: Picker) -> dict[str, Any]:
     return call | {name: np.array([value]) for name, value in scalars.items()}
 
 
-def _other_corrections(adam: Callable[..., Any], *, is_raw: bool) -> dict[str, Callable[..., Any]]:
+def other_corrections(adam: Callable[..., Any], *, is_raw: bool) -> dict[str, Callable[..., Any]]:
     def at_step(change: Callable[[int], int]) -> Callable[..., Any]:
         return lambda *inputs, step, **attrs: adam(*inputs, step=change(step), **attrs)
 
@@ -138,18 +138,18 @@ OPS = (
             ),
         },
     ),
-    _adam_step(reference.adam, _adam, lookalikes=_other_corrections(reference.adam, is_raw=False)),
+    _adam_step(reference.adam, _adam, lookalikes=other_corrections(reference.adam, is_raw=False)),
     _adam_step(
         reference.adamw,
         lambda pick: _adam(pick) | _decay(pick),
-        lookalikes=_other_corrections(reference.adamw, is_raw=False)
+        lookalikes=other_corrections(reference.adamw, is_raw=False)
         | {"decay added to the gradient": _coupled_decay},
     ),
     _adam_step(
         reference.sparse_adam,
         _sparse_adam,
         roles={"rows": "index"},
-        lookalikes=_other_corrections(reference.sparse_adam, is_raw=True),
+        lookalikes=other_corrections(reference.sparse_adam, is_raw=True),
         invalid={"a row equal to the number of rows": {"rows": ending_in(7, 6)}},
         models={"GPT-2, positions": {"listed rows": 512, "rows": 1024, "width": 768}},
     ),

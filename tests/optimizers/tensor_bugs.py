@@ -119,9 +119,9 @@ class MasterNeverAdvances(sgd.MasterWeights):
         return self.state[p].setdefault("start", super().read(p))
 
 
-@listed(PLANTED)
+@listed(PLANTED, WIDE)
 class MasterMissesOutsideWrites(adam.MasterWeights):
-    """Shows when the caller changes a parameter between steps."""
+    """Shows when the caller changes a parameter. In half precision, that is how master weights work."""
 
     def read(self, p):
         return self.state[p]["master"]

@@ -1,0 +1,176 @@
+"""The far side of the seam for call sequences: it holds the live objects, and makes one call at a time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import calls
+from .calls import Call, Gradient, Held, Observation, Start
+from .guards import Guarded
+from .replies import fetch, raised_by
+from .seam import Buffer
+from .training import Make, Training
+
+_OTHER_SETTINGS = {
+    "init_loss_scaling": 32.0,
+    "incr_every_n_steps": 7,
+    "decr_every_n_nan_or_inf": 5,
+    "incr_ratio": 8.0,
+    "decr_ratio": 0.125,
+}
+
+
+class Driver:
+    """`make` and `make_scaler` stand in for the framework's own classes."""
+
+    def __init__(self, training: Training, make: Make | None = None, make_scaler: Make | None = None) -> None:
+        self._training, self._make, self._make_scaler = training, make, make_scaler
+        self._objects: _Objects | None = None
+
+    def __call__(self, call: Start | Call) -> Observation:
+        seen = Observation()
+        try:
+            with np.errstate(all="ignore"):
+                seen = self._perform(call)
+        except (Exception, SystemExit) as error:
+            seen = replace(seen, raised=raised_by(self._training.backend, error))
+        return self._objects.observed(seen) if self._objects else seen
+
+    def _perform(self, call: Start | Call) -> Observation:
+        if isinstance(call, Start):
+            self._objects = None
+            self._objects = self._build(call)
+            return Observation()
+        objects = self._objects
+        assert objects
+        match call.verb:
+            case calls.BACKWARD:
+                return objects.backward(call.gradients)
+            case calls.UNSCALE:
+                return objects.unscale(call.optimizer)
+            case calls.CLAMP:
+                objects.replace_gradients(call.gradients)
+            case calls.OVERWRITE:
+                objects.overwrite(call.params)
+            case calls.STEP:
+                self._training.step(objects.optimizers[call.optimizer], objects.scaler)
+            case calls.UPDATE:
+                objects.scaler.update()
+            case calls.SET_RATE:
+                objects.set_rates(call.factor)
+            case calls.RESUME:
+                self._objects = self._build(objects.start_from_here())
+                self._objects.load(objects)
+        return Observation()
+
+    def _build(self, start: Start) -> "_Objects":
+        make = self._make or self._training.optimizers().get(start.model)
+        if make is None:
+            raise NotImplementedError(f"it has no {start.model} optimizer")
+        return _Objects(self._training, start, make, self._make_scaler)
+
+
+class _Objects:
+    def __init__(self, training: Training, start: Start, make: Make, make_scaler: Make | None) -> None:
+        self._training, self._backend, self._start = training, training.backend, start
+        self._memory = [self._guard(buffer) for buffer in start.params]
+        self._gradient_memory: dict[int, Guarded] = {}
+        self._params = [training.parameter(memory.array()) for memory in self._memory]
+        self.optimizers = {
+            owner: training.build(
+                make,
+                [([self._params[i] for i in group.members], group.hyper) for group in start.groups_of(owner)],
+                start.options,
+            )
+            for owner in start.optimizers
+        }
+        self.scaler: Any = None if start.scaler is None else training.build_scaler(make_scaler, start.scaler)
+
+    def backward(self, gradients: tuple[Gradient | None, ...]) -> Observation:
+        for position, (param, gradient) in enumerate(zip(self._params, gradients, strict=True)):
+            self._training.set_gradient(param, *self._laid_out(position, gradient))
+        if self.scaler is None:
+            return Observation()
+        loss, one = (self._guard(Buffer.of(np.array(x, np.float32))).array() for x in (calls.LOSS, 1))
+        scaled, pullback = self._backend.differentiate(self.scaler.scale, [loss], [0])
+        results = (scaled, *(pullback([one]) if pullback else ()))
+        return Observation(scaled_loss=tuple(fetch(self._backend, result) for result in results))
+
+    def replace_gradients(self, gradients: tuple[Gradient | None, ...]) -> None:
+        for position, gradient in enumerate(gradients):
+            if gradient:
+                self._training.set_gradient(self._params[position], *self._laid_out(position, gradient))
+
+    def overwrite(self, params: tuple[Buffer | None, ...]) -> None:
+        for param, buffer in zip(self._params, params, strict=True):
+            if buffer:
+                self._training.assign(param, self._guard(buffer).array())
+
+    def unscale(self, optimizer: int) -> Observation:
+        self.scaler.unscale_(self.optimizers[optimizer])
+        gradients = {i: self._training.gradient(self._params[i]) for i in self._start.members_of(optimizer)}
+        return Observation(gradients={i: fetch(self._backend, array) for i, array in gradients.items()})
+
+    def set_rates(self, factor: float) -> None:
+        for owner, optimizer in self.optimizers.items():
+            self._training.set_rates(
+                optimizer, [g.hyper["lr"] * factor for g in self._start.groups_of(owner)]
+            )
+
+    def start_from_here(self) -> Start:
+        values = (np.asarray(self._backend.download(param)) for param in self._params)
+        params = (
+            replace(old, data=new.tobytes()) for old, new in zip(self._start.params, values, strict=True)
+        )
+        # A scaler's settings are part of its state, so the new one begins with others.
+        return replace(self._start, params=tuple(params), scaler=self._start.scaler and _OTHER_SETTINGS)
+
+    def load(self, earlier: "_Objects") -> None:
+        for owner, optimizer in self.optimizers.items():
+            self._training.resume(earlier.optimizers[owner], optimizer)
+        if self.scaler is not None:
+            self._training.resume(earlier.scaler, self.scaler)
+
+    def observed(self, seen: Observation) -> Observation:
+        try:
+            changes = {position: memory.changes() for position, memory in self._gradient_memory.items()}
+            strayed = {
+                "a parameter": any(memory.changes()[1] for memory in self._memory),
+                "a gradient": any(outside for _, outside in changes.values()),
+            }
+            return replace(
+                seen,
+                params=tuple(fetch(self._backend, param) for param in self._params),
+                states=tuple(dict(self._state(position)) for position in range(len(self._params))),
+                scale=None if self.scaler is None else self._training.loss_scale(self.scaler),
+                strayed=tuple(what for what, has_strayed in strayed.items() if has_strayed),
+                modified=tuple(position for position, (inside, _) in changes.items() if inside),
+            )
+        except Exception as error:
+            return Observation(raised=seen.raised or raised_by(self._backend, error))
+
+    def _state(self, position: int) -> Iterator[tuple[str, Held]]:
+        optimizer = self.optimizers[self._start.group_of(position).optimizer]
+        state: Mapping[Any, Any] = self._training.state(optimizer, self._params[position])
+        for key, value in state.items():
+            if isinstance(value, int | float | np.number):
+                yield str(key), Buffer.of(np.array(value, np.float64))
+            elif value is not None:
+                yield str(key), fetch(self._backend, value)
+
+    def _laid_out(self, position: int, gradient: Gradient | None) -> tuple[Any, Any]:
+        if gradient is None:
+            return None, None
+        if gradient.rows:
+            return self._guard(gradient.values).array(), self._guard(gradient.rows).array()
+        # The same memory each time, as in training, which shows state that is an alias of the gradient.
+        if position in self._gradient_memory:
+            self._gradient_memory[position].refill(gradient.values)
+        else:
+            self._gradient_memory[position] = self._guard(gradient.values)
+        return self._gradient_memory[position].array(), None
+
+    def _guard(self, buffer: Buffer) -> Guarded:
+        return Guarded(self._backend, buffer, writable=True, nan_filler=False)

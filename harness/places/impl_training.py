@@ -1,0 +1,103 @@
+"""The optimizers, GradScaler and autocast of opproof's own implementation."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from opproof import impl
+
+from .training import Hyper, Make, Training
+
+_KEYWORDS = {"lr": "learning_rate", "nesterov": "use_nesterov"}
+# The policy as documented, stated apart from the lists that carry it out.
+_AT_EVERY_LEVEL = {
+    **dict.fromkeys(("attention", "conv2d", "linear", "matmul"), "low"),
+    **dict.fromkeys(("bce_with_logits", "cross_entropy", "mse_loss"), "float32"),
+    **dict.fromkeys(("cumsum", "exp", "expm1", "pow", "sum", "var"), "float32"),
+    **dict.fromkeys(("cast", "embedding"), "input"),
+}
+_FLOAT32_AT_O1 = (
+    "batch_norm", "group_norm", "instance_norm", "layer_norm", "log", "log1p", "log_softmax", "logsumexp",
+    "mean", "rms_norm", "softmax",
+)  # fmt: skip
+
+
+class ImplTraining(Training):
+    options: ClassVar[Sequence[Hyper]] = (
+        {},
+        {"use_multi_tensor": True},
+        {"flatten_param_grads": True},
+        {"multi_precision": True},
+        {"multi_precision": True, "use_multi_tensor": True},
+        {"multi_precision": True, "flatten_param_grads": True, "offload": True},
+    )
+    autocast_policies: ClassVar[Mapping[str, Mapping[str, str]]] = {
+        "O1": {**_AT_EVERY_LEVEL, **dict.fromkeys(_FLOAT32_AT_O1, "float32"), "*": "widest"},
+        "O2": {**_AT_EVERY_LEVEL, "*": "low"},
+    }
+
+    def optimizers(self) -> Mapping[str, Make]:
+        classes = impl.optimizer
+        return {
+            "sgd": classes.SGD,
+            "momentum": classes.Momentum,
+            "adam": classes.Adam,
+            "adamw": classes.AdamW,
+            "adam_raw": partial(classes.Adam, epsilon_form="raw"),
+            "sparse_adam": partial(classes.Adam, epsilon_form="raw", lazy_mode=True),
+        }
+
+    def parameter(self, array: impl.Tensor) -> impl.Parameter:
+        return impl.Parameter(array.numpy())
+
+    def assign(self, param: impl.Parameter, values: impl.Tensor) -> None:
+        param.numpy()[...] = values.numpy()
+
+    def build(self, make: Make, groups: Sequence[tuple[list[Any], Hyper]], options: Hyper) -> Any:
+        (params, defaults), *others = groups
+        # A group's rate multiplies that of the optimizer.
+        listed = [
+            {"params": params},
+            *(
+                {"params": members, **_spelled({**h, "lr": h["lr"] / defaults["lr"]})}
+                for members, h in others
+            ),
+        ]
+        return make(parameters=listed if others else params, **_spelled(defaults), **options)
+
+    def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
+        if values is not None and rows is not None:
+            values = impl.SparseRows(rows, values, param.shape[0])
+        param.grad = values
+
+    def set_rates(self, optimizer: Any, rates: Sequence[float]) -> None:
+        optimizer.set_lr(rates[0])
+
+    def state(self, optimizer: Any, param: Any) -> Mapping[Any, Any]:
+        held: Mapping[Any, Any] = optimizer.state_of(param)
+        return held
+
+    def resume(self, old: Any, new: Any) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "state.safetensors")
+            impl.save(old.state_dict(), path)
+            new.set_state_dict(impl.load(path))
+
+    def build_scaler(self, make: Make | None, settings: Hyper) -> Any:
+        return (make or impl.amp.GradScaler)(**settings)
+
+    def loss_scale(self, scaler: Any) -> float:
+        return float(scaler.get_loss_scaling())
+
+    def autocast(self, level: str, dtype: str, *, enabled: bool = True) -> AbstractContextManager[Any]:
+        return impl.amp.auto_cast(enabled, level=level, dtype=dtype)
+
+    def no_grad(self) -> AbstractContextManager[Any]:
+        return impl.no_grad()
+
+
+def _spelled(hyper: Hyper) -> dict[str, Any]:
+    return {_KEYWORDS.get(name, name): value for name, value in hyper.items()}

@@ -1,0 +1,1 @@
+"""Judging optimizer objects and loss scalers, through sequences of calls."""

@@ -1,0 +1,63 @@
+"""The message for a failing sequence: what, the shortest story, how wrong, and how to rerun."""
+
+import shlex
+from dataclasses import replace
+
+from ..checks.comparison import Finding
+from ..checks.failure import FOLDER, how_to_relax
+from ..dtypes import FORMATS
+from ..errors import UsageError
+from ..report import Failure
+from .performance import Performance, Stage
+from .saved import SavedSequence, save
+
+
+def passes_loose(stage: Stage, failed: Performance) -> bool:
+    story, trainee, finding = failed.story, stage.trainee, failed.finding
+    is_half = FORMATS[story.dtype].accumulator.name != story.dtype
+    if not (is_half and finding.headline.endswith("is wrong")) or trainee.is_scaler:
+        return False
+    if trainee.precision(story.model.step.name, story.dtype) == "loose":
+        return False
+    outcome = replace(stage, trainee=replace(trainee, precision=lambda op, dtype: "loose")).begin(story)
+    return outcome is not None and not outcome.session.is_over
+
+
+def message_for(title: str, description: str, finding: Finding, advice: str = "") -> str:
+    lines = [
+        f"{title}: {finding.headline}",
+        *description.splitlines(),
+        *finding.detail.splitlines(),
+        finding.footprint,
+        f"matches another formula: {'; '.join(finding.formulas)}" if finding.formulas else "",
+        advice,
+    ]
+    return "\n  ".join(filter(None, lines))
+
+
+def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: bool) -> Failure:
+    """Also saves the sequence."""
+    trainee, story, session = stage.trainee, failed.story, failed.session
+    model = "" if suite.endswith(f".{story.model.name}") else f"with the {story.model.name} optimizer\n"
+    description = model + story.describe()
+    advice = how_to_relax(story.dtype, is_place=trainee.is_place) if passes_loose else ""
+    message = message_for(f"{suite} {story.dtype} on {trainee.label}", description, failed.finding, advice)
+    sequence = SavedSequence(
+        suite,
+        story.dtype,
+        description,
+        names=tuple(member.name for member in story.members),
+        start=session.start,
+        calls=tuple(session.made),
+        keys=stage.profile.keys,
+        place=trainee.label if trainee.is_place else None,
+        arrays=trainee.arrays,
+        precision=trainee.precision(story.model.step.name, story.dtype),
+    )
+    try:
+        path = save(sequence, FOLDER)
+    except (OSError, UsageError) as error:
+        return Failure(failed.finding.check, f"{message}\n  not saved: {error}")
+    own_class = [] if trainee.is_place else ["--kernel", trainee.address or "FILE.py:CLASS"]
+    command = shlex.join(["opproof", "replay", str(path), *own_class])
+    return Failure(failed.finding.check, f"{message}\n  rerun: {command}", saved=str(path))

@@ -1,0 +1,119 @@
+"""What is known of one parameter and its state, and whether a call did right by them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..checks.comparison import Comparison, Finding, compare
+from ..dtypes import FORMATS, cast
+from ..models import MASTER, PARAM, OptimizerModel
+from ..oracle.verdict import Expected, judge
+from ..places.calls import Gradient, Held
+from ..places.seam import Buffer
+from .steps import Step
+
+
+class Ledger:
+    """`keys` says where the optimizer keeps each slot, the master weights and each counter."""
+
+    def __init__(self, name: str, param: Buffer, model: OptimizerModel, keys: Mapping[str, str]) -> None:
+        self.name, self._model, self._keys = name, model, keys
+        self.dtype, self._shape = param.dtype, param.shape
+        self.count = 0
+        self.is_sighted = False  # leaving the parameter as it was would have failed at some step
+        self._held: dict[str, Held] = {PARAM: param}
+
+    @property
+    def has_master(self) -> bool:
+        return MASTER in self._keys and self.dtype != FORMATS[self.dtype].accumulator.name
+
+    def overwrite(self, param: Buffer) -> None:
+        self._held = {role: held for role, held in self._held.items() if role != MASTER} | {PARAM: param}
+
+    def unchanged(self, param: Held, state: Mapping[str, Held], when: str) -> Iterator[Finding]:
+        """State that has not been made yet counts as its initial value."""
+        before, now = self._complete(self._held), self._named(param, state)
+        self._held = now
+        for role, held in self._complete(now).items():
+            old = before.get(role)
+            if old == held or not isinstance(old, Buffer):
+                continue
+            exact = Expected(old.values().astype(np.float64), np.zeros(old.shape), rounded=False)
+            if finding := self._compare(role, held, exact).finding:
+                yield replace(finding, headline=f"{self._title(role)} changed {when}", footprint="")
+
+    def stepped(
+        self,
+        param: Held,
+        state: Mapping[str, Held],
+        gradient: Gradient,
+        hyper: Mapping[str, Any],
+        precision: str,
+    ) -> Iterator[Comparison]:
+        self.count += 1
+        before = {
+            role: held.values()
+            for role, held in self._complete(self._held).items()
+            if isinstance(held, Buffer)
+        }
+        step = Step(self._model, before, gradient, self._model.attrs(hyper, self.count))
+        expected, self._held = step.expected(precision), self._named(param, state)
+        self.is_sighted = self.is_sighted or bool(judge(before[PARAM], expected[PARAM]).wrong)
+        for slot in self._model.slots:
+            if slot not in self._keys:  # nowhere to be seen, so the reference carries it for a step or two
+                self._held[slot] = Buffer.of(cast(expected[slot].value, FORMATS[self.dtype].accumulator.name))
+        for role, held in self._complete(self._held).items():
+            if role == MASTER and role not in self._held:
+                continue
+            comparison = self._compare(role, held, expected[role])
+            yield (
+                self._explained(comparison, step, role, held, precision) if comparison.finding else comparison
+            )
+
+    def _named(self, param: Held, state: Mapping[str, Held]) -> dict[str, Held]:
+        unseen = {s: self._held[s] for s in self._model.slots if s not in self._keys and s in self._held}
+        found = {role: self._shaped(role, state[key]) for role, key in self._keys.items() if key in state}
+        return {PARAM: param, **unseen, **found}
+
+    def _shaped(self, role: str, held: Held) -> Held:
+        """State may be flat, and a counter may have any rank."""
+        shape = () if role in self._model.counters else self._shape
+        fits = isinstance(held, Buffer) and held.shape != shape and held.values().size == np.prod(shape)
+        return Buffer.of(held.values().reshape(shape)) if fits and isinstance(held, Buffer) else held
+
+    def _complete(self, held: Mapping[str, Held]) -> dict[str, Held]:
+        zeros = Buffer.of(cast(np.zeros(self._shape), self.dtype))
+        return {PARAM: held[PARAM], MASTER: held[PARAM], **dict.fromkeys(self._model.slots, zeros), **held}
+
+    def _title(self, role: str) -> str:
+        if role == PARAM:
+            return "a parameter"
+        key = self._keys.get(role, role)
+        return f"state {key}" + f" ({role})" * (key != role)
+
+    def _compare(self, role: str, held: Held, expected: Expected) -> Comparison:
+        roundoff = FORMATS[self.dtype].unit_roundoff
+        as_wide = (self.dtype, *(name for name, form in FORMATS.items() if form.unit_roundoff < roundoff))
+        dtypes = (self.dtype,) if role == PARAM else () if role in self._model.counters else as_wide
+        name = self.name if role == PARAM else f"{self.name}.{self._keys.get(role, role)}"
+        comparison = compare("output", name, held, expected, dtypes, "dense")
+        if comparison.finding is None:
+            return replace(comparison, name=role)
+        headline = comparison.finding.headline.replace(f"output {name}", self._title(role))
+        finding = replace(comparison.finding, check="output" if role == PARAM else "state", headline=headline)
+        return Comparison(role, comparison.verdict, finding)
+
+    def _explained(
+        self, comparison: Comparison, step: Step, role: str, held: Held, precision: str
+    ) -> Comparison:
+        assert comparison.finding
+        if comparison.verdict is None or role in self._model.counters:
+            return comparison
+        matching = []
+        for name, formula in self._model.step.lookalikes.items():
+            verdict = self._compare(role, held, step.expected(precision, formula)[role]).verdict
+            if verdict and not verdict.wrong and 2 * verdict.unjudged < verdict.size:
+                matching.append(name)
+        return replace(comparison, finding=replace(comparison.finding, formulas=tuple(matching)))

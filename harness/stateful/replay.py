@@ -1,0 +1,55 @@
+"""Running a saved sequence again, on any place or class."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..checks.comparison import CRASH
+from ..checks.selection import SCALER_SUITE
+from ..errors import UsageError, require_one_of
+from ..places.training import Make
+from ..registry import optimizer_models
+from ..report import Failure, Report, Result
+from .failure import message_for
+from .profile import plain_profile, probed
+from .saved import SavedSequence, load
+from .session import Session
+from .trainee import Trainee, place_trainee, user_trainee
+
+
+def replay_sequence(path: Path, *, place: str | None = None, make: Make | None = None) -> Report:
+    """By default on the place where it failed. A file never names code to run: a class must be passed."""
+    saved = load(path)
+    trainee = _trainee(path, saved, place, make)
+    model = optimizer_models()[require_one_of("optimizer", saved.start.model, optimizer_models())]
+    # The file's keys and options are those of what failed. Anything else is asked for its own.
+    is_same = trainee.label == saved.place or (make is not None and saved.place is None)
+    profile = plain_profile(trainee, model, saved.dtype, None)
+    assert profile
+    keys = saved.keys if is_same else probed(trainee, profile, None).keys
+    start = saved.start if saved.start.options in profile.options else replace(saved.start, options={})
+    session = Session(trainee, model, keys, start, saved.names)
+    for call in saved.calls:
+        session.make(call)
+    if session.declined:
+        raise UsageError(f"nothing to check: {trainee.label} declines this sequence ({session.declined})")
+    result = Result(trainee.label, saved.suite, saved.dtype, "passed", cases=1, calls=len(session.made))
+    if finding := session.finding:
+        message = message_for(f"{saved.suite} {saved.dtype} on {trainee.label}", saved.description, finding)
+        status = "crashed" if finding.about == CRASH else "failed"
+        result = replace(result, status=status, failures=(Failure(finding.check, message, saved=str(path)),))
+    return Report((result,))
+
+
+def _trainee(path: Path, saved: SavedSequence, place: str | None, make: Make | None) -> Trainee:
+    if make:
+        return user_trainee(
+            make, saved.arrays, is_scaler=saved.suite == SCALER_SUITE, precision=saved.precision
+        )
+    place = place or saved.place
+    if place is None:
+        raise UsageError(
+            f"{path} was saved from a class, not a place; pass --kernel FILE.py:CLASS, or --place"
+        )
+    if trainee := place_trainee(place):
+        return trainee
+    raise UsageError(f"nothing to check: {place} has no optimizers")

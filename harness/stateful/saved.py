@@ -1,0 +1,109 @@
+"""A failing sequence as one .npz file. It holds the arrays themselves, so it outlives the generators."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from ..checks.archive import check_size, layout_of, read_archive, restored, storable, write_archive
+from ..dtypes import FORMATS, Array
+from ..places import calls
+from ..places.calls import Call, Gradient, Group, Start
+from ..places.seam import Buffer
+
+FORMAT, KIND = 1, "sequence"
+
+
+@dataclass(frozen=True)
+class SavedSequence:
+    suite: str
+    dtype: str
+    description: str
+    names: tuple[str, ...]
+    start: Start
+    calls: tuple[Call, ...]
+    keys: Mapping[str, str]  # where the optimizer that failed keeps its state
+    place: str | None  # None for a user's own class, which `arrays` and `precision` describe
+    arrays: str
+    precision: str
+
+
+def save(sequence: SavedSequence, folder: Path) -> Path:
+    buffers: list[Buffer] = []
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Buffer):
+            buffers.append(value)
+            return {"member": str(len(buffers) - 1), **layout_of(value)}
+        if is_dataclass(value):
+            return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        return list(map(plain, value)) if isinstance(value, tuple) else value
+
+    header = {"format": FORMAT, "kind": KIND, **plain(sequence)}
+    check_size(buffers)
+    return write_archive(folder, sequence.suite, header, {str(i): storable(b) for i, b in enumerate(buffers)})
+
+
+def load(path: Path) -> SavedSequence:
+    return read_archive(path, FORMAT, _sequence)
+
+
+def _sequence(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedSequence:
+    buffers: list[Buffer] = []
+
+    def buffer(entry: Mapping[str, Any] | None) -> Any:
+        if entry is None:
+            return None
+        buffers.append(restored(arrays[entry["member"]], entry["dtype"], entry["strides"], entry["offset"]))
+        check_size(buffers[-1:])
+        return buffers[-1]
+
+    def call(entry: Mapping[str, Any]) -> Call:
+        gradients = tuple(g and Gradient(buffer(g["values"]), buffer(g["rows"])) for g in entry["gradients"])
+        params = tuple(map(buffer, entry["params"]))
+        return Call(entry["verb"], int(entry["optimizer"]), gradients, params, float(entry["factor"]))
+
+    entry = header["start"]
+    groups = tuple(Group(tuple(g["members"]), dict(g["hyper"]), int(g["optimizer"])) for g in entry["groups"])
+    start = Start(
+        entry["model"], tuple(map(buffer, entry["params"])), groups, dict(entry["options"]), entry["scaler"]
+    )
+    sequence = SavedSequence(
+        **{name: header[name] for name in ("suite", "description", "place", "arrays", "precision")},
+        dtype=FORMATS[header["dtype"]].name,
+        names=tuple(header["names"]),
+        start=start,
+        calls=tuple(map(call, header["calls"])),
+        keys=dict(header["keys"]),
+    )
+    check_size(buffers)
+    if not _is_consistent(sequence):
+        raise ValueError("its calls do not fit its parameters")
+    return sequence
+
+
+def _is_consistent(sequence: SavedSequence) -> bool:
+    params = sequence.start.params
+    members = sorted(member for group in sequence.start.groups for member in group.members)
+    is_whole = members == list(range(len(params))) and len(sequence.names) == len(params)
+    return (
+        is_whole and all(p.dtype in FORMATS for p in params) and all(_fits(c, params) for c in sequence.calls)
+    )
+
+
+def _fits(call: Call, params: tuple[Buffer, ...]) -> bool:
+    if call.verb == calls.BACKWARD:
+        return all(not g or _is_gradient_of(g, p) for g, p in zip(call.gradients, params, strict=True))
+    if call.verb == calls.OVERWRITE:
+        return [b and (b.shape, b.dtype) for b in call.params] == [(p.shape, p.dtype) for p in params]
+    return call.verb in calls.VERBS
+
+
+def _is_gradient_of(gradient: Gradient, param: Buffer) -> bool:
+    values, rows = gradient.values, gradient.rows
+    if rows and not all(row in range(param.shape[0]) for row in rows.values().tolist()):
+        return False
+    return (values.dtype, values.shape) == (
+        param.dtype,
+        rows.shape + param.shape[1:] if rows else param.shape,
+    )

@@ -1,0 +1,179 @@
+"""The search for faults in one optimizer or scaler: the planned stories, then drawn ones."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from ..checks.bench import Where
+from ..checks.comparison import CRASH, Finding
+from ..checks.evidence import Seen
+from ..checks.search import derive_seed
+from ..errors import UsageError
+from ..models import OptimizerModel
+from ..report import Result
+from .failure import failure_for, passes_loose
+from .machines import OptimizerMachine, ScalerMachine, run_machine
+from .performance import Performance, Stage
+from .plan import optimizer_plan
+from .profile import plain_profile, probe_story, probed
+from .scaler_plan import scaler_plan, skipped_steps
+from .shrinking import needs, shrink
+from .story import Story
+from .trainee import Trainee
+
+DRAWN_STORIES = {"quick": 5, "standard": 30, "deep": 500}
+_MOST_FAULTS = 4  # for each kind of check; further failing stories are counted with the last
+
+
+@dataclass
+class _Fault:
+    stage: Stage
+    smallest: Performance
+    passes_loose: bool
+    stories: int = 0
+
+    @property
+    def finding(self) -> Finding:
+        return self.smallest.finding
+
+    def explains(self, failed: Performance) -> bool:
+        return self.finding.key == failed.finding.key and needs(self.smallest.story) <= needs(failed.story)
+
+    def shares_a_cause(self, other: Performance) -> bool:
+        """Both are wrong numbers, and the other, shrunk, cannot do without what this one needs."""
+        ours = needs(self.smallest.story)
+        are_numbers = all(finding.headline.endswith("is wrong") for finding in (self.finding, other.finding))
+        return are_numbers and bool(ours) and ours <= needs(other.story)
+
+
+class Search:
+    """Adds up stories into one result."""
+
+    def __init__(self, trainee: Trainee, suite: str, dtype: str, seed: int) -> None:
+        self._trainee, self._suite, self._dtype = trainee, suite, dtype
+        self.seed = derive_seed(seed, suite, dtype)
+        self._stories = self._blind = self._left_out = self._calls = 0
+        self._seen: dict[str, Seen] = defaultdict(Seen)
+        self._notes: dict[str, None] = {}
+        self._faults: list[_Fault] = []
+
+    def stage(self, model: OptimizerModel, companion: str | None, where: Where | None) -> Stage | None:
+        """None if there is nothing more to run: the optimizer is refused, or too wrong to find its state."""
+        profile = plain_profile(self._trainee, model, self._dtype, where)
+        if profile is None:
+            return None
+        profile = probed(self._trainee, replace(profile, companion=companion), where)
+        stage = Stage(self._trainee, profile, where)
+        # State that is carried here, not read, may have been rounded there.
+        lenient = replace(stage, trainee=replace(self._trainee, precision=lambda op, dtype: "loose"))
+        first = (lenient if profile.unseen_slots else stage).begin(probe_story(profile, where))
+        assert first
+        if first.session.declined:
+            self._note(first.session.declined)
+            return None
+        if profile.unseen_slots:
+            if not first.session.finding:
+                slot = profile.unseen_slots[0]
+                raise UsageError(
+                    f"no entry in the state of {self._trainee.label} holds {slot} in {self._dtype} after two "
+                    f"steps; if one should, name it with state={{{slot!r}: KEY}}"
+                )
+            self._add(lenient, first)
+            return None
+        for note in profile.notes:
+            self._note(note)
+        if self._trainee.is_place and self._trainee.precision(model.step.name, self._dtype) == "loose":
+            self._note("the step is declared loose")
+        return stage
+
+    def run_planned(self, stage: Stage, stories: Iterable[Story]) -> None:
+        for story in stories:
+            self._add(stage, stage.begin(replace(story, seed=derive_seed(self.seed, story.describe()))))
+
+    def run_drawn(self, stage: Stage, machine: type[OptimizerMachine], count: int) -> None:
+        # Shrinking needs the live objects, so it waits until the machine is done with them.
+        finished: list[Performance] = []
+        run_machine(machine, stage, count, derive_seed(self.seed, stage.profile.model.name), finished.append)
+        for performance in finished:
+            self._add(stage, performance)
+
+    def result(self) -> Result:
+        failures = [
+            replace(
+                failure_for(f.stage, self._suite, f.smallest, passes_loose=f.passes_loose), cases=f.stories
+            )
+            for f in self._faults
+        ]
+        findings = [fault.finding for fault in self._faults]
+        status = "passed" if self._stories > self._blind else "unsupported"
+        if findings:
+            status = "crashed" if all(finding.about == CRASH for finding in findings) else "failed"
+        return Result(
+            self._trainee.label,
+            self._suite,
+            self._dtype,
+            status,
+            cases=self._stories,
+            failures=tuple(failures),
+            blind=self._blind,
+            left_out=self._left_out,
+            evidence={name: seen.evidence() for name, seen in self._seen.items()},
+            notes=tuple(self._notes),
+            calls=self._calls,
+        )
+
+    def _note(self, note: str) -> None:
+        self._notes[note.splitlines()[0]] = None
+
+    def _add(self, stage: Stage, performance: Performance | None) -> None:
+        if performance is None or performance.session.declined:
+            self._left_out += 1
+            if performance and performance.session.declined:
+                self._note(f"left out: {performance.session.declined}")
+            return
+        session = performance.session
+        self._stories += 1
+        self._blind += session.is_blind
+        self._calls += len(session.made)
+        for comparison in session.comparisons:
+            if comparison.verdict:
+                self._seen[comparison.name].add(comparison.verdict, None)
+        if session.finding:
+            fault = self._attribute(stage, performance)
+            fault.stories += 1
+            # Advice to loosen must hold for the worst story, not only for the smallest.
+            fault.passes_loose = fault.passes_loose and passes_loose(stage, performance)
+
+    def _attribute(self, stage: Stage, failed: Performance) -> _Fault:
+        alike = [fault for fault in self._faults if fault.finding.check == failed.finding.check]
+        known = next((fault for fault in alike if fault.explains(failed)), None)
+        if known or len(alike) >= _MOST_FAULTS:
+            return known or alike[-1]
+        smallest = shrink(stage, failed)
+        if known := next((fault for fault in self._faults if fault.shares_a_cause(smallest)), None):
+            return known
+        self._faults.append(_Fault(stage, smallest, passes_loose(stage, smallest)))
+        return self._faults[-1]
+
+
+def search_optimizer(
+    search: Search, model: OptimizerModel, *, companion: str | None, where: Where | None = None, effort: str
+) -> Result:
+    if stage := search.stage(model, companion, where):
+        search.run_planned(stage, optimizer_plan(stage.profile, effort))
+        search.run_planned(stage, skipped_steps(stage.profile, stage.trainee.conventions))
+        search.run_drawn(stage, OptimizerMachine, DRAWN_STORIES[effort])
+    return search.result()
+
+
+def search_scaler(
+    search: Search, models: Sequence[OptimizerModel], *, companion: str | None, effort: str
+) -> Result:
+    """The plan runs with the first optimizer that the trainee has, and the machine with each."""
+    stages = [stage for model in models if (stage := search.stage(model, companion, None))]
+    for stage in stages[:1]:
+        search.run_planned(stage, scaler_plan(stage.profile, stage.trainee.conventions, effort))
+    for stage in stages:
+        search.run_planned(stage, skipped_steps(stage.profile, stage.trainee.conventions))
+        search.run_drawn(stage, ScalerMachine, -(-DRAWN_STORIES[effort] // len(stages)))
+    return search.result()

@@ -1,0 +1,52 @@
+"""What one optimizer step should make of one parameter, from the optimizer's own previous state."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import FORMATS, Array
+from ..models import MASTER, PARAM, OptimizerModel
+from ..oracle.model import ErrorModel
+from ..oracle.trace import Trace
+from ..oracle.verdict import Expected
+from ..places.calls import Gradient
+
+
+@dataclass(frozen=True)
+class Step:
+    model: OptimizerModel
+    before: Mapping[str, Array]  # the parameter, its master weights and each slot
+    gradient: Gradient
+    attrs: Mapping[str, Any]
+
+    def expected(self, precision: str, formula: Callable[..., Any] | None = None) -> dict[str, Expected]:
+        """By the names in `before`, and those of the counters. `formula` replaces the reference."""
+        op, counters = self.model.step, self.model.counters
+        reference, rows = formula or op.reference, self.gradient.rows.values() if self.gradient.rows else None
+        densify = rows is not None and not self.model.is_sparse
+
+        def with_counters(param: Any, grad: Any, *slots: Any, **attrs: Any) -> tuple[Any, ...]:
+            stepped = reference(param, _dense(param, rows, grad) if densify else grad, *slots, **attrs)
+            state = stepped if isinstance(stepped, tuple) else (stepped,)
+            return *state, *(counter(**attrs) for counter in counters.values())
+
+        given = {
+            **self.before,
+            PARAM: self.before[MASTER],
+            "grad": self.gradient.values.values(),
+            "rows": rows,
+        }
+        error_model = ErrorModel(FORMATS[self.before[PARAM].dtype.name], precision)
+        trace = Trace(op.with_formula(with_counters), error_model, [given[n] for n in op.inputs], self.attrs)
+        expected = dict(zip((*op.outputs, *counters), trace.outputs(), strict=True))
+        # A count that its dtype can no longer hold is wrong, however well it was rounded.
+        unrounded = {name: Expected(expected[name].value, expected[name].slack, False) for name in counters}
+        return {**expected, **unrounded, MASTER: expected[PARAM]}
+
+
+def _dense(param: Any, rows: Any, grad: Any) -> Any:
+    dense = np.zeros_like(param)
+    np.add.at(dense, rows, grad)
+    return dense

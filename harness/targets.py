@@ -1,0 +1,34 @@
+"""From the name of an op or a suite, or from a saved file, to the check that runs it."""
+
+from pathlib import Path
+
+from .checks.archive import kind_of
+from .checks.autocast import search_autocast
+from .checks.replay import replay
+from .checks.search import search_place
+from .checks.selection import AUTOCAST_SUITE, suite_names
+from .errors import UsageError
+from .places.backend import Kernel
+from .registry import find_op
+from .report import Report, Result
+from .stateful import saved
+from .stateful.doors import search_suite
+from .stateful.replay import replay_sequence
+
+
+def search_target(place: str, name: str, dtype: str, *, effort: str, seed: int, huge: bool) -> Result:
+    if name == AUTOCAST_SUITE:
+        return search_autocast(place, dtype, seed=seed)
+    if name in suite_names():
+        return search_suite(name, dtype, place, effort=effort, seed=seed)
+    return search_place(find_op(name), dtype, place, effort=effort, seed=seed, huge=huge)
+
+
+def replay_file(
+    path: Path, *, place: str | None = None, kernel: Kernel | None = None, vjp: Kernel | None = None
+) -> Report:
+    if kind_of(path) != saved.KIND:
+        return replay(path, place=place, kernel=kernel, vjp=vjp)
+    if vjp:
+        raise UsageError(f"{path} holds a sequence of calls, which has no use for --vjp")
+    return replay_sequence(path, place=place, make=kernel)

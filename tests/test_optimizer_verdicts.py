@@ -1,0 +1,75 @@
+"""No planted optimizer or scaler bug is missed, each is shown by a short sequence, and no honest one fails."""
+
+import re
+
+import pytest
+from optimizers import HONEST, PLANTED
+
+from opproof.harness import ConformanceError, check_optimizer, check_scaler
+from opproof.harness.stateful.search import Search
+
+MOST_EVENTS = 8
+
+
+def pytest_generate_tests(metafunc):
+    """One dtype of each variant, a different one from variant to variant; with --deep, all on five seeds."""
+    for name, variants in (("planted", PLANTED), ("honest", HONEST)):
+        if name in metafunc.fixturenames:
+            is_deep = metafunc.config.getoption("deep")
+            runs = [
+                pytest.param(variant, dtype, seed, id=f"{variant.name}-{dtype}-{seed}")
+                for position, variant in enumerate(variants)
+                for dtype in (variant.dtypes if is_deep else [variant.dtypes[position % len(variant.dtypes)]])
+                for seed in range(5 if is_deep else 1)
+            ]
+            metafunc.parametrize((name, "dtype", "seed"), runs)
+
+
+def check(variant, dtype, **options):
+    if variant.model == "scaler":
+        return check_scaler(variant.make, dtypes=[dtype], **options)
+    # float32 joins the parameters of another dtype only if it is checked too.
+    dtypes = [dtype, "float32"]
+    return check_optimizer(variant.model, variant.make, dtypes=dtypes, precision=variant.precision, **options)
+
+
+class Found(Exception):
+    pass
+
+
+@pytest.fixture
+def stop_at_the_first_fault(monkeypatch):
+    attribute = Search._attribute
+
+    def attribute_and_stop(self, stage, failed):
+        attribute(self, stage, failed)
+        raise Found(self.result())
+
+    monkeypatch.setattr(Search, "_attribute", attribute_and_stop)
+
+
+@pytest.mark.usefixtures("stop_at_the_first_fault")
+def test_a_planted_bug_is_caught_and_shrunk(planted, dtype, seed):
+    with pytest.raises(Found) as found:
+        check(planted, dtype, seed=seed)
+    (result,) = found.value.args
+    message = result.failures[0].message
+    assert result.dtype == dtype, message
+    assert len(re.findall(r"^  \d+\. ", message, re.MULTILINE)) <= MOST_EVENTS, message
+    assert len(set(re.findall(r"\bp\d+ \(", message))) <= 3, message
+    assert result.failures[0].check != "error" or "was accepted" in message, message
+
+
+def test_an_honest_one_passes(honest, dtype, seed, request):
+    effort = "standard" if request.config.getoption("deep") else "quick"
+    try:
+        report = check(honest, dtype, seed=seed, effort=effort)
+    except ConformanceError as error:
+        pytest.fail(str(error), pytrace=False)
+    assert report.results[0].status == "passed"
+    assert report.results[0].calls > 500
+
+
+def test_variant_names_are_unique():
+    names = [variant.name for variant in HONEST + PLANTED]
+    assert len(set(names)) == len(names)
