@@ -12,7 +12,7 @@ from opproof.impl.optimizer import Adam, AdamW, ClipGradByGlobalNorm, Optimizer
 
 from ._adam_oracle import Settings, check_step
 
-_PATHS = ({}, {"use_multi_tensor": True}, {"flatten_param_grads": True})
+_PATHS: tuple[dict[str, bool], ...] = ({}, {"use_multi_tensor": True}, {"flatten_param_grads": True})
 
 
 @pytest.fixture(autouse=True)
