@@ -197,8 +197,10 @@ class GradScaler:
 
     def _hold(self, scale: float, good_steps: int, bad_steps: int) -> None:
         check_scale("scale", scale)
-        check_count("good_steps", good_steps, least=0)
-        check_count("bad_steps", bad_steps, least=0)
+        for name, count in (("good_steps", good_steps), ("bad_steps", bad_steps)):
+            check_count(name, count, least=0)
+            if count >= 2**63:
+                raise ValueError(f"{name} must be below 2**63, not {count}")
         self._good_steps, self._bad_steps = to_tensor([good_steps], "int64"), to_tensor([bad_steps], "int64")
         self._scale = to_tensor([scale], "float32")
 
