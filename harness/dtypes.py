@@ -71,6 +71,10 @@ _SPELLINGS = {
 }
 
 
+def is_half(name: str) -> bool:
+    return FORMATS[name].accumulator.name != name
+
+
 def name_of(dtype: np.dtype[Any]) -> str:
     return _NAMES.get(dtype) or str(dtype)
 

@@ -34,6 +34,9 @@ class OptimizerModel:
     def is_sparse(self) -> bool:
         return "rows" in self.step.inputs
 
+    def neutralised(self, hyper: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.neutral.get(name, value) for name, value in hyper.items()}
+
     def attrs(self, hyper: Mapping[str, Any], count: int) -> dict[str, Any]:
         counted = {"step": count} if "step" in self.step.attributes else {}
         return self.step.complete_attrs({**self.neutral, **hyper, **counted})

@@ -37,6 +37,7 @@ FORMULAS = {
     "logarithms": lambda a, b: np.log(a * a) + np.log1p(b * b) + np.log2(abs(a)) * np.log10(abs(b)),
     "sigmoids": lambda a, b: np.tanh(a) + special.erf(b) + special.erfc(a) + special.expit(b),
     "waves": lambda a, b: np.sin(a) * np.cos(b),
+    "sign": lambda a, b: np.sign(a) * b,
     "extremes": lambda a, b: np.maximum(a, b) - 2 * np.minimum(a, 0) + b.clip(-0.2, 2.6),
     "masks": lambda a, b: np.where((a > 0) & ~(b <= 0) | np.isnan(a), a * b, -b) + a * (b < 0),
     "branch past a NaN": lambda a, b: np.where(a > 0, quiet_log(a), b),

@@ -68,6 +68,7 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     np.positive: lambda x: np.copy(x),
     np.absolute: lambda x: np.maximum(x, -x),
     np.fabs: lambda x: np.absolute(x),
+    np.sign: lambda x: np.where(x > 0, 1.0, np.where(x < 0, -1.0, 0 * np.clip(x, -1, 1))),
     np.reciprocal: lambda x: 1 / x,
     np.maximum: _maximum,
     np.minimum: lambda a, b: -np.maximum(-a, -b),

@@ -29,10 +29,12 @@ class ImplTraining(Training):
     options: ClassVar[Sequence[Hyper]] = (
         {},
         {"use_multi_tensor": True},
-        {"flatten_param_grads": True},
+        {"flatten_param_grads": True, "offload": True},
+    )
+    half_options: ClassVar[Sequence[Hyper]] = (
         {"multi_precision": True},
         {"multi_precision": True, "use_multi_tensor": True},
-        {"multi_precision": True, "flatten_param_grads": True, "offload": True},
+        {"multi_precision": True, "flatten_param_grads": True},
     )
     autocast_policies: ClassVar[Mapping[str, Mapping[str, str]]] = {
         "O1": {**_AT_EVERY_LEVEL, **dict.fromkeys(_FLOAT32_AT_O1, "float32"), "*": "widest"},

@@ -57,6 +57,8 @@ class TorchTraining(Training):
 
     def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
         if values is not None and rows is not None:
+            if self.backend.mode == "foreach":
+                raise NotImplementedError("foreach hands them to the kernels of the plain mode")
             values = self._torch.sparse_coo_tensor(rows[None], values, param.shape, check_invariants=True)
         param.grad = values
 

@@ -23,6 +23,7 @@ class Training(ABC):
 
     # Sets of keywords, for every optimizer, that choose another code path for the same maths.
     options: ClassVar[Sequence[Hyper]] = ({},)
+    half_options: ClassVar[Sequence[Hyper]] = ()  # further sets, which matter only in half precision
     scale_has_floor: ClassVar[bool] = True  # it never backs off to below 1
     scaler_counts_overflows: ClassVar[bool] = True  # it can wait for several before it backs off
     overwrites_gradients_with: ClassVar[Sequence[str]] = ()  # flags under which a step may do that

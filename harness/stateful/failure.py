@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ..checks.comparison import Finding
 from ..checks.failure import FOLDER, how_to_relax
-from ..dtypes import FORMATS
+from ..dtypes import is_half
 from ..errors import UsageError
+from ..registry import optimizer_models
 from ..report import Failure
 from .performance import Performance, Stage
 from .saved import SavedSequence, save
@@ -14,8 +15,7 @@ from .saved import SavedSequence, save
 
 def passes_loose(stage: Stage, failed: Performance) -> bool:
     story, trainee, finding = failed.story, stage.trainee, failed.finding
-    is_half = FORMATS[story.dtype].accumulator.name != story.dtype
-    if not (is_half and finding.headline.endswith("is wrong")) or trainee.is_scaler:
+    if not (is_half(story.dtype) and finding.headline.endswith("is wrong")) or trainee.is_scaler:
         return False
     if trainee.precision(story.model.step.name, story.dtype) == "loose":
         return False
@@ -50,7 +50,8 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
         start=session.start,
         calls=tuple(session.made),
         keys=stage.profile.keys,
-        place=trainee.label if trainee.is_place else None,
+        label=trainee.label,
+        is_place=trainee.is_place,
         arrays=trainee.arrays,
         precision=trainee.precision(story.model.step.name, story.dtype),
     )
@@ -58,6 +59,8 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
         path = save(sequence, FOLDER)
     except (OSError, UsageError) as error:
         return Failure(failed.finding.check, f"{message}\n  not saved: {error}")
+    if optimizer_models().get(story.model.name) is not story.model:
+        return Failure(failed.finding.check, f"{message}\n  saved: {path}", saved=str(path))
     own_class = [] if trainee.is_place else ["--kernel", trainee.address or "FILE.py:CLASS"]
     command = shlex.join(["opproof", "replay", str(path), *own_class])
     return Failure(failed.finding.check, f"{message}\n  rerun: {command}", saved=str(path))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..checks.comparison import Comparison, Finding, compare
-from ..dtypes import FORMATS, cast
+from ..dtypes import FORMATS, cast, is_half
 from ..models import MASTER, PARAM, OptimizerModel
 from ..oracle.verdict import Expected, judge
 from ..places.calls import Gradient, Held
@@ -24,13 +24,14 @@ class Ledger:
         self.count = 0
         self.is_sighted = False  # leaving the parameter as it was would have failed at some step
         self._held: dict[str, Held] = {PARAM: param}
+        self._carried: dict[str, Expected] = {}
 
     @property
     def has_master(self) -> bool:
-        return MASTER in self._keys and self.dtype != FORMATS[self.dtype].accumulator.name
+        return MASTER in self._held or (MASTER in self._keys and is_half(self.dtype))
 
     def overwrite(self, param: Buffer) -> None:
-        self._held = {role: held for role, held in self._held.items() if role != MASTER} | {PARAM: param}
+        self._held[PARAM] = param
 
     def unchanged(self, param: Held, state: Mapping[str, Held], when: str) -> Iterator[Finding]:
         """State that has not been made yet counts as its initial value."""
@@ -58,14 +59,15 @@ class Ledger:
             for role, held in self._complete(self._held).items()
             if isinstance(held, Buffer)
         }
-        step = Step(self._model, before, gradient, self._model.attrs(hyper, self.count))
+        counters = [name for name in self._model.counters if name in self._keys]
+        step = Step(
+            self._model, before, gradient, self._model.attrs(hyper, self.count), counters, self._carried
+        )
         expected, self._held = step.expected(precision), self._named(param, state)
         self.is_sighted = self.is_sighted or bool(judge(before[PARAM], expected[PARAM]).wrong)
-        for slot in self._model.slots:
-            if slot not in self._keys:  # nowhere to be seen, so the reference carries it for a step or two
-                self._held[slot] = Buffer.of(cast(expected[slot].value, FORMATS[self.dtype].accumulator.name))
+        self._carried = {slot: expected[slot] for slot in self._model.slots if slot not in self._keys}
         for role, held in self._complete(self._held).items():
-            if role == MASTER and role not in self._held:
+            if role in self._carried or (role == MASTER and role not in self._held):
                 continue
             comparison = self._compare(role, held, expected[role])
             yield (
@@ -73,9 +75,8 @@ class Ledger:
             )
 
     def _named(self, param: Held, state: Mapping[str, Held]) -> dict[str, Held]:
-        unseen = {s: self._held[s] for s in self._model.slots if s not in self._keys and s in self._held}
         found = {role: self._shaped(role, state[key]) for role, key in self._keys.items() if key in state}
-        return {PARAM: param, **unseen, **found}
+        return {PARAM: param, **found}
 
     def _shaped(self, role: str, held: Held) -> Held:
         """State may be flat, and a counter may have any rank."""

@@ -72,11 +72,14 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
     def _story(self) -> Story:
         profile, groups = self._stage.profile, self._rarely((1, 2, 3), 2)
         options = {name: (plain, *profile.model.hyper[name]) for name, plain in profile.hyper.items()}
+        members = [self._member(position, groups) for position in range(self._one((1, 2, 3, 4)))]
+        hypers = [{name: self._one(values) for name, values in options.items()} for _ in range(groups)]
+        # With weight decay, a sparse gradient is mostly refused, which would end the story.
+        for group in {member.group for member in members if member.is_sparse}:
+            hypers[group] = profile.model.neutralised(hypers[group])
         return profile.story(
-            *(self._member(position, groups) for position in range(self._one((1, 2, 3, 4)))),
-            hypers=tuple(
-                {name: self._one(values) for name, values in options.items()} for _ in range(groups)
-            ),
+            *members,
+            hypers=tuple(hypers),
             options=self._one(profile.options),
             seed=self._seed + self._one(range(1000)),
         )
@@ -85,7 +88,10 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
         profile, shape = self._stage.profile, self._one((*self._stage.profile.shapes, *_SHAPES))
         layouts = layouts_for(len(shape), writable=True)
         layout = self._rarely(layouts, 2)
-        is_sparse = profile.takes_sparse and bool(shape) and self._rarely((False, True), 4)
+        # A user's dense optimizer may take sparse gradients only by accident, so it gets them on plain tables.
+        is_plain_table = layout == layouts[0] and 0 not in shape
+        may_be_sparse = profile.takes_sparse and shape and (profile.is_place or is_plain_table)
+        is_sparse = bool(may_be_sparse) and self._rarely((False, True), 4)
         return profile.member(
             position,
             shape=shape,

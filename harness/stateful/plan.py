@@ -3,6 +3,7 @@
 Each tries one thing, and the plainest come first: a fault is told from another by what its story needs.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -35,7 +36,7 @@ def optimizer_plan(profile: Profile, effort: str) -> Iterator[Story]:
     for position, options in enumerate(profile.options):
         is_thorough = not position or effort == "deep"
         stories = [
-            *_values(profile),
+            *itertools.islice(_values(profile), 0, None, 1 if is_thorough else 3),
             *_sizes(profile, effort if is_thorough else "quick"),
             *_gaps(profile),
             *_changes(profile),
@@ -131,12 +132,17 @@ def _sparse(profile: Profile) -> Iterator[Story]:
     if not profile.takes_sparse:
         return
     table = profile.member(0, shape=(7, 3), is_sparse=True, values="values around ±1e-3")
-    without_decay = {name: profile.model.neutral.get(name, value) for name, value in profile.hyper.items()}
+    without_decay = profile.model.neutralised(profile.hyper)
     story = profile.story(table, profile.member(1), hypers=(without_decay,))
     yield story.then(Event(rows=1, times=3))
     yield story.then(
         Event(times=3), Event(rows=0), Event(gradients={"p0": "all zeros"}), RESUME, Event(times=2)
     )
     yield replace(story, members=(table,)).then(Event(rows=_MANY_ROWS, gradients={"p0": "values in [0, 1)"}))
+    if profile.is_place:
+        for shape in ((7,), (7, 3), (7, 0)):
+            for layout in layouts_for(len(shape), writable=True):
+                unusual = replace(table, shape=shape, layout=layout, gradient_layout=layout)
+                yield replace(story, members=(unusual,)).then(STEP)
     if without_decay != profile.hyper:
         yield replace(story, hypers=(profile.hyper,)).then(Event(times=2))

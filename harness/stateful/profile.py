@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..checks.bench import Where
-from ..dtypes import FORMATS, Array, Shape
+from ..dtypes import FORMATS, Array, Shape, is_half
 from ..errors import UsageError
 from ..models import MASTER, PARAM, OptimizerModel
 from ..places.calls import Held, Observation
@@ -34,6 +34,7 @@ class Profile:
     hyper: Mapping[str, Any]  # the plain values of those that it accepts
     shapes: tuple[Shape, ...]  # ordinary ones that `where` allows
     options: tuple[Mapping[str, Any], ...]
+    is_place: bool
     companion: str | None = None  # another dtype to mix in
     keys: Mapping[str, str] = field(default_factory=dict)
     takes_sparse: bool = False
@@ -61,9 +62,12 @@ def allowed(story: Story, where: Where | None) -> Story:
 
 def plain_profile(trainee: Trainee, model: OptimizerModel, dtype: str, where: Where | None) -> Profile | None:
     """Centred on a story that `where` allows, if there is one."""
-    options = tuple(trainee.conventions.options) if trainee.is_place else ({},)
+    declared = (*trainee.conventions.options, *(trainee.conventions.half_options if is_half(dtype) else ()))
+    options = declared if trainee.is_place else ({},)
     for values in itertools.product(*model.hyper.values()):
-        profile = Profile(model, dtype, dict(zip(model.hyper, values, strict=True)), _SHAPES, options)
+        profile = Profile(
+            model, dtype, dict(zip(model.hyper, values, strict=True)), _SHAPES, options, trainee.is_place
+        )
         kept = allowed(profile.story(*map(profile.member, range(len(_SHAPES)))), where).members
         if kept:
             return replace(profile, shapes=tuple(member.shape for member in kept[:2]))
@@ -169,7 +173,7 @@ def _trajectory(story: Story) -> Iterator[dict[str, Array]]:
     for count, event in enumerate(story.events, 1):
         gradient = next(story.calls(event))[0].gradients[0]
         assert gradient
-        step = Step(model, state, gradient, model.attrs(story.hypers[0], count))
+        step = Step(model, state, gradient, model.attrs(story.hypers[0], count), model.counters)
         state = {role: expected.value for role, expected in step.expected("strict").items()}
         yield state
 

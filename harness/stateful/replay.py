@@ -6,8 +6,10 @@ from pathlib import Path
 from ..checks.comparison import CRASH
 from ..checks.selection import SCALER_SUITE
 from ..errors import UsageError, require_one_of
+from ..models import OptimizerModel
+from ..places.calls import Start
 from ..places.training import Make
-from ..registry import optimizer_models
+from ..registry import optimizer_models, scaler_model
 from ..report import Failure, Report, Result
 from .failure import message_for
 from .profile import plain_profile, probed
@@ -21,11 +23,12 @@ def replay_sequence(path: Path, *, place: str | None = None, make: Make | None =
     saved = load(path)
     trainee = _trainee(path, saved, place, make)
     model = optimizer_models()[require_one_of("optimizer", saved.start.model, optimizer_models())]
-    # The file's keys and options are those of what failed. Anything else is asked for its own.
-    is_same = trainee.label == saved.place or (make is not None and saved.place is None)
+    if not _has_settings(saved.start, model):
+        raise UsageError(f"{path} is damaged: its hyper-parameters or its scaler's settings are incomplete")
     profile = plain_profile(trainee, model, saved.dtype, None)
     assert profile
-    keys = saved.keys if is_same else probed(trainee, profile, None).keys
+    # The file's keys and options are those of what failed. Anything else is asked for its own.
+    keys = saved.keys if trainee.label == saved.label else probed(trainee, profile, None).keys
     start = saved.start if saved.start.options in profile.options else replace(saved.start, options={})
     session = Session(trainee, model, keys, start, saved.names)
     for call in saved.calls:
@@ -40,12 +43,19 @@ def replay_sequence(path: Path, *, place: str | None = None, make: Make | None =
     return Report((result,))
 
 
+def _has_settings(start: Start, model: OptimizerModel) -> bool:
+    hypers_are_whole = all(
+        set(group.hyper) | set(model.neutral) == set(model.hyper) for group in start.groups
+    )
+    return hypers_are_whole and (start.scaler is None or set(start.scaler) == set(scaler_model().settings))
+
+
 def _trainee(path: Path, saved: SavedSequence, place: str | None, make: Make | None) -> Trainee:
     if make:
         return user_trainee(
             make, saved.arrays, is_scaler=saved.suite == SCALER_SUITE, precision=saved.precision
         )
-    place = place or saved.place
+    place = place or (saved.label if saved.is_place else None)
     if place is None:
         raise UsageError(
             f"{path} was saved from a class, not a place; pass --kernel FILE.py:CLASS, or --place"

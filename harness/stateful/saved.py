@@ -23,7 +23,8 @@ class SavedSequence:
     start: Start
     calls: tuple[Call, ...]
     keys: Mapping[str, str]  # where the optimizer that failed keeps its state
-    place: str | None  # None for a user's own class, which `arrays` and `precision` describe
+    label: str  # the place, or the name of a user's own class, which `arrays` and `precision` describe
+    is_place: bool
     arrays: str
     precision: str
 
@@ -69,7 +70,10 @@ def _sequence(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedSe
         entry["model"], tuple(map(buffer, entry["params"])), groups, dict(entry["options"]), entry["scaler"]
     )
     sequence = SavedSequence(
-        **{name: header[name] for name in ("suite", "description", "place", "arrays", "precision")},
+        **{
+            name: header[name]
+            for name in ("suite", "description", "label", "is_place", "arrays", "precision")
+        },
         dtype=FORMATS[header["dtype"]].name,
         names=tuple(header["names"]),
         start=start,

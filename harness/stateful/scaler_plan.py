@@ -81,7 +81,7 @@ def _overflows(profile: Profile, plain: Story) -> Iterator[Story]:
     unusual: list[dict[str, Any]] = [{"shape": ()}, {"shape": (4, 5), "gradient_layout": "transposed"}]
     unusual += [{"shape": (7, 3), "is_sparse": True}] * profile.takes_sparse
     unusual += [{"dtype": profile.companion}] * bool(profile.companion)
-    hyper = {name: profile.model.neutral.get(name, value) for name, value in profile.hyper.items()}
+    hyper = profile.model.neutralised(profile.hyper)
     for traits in unusual:
         story = replace(plain, members=(profile.member(0), profile.member(1, **traits)), hypers=(hyper,))
         stories += [(story, "p0"), (story, "p1")]

@@ -22,6 +22,7 @@ from .story import Story
 from .trainee import Trainee
 
 DRAWN_STORIES = {"quick": 5, "standard": 30, "deep": 500}
+_MOST_CARRIED_STEPS = 8
 _MOST_FAULTS = 4  # for each kind of check; further failing stories are counted with the last
 
 
@@ -50,41 +51,37 @@ class Search:
     """Adds up stories into one result."""
 
     def __init__(self, trainee: Trainee, suite: str, dtype: str, seed: int) -> None:
-        self._trainee, self._suite, self._dtype = trainee, suite, dtype
+        self.trainee, self._suite, self._dtype = trainee, suite, dtype
         self.seed = derive_seed(seed, suite, dtype)
         self._stories = self._blind = self._left_out = self._calls = 0
         self._seen: dict[str, Seen] = defaultdict(Seen)
         self._notes: dict[str, None] = {}
+        self._refusals: dict[str, str] = {}  # the first of each type of exception
         self._faults: list[_Fault] = []
 
     def stage(self, model: OptimizerModel, companion: str | None, where: Where | None) -> Stage | None:
         """None if there is nothing more to run: the optimizer is refused, or too wrong to find its state."""
-        profile = plain_profile(self._trainee, model, self._dtype, where)
+        profile = plain_profile(self.trainee, model, self._dtype, where)
         if profile is None:
             return None
-        profile = probed(self._trainee, replace(profile, companion=companion), where)
-        stage = Stage(self._trainee, profile, where)
-        # State that is carried here, not read, may have been rounded there.
-        lenient = replace(stage, trainee=replace(self._trainee, precision=lambda op, dtype: "loose"))
-        first = (lenient if profile.unseen_slots else stage).begin(probe_story(profile, where))
-        assert first
-        if first.session.declined:
-            self._note(first.session.declined)
+        profile = probed(self.trainee, replace(profile, companion=companion), where)
+        stage = Stage(self.trainee, profile, where)
+        if self.declines(stage, probe_story(profile, where)):
             return None
         if profile.unseen_slots:
-            if not first.session.finding:
-                slot = profile.unseen_slots[0]
-                raise UsageError(
-                    f"no entry in the state of {self._trainee.label} holds {slot} in {self._dtype} after two "
-                    f"steps; if one should, name it with state={{{slot!r}: KEY}}"
-                )
-            self._add(lenient, first)
+            self._search_without_state(stage)
             return None
         for note in profile.notes:
             self._note(note)
-        if self._trainee.is_place and self._trainee.precision(model.step.name, self._dtype) == "loose":
+        if self.trainee.is_place and self.trainee.precision(model.step.name, self._dtype) == "loose":
             self._note("the step is declared loose")
         return stage
+
+    def declines(self, stage: Stage, plainest: Story) -> bool:
+        performance = stage.begin(plainest)
+        if reason := performance and performance.session.declined:
+            self._note(reason.removeprefix("NotImplementedError: "))
+        return bool(reason)
 
     def run_planned(self, stage: Stage, stories: Iterable[Story]) -> None:
         for story in stories:
@@ -109,7 +106,7 @@ class Search:
         if findings:
             status = "crashed" if all(finding.about == CRASH for finding in findings) else "failed"
         return Result(
-            self._trainee.label,
+            self.trainee.label,
             self._suite,
             self._dtype,
             status,
@@ -118,9 +115,20 @@ class Search:
             blind=self._blind,
             left_out=self._left_out,
             evidence={name: seen.evidence() for name, seen in self._seen.items()},
-            notes=tuple(self._notes),
+            notes=(*self._notes, *(f"left out: {why.splitlines()[0]}" for why in self._refusals.values())),
             calls=self._calls,
         )
+
+    def _search_without_state(self, stage: Stage) -> None:
+        """Wrong state matches no slot. It shows in the parameters, while its error can be carried along."""
+        stories, known = optimizer_plan(stage.profile, "quick"), len(self._faults)
+        self.run_planned(stage, (s for s in stories if sum(e.times for e in s.events) <= _MOST_CARRIED_STEPS))
+        if len(self._faults) == known:
+            slot = stage.profile.unseen_slots[0]
+            raise UsageError(
+                f"short runs of {self.trainee.label} are right in {self._dtype}, but no entry of its state "
+                f"holds {slot}; if one should, name it with state={{{slot!r}: KEY}}"
+            )
 
     def _note(self, note: str) -> None:
         self._notes[note.splitlines()[0]] = None
@@ -129,7 +137,9 @@ class Search:
         if performance is None or performance.session.declined:
             self._left_out += 1
             if performance and performance.session.declined:
-                self._note(f"left out: {performance.session.declined}")
+                self._refusals.setdefault(
+                    performance.session.declined.partition(":")[0], performance.session.declined
+                )
             return
         session = performance.session
         self._stories += 1
@@ -170,10 +180,12 @@ def search_scaler(
     search: Search, models: Sequence[OptimizerModel], *, companion: str | None, effort: str
 ) -> Result:
     """The plan runs with the first optimizer that the trainee has, and the machine with each."""
+    conventions = search.trainee.conventions
     stages = [stage for model in models if (stage := search.stage(model, companion, None))]
-    for stage in stages[:1]:
-        search.run_planned(stage, scaler_plan(stage.profile, stage.trainee.conventions, effort))
+    if not stages or search.declines(stages[0], next(skipped_steps(stages[0].profile, conventions))):
+        return search.result()
+    search.run_planned(stages[0], scaler_plan(stages[0].profile, conventions, effort))
     for stage in stages:
-        search.run_planned(stage, skipped_steps(stage.profile, stage.trainee.conventions))
+        search.run_planned(stage, skipped_steps(stage.profile, conventions))
         search.run_drawn(stage, ScalerMachine, -(-DRAWN_STORIES[effort] // len(stages)))
     return search.result()

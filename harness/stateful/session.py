@@ -123,10 +123,7 @@ class Session:
         for what in seen.strayed:
             yield Finding("memory", what, f"memory outside the elements of {what} was written")
         if seen.raised and not (seen.params and (refusable or is_idle_update)):
-            is_sparse = call.verb != calls.BACKWARD and any(g.rows for g in self._given(call).values())
-            yield from self._judge_error(
-                call.verb, seen.raised, may_refuse=is_sparse and not self._model.is_sparse
-            )
+            yield from self._judge_error(call.verb, seen.raised, may_refuse=self._may_refuse(call))
         elif refusable:
             if not seen.raised:
                 yield Finding("error", refusable, f"{refusable} was accepted, with no update between")
@@ -138,6 +135,13 @@ class Session:
             yield from self._judge_scaler_call(call, seen, scaler) if scaler else ()
         if scaler and not self.declined:
             yield from scaler.judge_scale(call.verb, seen)
+
+    def _may_refuse(self, call: Call) -> bool:
+        """Sparse gradients are optional. A place that takes them may refuse them only beside weight decay."""
+        if self._model.is_sparse or call.verb not in (calls.STEP, calls.UNSCALE):
+            return False
+        hypers = [self.start.group_of(i).hyper for i, gradient in self._given(call).items() if gradient.rows]
+        return any(not self._trainee.is_place or hyper != self._model.neutralised(hyper) for hyper in hypers)
 
     def _judge_error(self, doing: str, raised: Raised, *, may_refuse: bool = False) -> Iterator[Finding]:
         kind = raised.message.partition(":")[0]

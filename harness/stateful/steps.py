@@ -1,15 +1,16 @@
 """What one optimizer step should make of one parameter, from the optimizer's own previous state."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..dtypes import FORMATS, Array
 from ..models import MASTER, PARAM, OptimizerModel
-from ..oracle.model import ErrorModel
+from ..oracle.model import ErrorModel, Estimate
 from ..oracle.trace import Trace
+from ..oracle.tracked import Tracked
 from ..oracle.verdict import Expected
 from ..places.calls import Gradient
 
@@ -20,15 +21,23 @@ class Step:
     before: Mapping[str, Array]  # the parameter, its master weights and each slot
     gradient: Gradient
     attrs: Mapping[str, Any]
+    counters: Collection[str]  # those of the model to work out
+    # Slots that cannot be read from the optimizer, as the step before expected them.
+    carried: Mapping[str, Expected] = field(default_factory=dict)
 
     def expected(self, precision: str, formula: Callable[..., Any] | None = None) -> dict[str, Expected]:
         """By the names in `before`, and those of the counters. `formula` replaces the reference."""
-        op, counters = self.model.step, self.model.counters
+        op, counters = self.model.step, {name: self.model.counters[name] for name in self.counters}
         reference, rows = formula or op.reference, self.gradient.rows.values() if self.gradient.rows else None
         densify = rows is not None and not self.model.is_sparse
+        error_model = ErrorModel(FORMATS[self.before[PARAM].dtype.name], precision)
 
-        def with_counters(param: Any, grad: Any, *slots: Any, **attrs: Any) -> tuple[Any, ...]:
-            stepped = reference(param, _dense(param, rows, grad) if densify else grad, *slots, **attrs)
+        def with_counters(*inputs: Any, **attrs: Any) -> tuple[Any, ...]:
+            named = dict(zip(op.inputs, inputs, strict=True))
+            named |= {slot: _as_stored(error_model, expected) for slot, expected in self.carried.items()}
+            if densify:
+                named["grad"] = _dense(named[PARAM], rows, named["grad"])
+            stepped = reference(*named.values(), **attrs)
             state = stepped if isinstance(stepped, tuple) else (stepped,)
             return *state, *(counter(**attrs) for counter in counters.values())
 
@@ -38,12 +47,16 @@ class Step:
             "grad": self.gradient.values.values(),
             "rows": rows,
         }
-        error_model = ErrorModel(FORMATS[self.before[PARAM].dtype.name], precision)
         trace = Trace(op.with_formula(with_counters), error_model, [given[n] for n in op.inputs], self.attrs)
         expected = dict(zip((*op.outputs, *counters), trace.outputs(), strict=True))
         # A count that its dtype can no longer hold is wrong, however well it was rounded.
         unrounded = {name: Expected(expected[name].value, expected[name].slack, False) for name in counters}
         return {**expected, **unrounded, MASTER: expected[PARAM]}
+
+
+def _as_stored(model: ErrorModel, expected: Expected) -> Tracked:
+    estimate = Estimate(expected.value, expected.slack / model.k, stored=True)
+    return Tracked(model, model.narrowed(estimate, model.storage))
 
 
 def _dense(param: Any, rows: Any, grad: Any) -> Any:

@@ -111,4 +111,5 @@ class RoundsEveryOperation(Narrow, Momentum):
         return p.detach()
 
     def gradient(self, p):
-        return p.grad
+        # Not even a loose step may add up duplicates in half precision.
+        return super().gradient(p).to_dense().to(p.dtype) if p.grad.is_sparse else p.grad

@@ -35,9 +35,9 @@ class ScatteredInMemoryOrder(sgd.Flattened):
         super().scatter(flat, [memory_order(tensor) for tensor in tensors])
 
 
-@listed(PLANTED, WIDE)
+@listed(PLANTED, ("float64",))
 class FirstTensorsDtypeAssumed(sgd.Sgd):
-    """Shows when the optimizer's first tensor is narrower than a later one."""
+    """Shows when an f64 tensor follows a narrower one."""
 
     def write(self, p, w):
         p.copy_(w.to(parameters(self)[0].dtype))

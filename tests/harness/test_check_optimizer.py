@@ -1,0 +1,208 @@
+"""`check_optimizer` and `check_scaler`, as their users meet them."""
+
+import json
+import re
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from opproof import impl
+from opproof.harness import ConformanceError, Op, OptimizerModel, check_optimizer, check_scaler
+
+QUICK = {"dtypes": ["float32"], "effort": "quick"}
+
+
+class Heavy(torch.optim.Optimizer):
+    """Momentum under another name, with neither weight decay nor Nesterov's form."""
+
+    def __init__(self, params, lr, momentum):
+        super().__init__(params, {"lr": lr, "momentum": momentum})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                if p.grad is not None:
+                    self.update(p, self.state[p], group)
+
+    def update(self, p, state, group):
+        if p.grad.is_sparse:
+            raise RuntimeError("dense only")
+        state["trend"] = group["momentum"] * state.get("trend", 0) + p.grad
+        p.sub_(state["trend"], alpha=group["lr"])
+
+
+class KeepsACopy(Heavy):
+    def update(self, p, state, group):
+        super().update(p, state, group)
+        state["backup"] = state["trend"].clone()
+
+
+class KeepsTwiceTheVelocity(Heavy):
+    def update(self, p, state, group):
+        state["twice"] = group["momentum"] * state.get("twice", 0) + 2 * p.grad
+        p.sub_(state["twice"], alpha=group["lr"] / 2)
+
+
+class NeedsContiguousMemory(Heavy):
+    def update(self, p, state, group):
+        if not p.is_contiguous():
+            raise RuntimeError("not contiguous")
+        super().update(p, state, group)
+
+
+def failures(*arguments, **keywords):
+    with pytest.raises(ConformanceError) as caught:
+        check_optimizer(*arguments, **QUICK | keywords)
+    return caught.value.report.failures
+
+
+def test_pytorchs_own_class_is_a_valid_make():
+    (result,) = check_optimizer("adamw", torch.optim.AdamW, **QUICK).results
+    assert (result.op, result.status) == ("optimizer.adamw", "passed")
+    assert set(result.evidence) == {"param", "moment1", "moment2", "the step count"}
+
+
+def test_pytorchs_sgd_passes_with_sparse_gradients_too():
+    (result,) = check_optimizer("sgd", torch.optim.SGD, dtypes="float32").results
+    assert not any("sparse gradients not checked" in note for note in result.notes)
+
+
+def test_impls_own_class_is_one_too_with_its_master_weights():
+    make = partial(impl.optimizer.Momentum, multi_precision=True)
+    (result,) = check_optimizer("momentum", make, arrays="impl", dtypes="bfloat16", effort="quick").results
+    assert set(result.evidence) == {"param", "master", "velocity"}
+
+
+def test_state_under_another_name_is_found_and_what_was_not_tried_is_said():
+    (result,) = check_optimizer("momentum", Heavy, **QUICK).results
+    assert result.evidence["velocity"].elements == result.evidence["param"].elements > 0
+    assert [note.partition(" not checked")[0] for note in result.notes] == [
+        "weight_decay",
+        "nesterov",
+        "sparse gradients",
+    ]
+
+
+def test_two_entries_that_match_ask_for_state():
+    with pytest.raises(ValueError, match=r"trend and backup could each be velocity; say which with state="):
+        check_optimizer("momentum", KeepsACopy, **QUICK)
+    assert check_optimizer("momentum", KeepsACopy, state={"velocity": "trend"}, **QUICK).passed
+
+
+def test_right_steps_with_state_that_cannot_be_read_are_neither_a_pass_nor_a_failure():
+    with pytest.raises(ValueError, match="no entry of its state holds velocity"):
+        check_optimizer("momentum", KeepsTwiceTheVelocity, **QUICK)
+
+
+def test_state_that_is_named_is_judged():
+    failure = failures("momentum", KeepsTwiceTheVelocity, state={"velocity": "twice"})[0]
+    assert failure.check == "state"
+    assert "state twice (velocity) is wrong" in failure.message
+
+
+def test_where_leaves_out_the_parameters_that_it_refuses():
+    assert "step raised RuntimeError" in failures("momentum", NeedsContiguousMemory)[0].message
+
+    def contiguous(case):
+        return case.layouts["param"] == "contiguous"
+
+    assert check_optimizer("momentum", NeedsContiguousMemory, where=contiguous, **QUICK).passed
+
+
+def test_where_may_refuse_the_plain_hyper_parameters_and_shapes():
+    def make(params, *, weight_decay, **hyper):
+        return torch.optim.SGD(params, **hyper)
+
+    def limits(case):
+        return case.attrs["weight_decay"] == 0 and np.prod(case.shapes["param"]) % 8 == 0
+
+    assert failures("sgd", make)
+    assert check_optimizer("sgd", make, where=limits, **QUICK).results[0].cases > 30
+
+
+def test_a_failure_names_the_formula_that_matches():
+    assert "matches another formula: decoupled decay" in failures("adam", torch.optim.AdamW)[0].message
+
+
+def test_half_precision_is_strict_until_loose_is_asked_for():
+    message = failures("adamw", torch.optim.AdamW, dtypes="bfloat16")[0].message
+    assert 'passes with precision="loose"' in message
+    assert check_optimizer(
+        "adamw", torch.optim.AdamW, dtypes="bf16", precision="loose", effort="quick"
+    ).passed
+
+
+def test_an_optimizer_of_ones_own_needs_only_a_reference():
+    def lion(param, grad, trend, *, lr, momentum):
+        return param - lr * np.sign(0.5 * trend + grad), momentum * trend + grad
+
+    class Lion(Heavy):
+        def update(self, p, state, group):
+            trend = state.get("trend", 0)
+            p.sub_(torch.sign(0.5 * trend + p.grad.to_dense()), alpha=group["lr"])
+            state["trend"] = group["momentum"] * trend + p.grad.to_dense()
+
+    step = Op(lion, lambda pick: {}, outputs=("param", "trend"))
+    model = OptimizerModel("lion", step, {"lr": (0.1, 0.01), "momentum": (0.9, 0.5)})
+    assert check_optimizer(model, Lion, **QUICK).passed
+    assert failures(model, Heavy)[0].check == "output"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "cause"),
+    [
+        (("adma", torch.optim.Adam), {}, "unknown optimizer 'adma'; did you mean adam"),
+        ((torch.optim.Adam, torch.optim.Adam), {}, "name must be one of sgd, momentum"),
+        (("adam", torch.optim.Adam([torch.ones(1)])), {}, "make must be a class or a function"),
+        (("adam", torch.optim.Adam), {"arrays": "numpy"}, "numpy arrays have no optimizers"),
+        (("adam", torch.optim.Adam), {"state": {"m": "exp_avg"}}, "unknown slot of adam 'm'"),
+        (("adam", torch.optim.Adam), {"state": {"moment1": "m"}}, "but the state has step, exp_avg"),
+        (("adam", torch.optim.Adam), {"state": ["exp_avg"]}, "state must map slots to keys"),
+        (("adam", torch.optim.Adam), {"where": lambda case: False}, "nothing to check"),
+    ],
+)
+def test_a_bad_request_names_its_cause(arguments, keywords, cause):
+    with pytest.raises(ValueError, match=re.escape(cause)):
+        check_optimizer(*arguments, **QUICK | keywords)
+
+
+def test_pytorchs_scaler_passes():
+    (result,) = check_scaler(partial(torch.amp.GradScaler, "cpu"), **QUICK).results
+    assert (result.op, result.status) == ("amp.grad_scaler", "passed")
+
+
+def test_a_scaler_that_is_switched_off_is_no_pass():
+    with pytest.raises(ValueError, match="its loss scaler is inactive"):
+        check_scaler(partial(torch.amp.GradScaler, "cpu", enabled=False), **QUICK)
+
+
+DRAWN = """
+import json, sys
+from opproof.harness.registry import optimizer_models
+from opproof.harness.stateful import machines, search, trainee
+
+for name in sys.argv[2:]:
+    __import__(name)
+on_impl = search.Search(trainee.place_trainee("impl:cpu"), "drawn", "float32", 0)
+stage, finished = on_impl.stage(optimizer_models()["sgd"], None, None), []
+machines.run_machine(machines.ScalerMachine, stage, 40, int(sys.argv[1]), finished.append)
+print(json.dumps([performance.story.describe() for performance in finished]))
+"""
+
+
+def test_the_seed_alone_fixes_the_drawn_stories(tmp_path):
+    (tmp_path / "constants.py").write_text(f"SIZES = {list(range(100, 255, 7))}")
+
+    def drawn(*arguments):
+        return json.loads(subprocess.check_output([sys.executable, "-c", DRAWN, *arguments]))
+
+    stories = drawn("0")
+    assert len(set(stories)) >= 40
+    assert stories == drawn("0", "constants") != drawn("1")
+    for call in ("unscale_", "clamp", "scaler.update()", "save the state", "learning rate", "optimizer 1"):
+        assert any(call in story for story in stories), call

@@ -1,0 +1,70 @@
+"""The optimizer, scaler and autocast suites on PyTorch: its real faults are found, and the rest passes."""
+
+import re
+
+import pytest
+
+from opproof.harness.checks.selection import select
+from opproof.harness.targets import search_target
+
+OPTIMIZERS = [f"optimizer.{name}" for name in ("sgd", "momentum", "adam", "adamw")]
+
+
+def quick(place, name, dtype="float32"):
+    return search_target(place, name, dtype, effort="quick", seed=0, huge=False)
+
+
+def messages(result):
+    return "\n\n".join(failure.message for failure in result.failures)
+
+
+def test_foreach_passes_in_float32():
+    results = [quick(*target) for target in select(["torch:cpu:foreach"], [], ["float32"], "quick")]
+    assert not "".join(map(messages, results))
+    passed = {result.op for result in results if result.status == "passed"}
+    assert passed == {
+        *OPTIMIZERS,
+        "amp.grad_scaler",
+        "sgd",
+        "momentum",
+        "adam",
+        "adamw",
+        "clip_by_global_norm",
+    }
+
+
+@pytest.mark.parametrize("name", [*OPTIMIZERS, "amp.grad_scaler"])
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_the_plain_classes_pass(name, dtype):
+    result = quick("torch:cpu", name, dtype)
+    # Adding a sparse tensor to a dense one has faults of its own.
+    faults = [f.message for f in result.failures if "sparse gradients" not in f.message]
+    assert not faults
+    assert result.cases > 40
+
+
+def test_fused_sgd_is_seen_to_skip_bfloat16_vectors():
+    first = quick("torch:cpu:fused", "optimizer.sgd", "bfloat16").failures[0]
+    assert re.search(r"a parameter is wrong\n  p\d+ \(16\), .*\n  1\. step\n", first.message)
+
+
+@pytest.mark.parametrize("name", ["optimizer.momentum", "amp.grad_scaler"])
+def test_fused_sgd_is_seen_to_keep_junk_after_a_first_step_that_overflows(name):
+    found = messages(quick("torch:cpu:fused", name))
+    assert re.search(r"\(velocity\) changed in a step that overflowed\n(  .*\n){2,3}  1\. .*\n  p", found)
+
+
+@pytest.mark.parametrize("name", ["optimizer.sgd", "optimizer.sparse_adam"])
+def test_a_sparse_update_is_seen_to_miss_a_parameter_with_a_storage_offset(name):
+    assert re.search(r"offset, .* with sparse gradients", messages(quick("torch:cpu", name)))
+
+
+def test_a_scaler_that_refuses_float16_is_unsupported():
+    assert quick("torch:cpu", "amp.grad_scaler", "float16").status == "unsupported"
+
+
+def test_autocast_is_right_but_for_a_cast_cached_under_another_dtype():
+    result = quick("torch:cpu", "amp.autocast", "bfloat16")
+    (failure,) = result.failures
+    assert "after the same call in one of the other dtype" in failure.message
+    assert result.cases > 250
