@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 deep: .venv/installed-dev
-	$(PYTEST) --deep tests/test_verdicts.py tests/harness/test_huge.py
+	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/harness/test_huge.py
 	$(BIN)/opproof run -n $(JOBS) --effort deep
 
 bench: .venv/installed-dev
