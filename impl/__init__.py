@@ -3,6 +3,7 @@
 from . import amp, nn, ops, optimizer
 from .autograd import grad
 from .checkpoint import CheckpointError, load, restore, save
+from .devices import on
 from .loader import DataLoader
 from .nn import ParamAttr
 from .parameter import L1Decay, L2Decay, Parameter
@@ -28,6 +29,7 @@ __all__ = [
     "load",
     "nn",
     "no_grad",
+    "on",
     "ops",
     "optimizer",
     "restore",

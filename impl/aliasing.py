@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -16,12 +18,13 @@ _ABSENT = np.empty(0)
 
 def check_writable(call: Call) -> None:
     """Raise unless each element that the call writes is writable, and is no other element's memory."""
-    arrays = [_ABSENT if tensor is None else tensor.numpy() for tensor in call.operands]
+    arrays = [_ABSENT if tensor is None else tensor._array for tensor in call.operands]
     check_separate(arrays, call.op.written, partial(_name, call))
 
 
 def check_separate(arrays: Sequence[Array], written: Sequence[int], name: Callable[[int], str]) -> None:
     """As `check_writable`, for the arrays at the positions `written`."""
+    arrays = [array if type(array) is np.ndarray else _footprint(array) for array in arrays]
     neighbourhoods = [range(len(arrays))] if len(arrays) <= _FEW else _suspects(arrays, written)
     targets = set(written)
     for positions in neighbourhoods:
@@ -35,6 +38,18 @@ def check_separate(arrays: Sequence[Array], written: Sequence[int], name: Callab
             for other, array in others.items():
                 if np.shares_memory(target, array):
                     raise ValueError(f"{name(position)} is updated in place, but overlaps {name(other)}")
+
+
+def _footprint(array: Any) -> Array:
+    """A NumPy array at a device array's addresses, which must never be read.
+
+    NumPy finds overlaps from the addresses alone. CuPy would sort them on the device, and wait for that.
+    """
+    if not array.size:
+        return _ABSENT
+    layout = {"shape": array.shape, "strides": array.strides, "typestr": f"|V{array.itemsize}"}
+    interface = {"version": 3, "data": (array.data.ptr, False), **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _suspects(arrays: Sequence[Array], written: Sequence[int]) -> Iterable[Sequence[int]]:

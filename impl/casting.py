@@ -7,7 +7,7 @@ from .definition import Call, Op, Run, Tensors
 from .dtypes import ACCUMULATOR, FLOAT32, FLOAT64, DType
 from .tensor import Tensor
 
-NEVER_CAST = frozenset({"cast", "embedding"})
+NEVER_CAST = frozenset({"cast", "embedding", "transfer"})
 """A cast of a table would copy all of it to read a few rows, and would make its gradient dense."""
 
 NORMS = frozenset({"batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"})

@@ -5,6 +5,7 @@ A layer's settings live in context variables beside it.
 """
 
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 from . import cpu
 from .aliasing import check_writable
 from .casting import cast_operands
-from .definition import Arrays, Call, Op, Run, Tensors
+from .definition import Arrays, Call, Namespace, Op, Run, Tensors
+from .devices import CPU, Device
 from .dtypes import ACCUMULATOR, DType, widen
 from .tape import record
 from .tensor import Tensor
@@ -31,6 +33,7 @@ def dispatch_one(op: Op, *operands: Tensor | None, **attrs: Any) -> Tensor:
 
 def _validate(call: Call, run: Run) -> Tensors:
     try:
+        _check_one_place(call.operands)
         if call.op.check:
             call.op.check(*call.operands, **call.attrs)
         if call.op.writes:
@@ -41,26 +44,44 @@ def _validate(call: Call, run: Run) -> Tensors:
     return run(call)
 
 
+def _check_one_place(operands: Tensors) -> None:
+    devices = [operand._storage.device for operand in operands if isinstance(operand, Tensor)]
+    if devices and devices.count(devices[0]) < len(devices):
+        first, second, *_ = (device.name for device in dict.fromkeys(devices))
+        raise ValueError(f"the tensors are on different places, {first} and {second}; move one with .to()")
+
+
+def _fused_kernel(device: Device, op: str) -> Any:
+    if device is CPU:
+        return cpu.fused_kernel(op)
+    try:
+        find = import_module(".cuda", __package__).fused_kernel
+    except (ImportError, AttributeError):
+        return None
+    return find(device, op)
+
+
 def _execute(call: Call) -> Tensors:
-    arrays = tuple(None if operand is None else operand.numpy() for operand in call.operands)
+    arrays = tuple(None if operand is None else operand._storage.array for operand in call.operands)
+    device = next(operand._storage.device for operand in call.operands if operand is not None)
     first = next(array for array in arrays if array is not None and array.dtype in ACCUMULATOR)
     if first.dtype not in call.op.dtypes:
         raise NotImplementedError(f"{call.op.name} has no {first.dtype} kernel")
-    fused = cpu.fused_kernel(call.op.name) if first.size else None
+    fused = _fused_kernel(device, call.op.name) if first.size else None
     # NaN and infinity are results like any other.
     with np.errstate(all="ignore"):
-        results = fused(*arrays, **call.attrs) if fused else _compute(call, arrays, first.dtype)
+        results = fused(*arrays, **call.attrs) if fused else _compute(device.xp, call, arrays, first.dtype)
     return tuple(_output(call, position, result) for position, result in enumerate(results))
 
 
-def _compute(call: Call, arrays: Arrays, storage: DType) -> Arrays:
+def _compute(xp: Namespace, call: Call, arrays: Arrays, storage: DType) -> Arrays:
     if call.op.native:
-        return call.op.compute(np, *arrays, **call.attrs)
+        return call.op.compute(xp, *arrays, **call.attrs)
     results = call.op.compute(
-        np, *(None if array is None else widen(array) for array in arrays), **call.attrs
+        xp, *(None if array is None else widen(array) for array in arrays), **call.attrs
     )
     return tuple(
-        result if result is None or position in call.op.unrounded else np.asarray(result, dtype=storage)
+        result if result is None or position in call.op.unrounded else xp.asarray(result, dtype=storage)
         for position, result in enumerate(results)
     )
 
@@ -71,12 +92,12 @@ def _output(call: Call, position: int, result: Any) -> Tensor | None:
     if position < len(call.op.writes) and (written := call.op.writes[position]) is not None:
         target = call.operands[written]
         assert target is not None
-        if result is not target.numpy():
-            target.numpy()[...] = result
+        if result is not target._array:
+            target._array[...] = result
         target._storage.version += 1
         return target
     for operand in call.operands:
-        if operand is not None and operand.numpy() is result:
+        if operand is not None and operand._array is result:
             return operand
     return Tensor(result)
 

@@ -38,6 +38,13 @@ class SparseRows:
     def astype(self, dtype: str) -> "SparseRows":
         return replace(self, values=self.values.astype(dtype))
 
+    @property
+    def place(self) -> str:
+        return self.values.place
+
+    def to(self, place: str) -> "SparseRows":
+        return replace(self, rows=self.rows.to(place), values=self.values.to(place))
+
     def to_dense(self) -> Tensor:
         """Zero in the rows that are not listed."""
         return dispatch_one(_TO_DENSE, self.values, self.rows, shape=self.shape)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .devices import CPU, Device, chosen_device, device_named, find_device, moved
 from .dtypes import ACCUMULATOR, Array, DType, Shape, converted, float_dtype
 from .hooks import Hook, HookHandle, Hooks
 
@@ -18,9 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True, eq=False)
 class Storage:
-    """An array, and how many ops have written to it."""
+    """An array, where it lives, and how many ops have written to it."""
 
     array: Array
+    device: Device
     version: int = 0
 
 
@@ -39,7 +41,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Tensor, Tensor
 
 
 class Tensor:
-    """A NumPy array, wrapped without a copy, that ops can differentiate through."""
+    """A NumPy, CuPy or emulated array, wrapped without a copy, that ops can differentiate through."""
 
     __slots__ = ("__weakref__", "_hooks", "_node", "_stop_gradient", "_storage", "grad")
 
@@ -47,9 +49,10 @@ class Tensor:
     __array_ufunc__ = None
 
     def __init__(self, array: Array, *, stop_gradient: bool = True) -> None:
-        if not isinstance(array, np.ndarray | np.generic):
-            raise TypeError(f"Tensor wraps a NumPy array, not {type(array).__name__}; to_tensor converts")
-        self._storage = Storage(np.asarray(array))
+        if (device := find_device(array)) is None:
+            kind = type(array).__name__
+            raise TypeError(f"Tensor wraps a device's array or a NumPy array, not {kind}; to_tensor converts")
+        self._storage = Storage(np.asarray(array) if device is CPU else array, device)
         self._node: Node | None = None
         self._hooks: Hooks = {}
         self.grad: Tensor | SparseRows | None = None
@@ -80,9 +83,28 @@ class Tensor:
     def dtype(self) -> DType:
         return self._storage.array.dtype
 
-    def numpy(self) -> Array:
-        """The wrapped array itself. Autograd cannot see writes made through it."""
+    @property
+    def place(self) -> str:
+        return self._storage.device.name
+
+    @property
+    def _device(self) -> Device:
+        return self._storage.device
+
+    @property
+    def _array(self) -> Array:
         return self._storage.array
+
+    def numpy(self) -> Array:
+        """On the CPU the wrapped array itself, whose writes autograd cannot see. From a device, a copy."""
+        storage = self._storage
+        return storage.array if storage.device is CPU else storage.device.download(storage.array)
+
+    def to(self, place: str) -> Tensor:
+        """This tensor if it is there already, and otherwise a copy that gradients flow back through."""
+        from .transfer import transfer  # late, because that op is built on Tensor
+
+        return transfer(self, device_named(place))
 
     def detach(self) -> Tensor:
         """A tensor on the same memory that stops gradients."""
@@ -108,13 +130,20 @@ class Tensor:
         """Change the dtype of this very object, and of its gradient. A graph keeps the old values."""
         target = float_dtype("dtype", dtype)
         if target != self.dtype:
-            self._storage = Storage(np.asarray(converted(self.numpy(), target)))
+            self._storage = Tensor(converted(self._array, target))._storage
             if self.grad is not None:
                 self.grad = self.grad.astype(target.name)
 
+    def _move(self, device: Device) -> None:
+        """Move this very object, and its gradient. A graph keeps the old values."""
+        if device is not self._device:
+            self._storage = Storage(moved(self._array, device), device)
+            if self.grad is not None:
+                self.grad = self.grad.to(device.name)
+
     def _overwrite(self, array: Array) -> None:
         """Store new values in the same memory, so that a graph that saved the old ones notices."""
-        self._storage.array[...] = array
+        self._storage.array[...] = moved(array, self._device)
         self._storage.version += 1
 
     def sum(self, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -159,17 +188,33 @@ class Tensor:
         return float(self._storage.array.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if self._device is not CPU:
+            raise TypeError(f"a tensor on {self.place} does not convert implicitly: call .numpy()")
         return np.array(self._storage.array, dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
-        values = np.array2string(self._storage.array, separator=", ", prefix="Tensor(")
-        return f"Tensor({values}, dtype={self.dtype}, stop_gradient={self.stop_gradient})"
+        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        place = "" if self._device is CPU else f", place={self.place}"
+        return f"Tensor({values}, dtype={self.dtype}{place}, stop_gradient={self.stop_gradient})"
 
 
-def to_tensor(data: Any, dtype: DTypeLike | None = None, stop_gradient: bool = True) -> Tensor:
-    """A tensor that holds a copy of `data`. Without a dtype, NumPy infers one."""
+def to_tensor(
+    data: Any, dtype: DTypeLike | None = None, stop_gradient: bool = True, *, place: str | None = None
+) -> Tensor:
+    """A tensor that holds a copy of `data`. Without a dtype, NumPy infers one.
+
+    Without a place, a tensor or a device's array is copied where it is, and other data goes to the default.
+    """
+    source = data._device if isinstance(data, Tensor) else find_device(data)
+    stays = place is None and (isinstance(data, Tensor) or source not in (None, CPU))
+    device = source if source and stays else chosen_device(place)
+    if source not in (None, CPU):
+        held = data._array if isinstance(data, Tensor) else data
+        if source is device and (dtype is None or np.dtype(dtype) == held.dtype):
+            return Tensor(held.copy(), stop_gradient=stop_gradient)
+        data = moved(held, CPU)
     with np.errstate(all="ignore"):
         array = np.array(data, dtype=dtype)
     if array.dtype.kind not in "biuf" and array.dtype not in ACCUMULATOR:
         raise TypeError(f"a tensor holds real numbers or booleans, not {array.dtype}")
-    return Tensor(array, stop_gradient=stop_gradient)
+    return Tensor(moved(array, device), stop_gradient=stop_gradient)

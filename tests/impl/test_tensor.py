@@ -31,7 +31,7 @@ def test_one_element_converts_to_python():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: Tensor([1.0]), "wraps a NumPy array, not list"),
+        (lambda: Tensor([1.0]), "a NumPy array, not list"),
         (lambda: to_tensor("text"), "real numbers"),
         (lambda: to_tensor([1], stop_gradient=False), "int64 cannot have a gradient"),
         (lambda: np.ones(1) + to_tensor([1.0]), "must be a Tensor, not ndarray"),
