@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .checks.kernels import check_op
+    from .checks.places import compare_places
     from .checks.results import check_result
     from .choices import Picker
     from .declaration import Op
@@ -46,6 +47,7 @@ __all__ = [
     "check_optimizer",
     "check_result",
     "check_scaler",
+    "compare_places",
     "convert_float_to_uint16",
     "convert_uint16_to_float",
     "skip_check_grad_ci",
@@ -53,6 +55,7 @@ __all__ = [
 
 _HOMES = {
     "checks.kernels": ("check_op",),
+    "checks.places": ("compare_places",),
     "checks.results": ("check_result",),
     "choices": ("Picker",),
     "declaration": ("Op",),

@@ -17,6 +17,7 @@ _RESULT = "opproof"
 def pytest_addoption(parser: pytest.Parser) -> None:
     option = parser.getgroup("opproof").addoption
     option("--opproof-place", action="append", default=[], metavar="PLACE", help="where to run; repeatable")
+    option("--opproof-against", metavar="PLACE", help="a place that runs the same cases, for comparison")
     option("--opproof-op", action="append", default=[], metavar="OP", help="an op to check; repeatable")
     option(
         "--opproof-dtype", action="append", default=[], metavar="DTYPE", help="a dtype to check; repeatable"
@@ -40,7 +41,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         options = metafunc.config.option
         try:
             targets = select(
-                options.opproof_place, options.opproof_op, options.opproof_dtype, options.opproof_effort
+                options.opproof_place,
+                options.opproof_op,
+                options.opproof_dtype,
+                options.opproof_effort,
+                options.opproof_against,
             )
         except UsageError as error:
             pytest.fail(str(error), pytrace=False)
@@ -59,23 +64,20 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
 
 
 @pytest.fixture
-def opproof_search(request: pytest.FixtureRequest) -> Callable[[str, str, str], Result]:
-    """Search one place, op and dtype for faults, and add the result to the run's report."""
-    from .targets import search_target
+def opproof_search(request: pytest.FixtureRequest) -> Callable[[str, str, str], list[Result]]:
+    """Search one place, op and dtype for faults, and add the results to the run's report."""
+    from .targets import compare_target, search_target
 
-    def search(place: str, op: str, dtype: str) -> Result:
+    def search(place: str, op: str, dtype: str) -> list[Result]:
         options = request.config.option
-        result = search_target(
-            place,
-            op,
-            dtype,
-            effort=options.opproof_effort,
-            seed=options.opproof_seed,
-            huge=options.opproof_huge,
-        )
+        how = {"effort": options.opproof_effort, "seed": options.opproof_seed}
+        if options.opproof_against:
+            results = compare_target((place, options.opproof_against), op, dtype, **how)
+        else:
+            results = [search_target(place, op, dtype, huge=options.opproof_huge, **how)]
         # Properties are what pytest-xdist carries back from its workers.
-        request.node.user_properties.append((_RESULT, json.dumps(asdict(result))))
-        return result
+        request.node.user_properties.extend((_RESULT, json.dumps(asdict(result))) for result in results)
+        return results
 
     return search
 

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import reduce
 from typing import Any
 
 FORMAT = 1
+EMULATED = "emulated on the CPU: this is not a GPU run"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,35 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Agreement:
+    """How closely two places agree on one output or gradient. Ulps are taken over finite elements."""
+
+    elements: int = 0
+    differing: int = 0  # in any bit, but for those of a NaN
+    ulps: float = 0.0  # the largest difference, in units of the last place of the element itself
+    ulps_of_largest: float = (
+        0.0  # the same in those of the array's largest, which cancellation does not inflate
+    )
+
+    @property
+    def is_bit_identical(self) -> bool:
+        return not self.differing
+
+    def merged(self, other: "Agreement") -> "Agreement":
+        return Agreement(
+            self.elements + other.elements,
+            self.differing + other.differing,
+            max(self.ulps, other.ulps),
+            max(self.ulps_of_largest, other.ulps_of_largest),
+        )
+
+    def __str__(self) -> str:
+        if self.is_bit_identical:
+            return "bit-identical"
+        return f"{self.ulps:.3g} ulps apart ({self.ulps_of_largest:.3g} of the largest element)"
+
+
+@dataclass(frozen=True)
 class Result:
     place: str
     op: str
@@ -46,6 +77,14 @@ class Result:
     invalid_calls: int = 0  # tried besides the cases, and bound to raise
     huge_calls: int = 0
     calls: int = 0  # where each case is a sequence of calls, those of all the cases
+    emulated: bool = False  # the CPU stood in for an accelerator
+    device_kernels: tuple[str, ...] = ()  # the hand-written ones that ran
+    compared_with: str | None = None  # another place that ran the same cases
+    agreement: Mapping[str, Agreement] = field(default_factory=dict)  # with it, by output and gradient
+
+    @property
+    def overall_agreement(self) -> Agreement:
+        return reduce(Agreement.merged, self.agreement.values(), Agreement())
 
     @property
     def unjudged_share(self) -> float:
@@ -67,7 +106,10 @@ class Result:
         if self.median_tolerance:
             counts.append(f"median tolerance {self.median_tolerance:.1e}")
         headline = f"{self.op} {self.dtype} on {self.place}: {self.status} ({', '.join(counts)})"
-        return "\n".join([headline, *(f"  {note}" for note in self.notes)])
+        lines = [EMULATED] * self.emulated + list(self.notes)
+        lines += [f"device kernels: {', '.join(self.device_kernels)}"] if self.device_kernels else []
+        lines += [f"beside {self.compared_with}: {self.overall_agreement}"] if self.agreement else []
+        return "\n  ".join([headline, *lines])
 
 
 @dataclass(frozen=True)
@@ -98,6 +140,7 @@ def result_from_dict(fields: Mapping[str, Any]) -> Result:
     rebuilt = {
         "failures": tuple(Failure(**failure) for failure in fields["failures"]),
         "evidence": {name: Evidence(**seen) for name, seen in fields["evidence"].items()},
+        "agreement": {name: Agreement(**alike) for name, alike in fields["agreement"].items()},
     }
     return Result(**{**fields, **rebuilt})
 

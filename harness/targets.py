@@ -4,6 +4,8 @@ from pathlib import Path
 
 from .checks.archive import kind_of
 from .checks.autocast import search_autocast
+from .checks.places import search_pair
+from .checks.provenance import with_provenance
 from .checks.replay import replay
 from .checks.search import search_place
 from .checks.selection import AUTOCAST_SUITE, suite_names
@@ -17,6 +19,14 @@ from .stateful.replay import replay_sequence
 
 
 def search_target(place: str, name: str, dtype: str, *, effort: str, seed: int, huge: bool) -> Result:
+    return with_provenance(_search(place, name, dtype, effort, seed, huge))
+
+
+def compare_target(places: tuple[str, str], name: str, dtype: str, *, effort: str, seed: int) -> list[Result]:
+    return search_pair(find_op(name), places, dtype, effort=effort, seed=seed)
+
+
+def _search(place: str, name: str, dtype: str, effort: str, seed: int, huge: bool) -> Result:
     if name == AUTOCAST_SUITE:
         return search_autocast(place, dtype, seed=seed)
     if name in suite_names():

@@ -7,8 +7,8 @@ import pytest
 
 
 def test_op_conforms(opproof_target: tuple[str, str, str], opproof_search: Callable[..., Any]) -> None:
-    result = opproof_search(*opproof_target)
-    if result.status == "unsupported":
-        pytest.skip("; ".join(result.notes))
-    if result.failures:
-        pytest.fail("\n\n".join(failure.message for failure in result.failures), pytrace=False)
+    results = opproof_search(*opproof_target)
+    if messages := [failure.message for result in results for failure in result.failures]:
+        pytest.fail("\n\n".join(messages), pytrace=False)
+    if results[0].status == "unsupported":
+        pytest.skip("; ".join(results[0].notes))

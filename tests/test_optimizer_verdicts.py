@@ -1,4 +1,4 @@
-"""No planted optimizer or scaler bug is missed, each is shown by a short sequence, and no honest one fails."""
+"""No planted optimizer or scaler bug is missed, each shrinks to a short sequence, and no honest one fails."""
 
 import re
 

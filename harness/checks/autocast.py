@@ -8,7 +8,7 @@ from ..declaration import Op
 from ..dtypes import FORMATS, cast
 from ..inputs.case import REFILLED, Space
 from ..inputs.sample import Sample, expand
-from ..places.lookup import backend_classes
+from ..places.lookup import parsed
 from ..places.regions import INSIDE, SITUATIONS
 from ..places.seam import Buffer, Region, Reply
 from ..registry import catalogue
@@ -48,8 +48,8 @@ class _Case:
 
 
 def search_autocast(place: str, dtype: str, *, seed: int) -> Result:
-    training = backend_classes()[place.partition(":")[0]].training
-    cases = list(_cases(training.autocast_policies if training else {}, dtype))
+    backend, device, _ = parsed(place)
+    cases = list(_cases(backend.training.autocast_policies(device) if backend.training else {}, dtype))
     proofs = (case for case in cases if case.rule == LOW and case.given == (FLOAT32, FLOAT32))
     if not any(_changes_dtype(place, case) for case in proofs if case.region.situation == INSIDE):
         note = f"autocast is inactive on {place}: no op turned float32 into {dtype}"

@@ -36,6 +36,7 @@ class Clues:
     formulas: Sequence[str] = ()
     passes_with: Sequence[str] = ()
     passes_relaxed: bool = False
+    remark: str = ""  # on what another place does
 
 
 def clues_in(subject: Subject, sample: Sample, finding: Finding) -> Clues:
@@ -52,6 +53,7 @@ def message_for(subject: Subject, description: str, findings: Sequence[Finding],
         f"{subject.op.name} {subject.dtype} on {subject.label}: {finding.headline}",
         description,
         *finding.detail.splitlines(),
+        clues.remark,
         clues.footprint,
         f"also wrong: {', '.join(others)}" if others else "",
         f"matches another formula: {'; '.join(clues.formulas)}" if clues.formulas else "",
@@ -86,6 +88,7 @@ def failure_for(
         arrays=subject.arrays,
         precision=subject.forward_precision,
         out=subject.out,
+        device=subject.device,
     )
     try:
         path = save(case, FOLDER)

@@ -1,5 +1,6 @@
 """Sorting failing cases into distinct faults, each shrunk and diagnosed once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,8 +36,8 @@ class _Fault:
 
 
 class Faults:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, bench: Bench, remark: Callable[[Case], str] = lambda case: "") -> None:
+        self._bench, self._remark = bench, remark
         self._found: list[_Fault] = []
 
     def add(self, case: Case, trial: Trial) -> None:
@@ -104,6 +105,7 @@ class Faults:
             [name for name in matching_formulas(subject, sample, fault.finding) if name in as_found],
             fault.diagnosis.passes_with[:_MOST_NEIGHBOURS],
             fault.passes_relaxed,
+            self._remark(fault.case),
         )
         findings = [fault.finding, *(other for other in fault.trial.findings if other is not fault.finding)]
         return replace(

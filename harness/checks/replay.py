@@ -33,7 +33,14 @@ def replay(
     place = place or saved.place
     if kernel:
         subject = kernel_subject(
-            op, sample.dtype, kernel, arrays=saved.arrays, vjp=vjp, out=saved.out, precision=saved.precision
+            op,
+            sample.dtype,
+            kernel,
+            arrays=saved.arrays,
+            device=saved.device,
+            vjp=vjp,
+            out=saved.out,
+            precision=saved.precision,
         )
     elif not place:
         raise UsageError(

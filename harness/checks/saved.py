@@ -23,6 +23,7 @@ class SavedCase:
     arrays: str
     precision: str
     out: bool
+    device: str = "cpu"
 
 
 def save(case: SavedCase, folder: Path) -> Path:
@@ -73,7 +74,8 @@ def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
             raise ValueError("its tiling does not fit its inputs")
     check_size(_buffers(sample))
     return SavedCase(
-        sample=sample, **{name: header[name] for name in SavedCase.__annotations__ if name != "sample"}
+        sample=sample,
+        **{name: header[name] for name in SavedCase.__annotations__ if name in header and name != "sample"},
     )
 
 

@@ -20,13 +20,18 @@ def suite_names() -> list[str]:
 
 
 def select(
-    places: Sequence[str], ops: Sequence[str], dtypes: Sequence[str], effort: str
+    places: Sequence[str], ops: Sequence[str], dtypes: Sequence[str], effort: str, against: str | None = None
 ) -> list[tuple[str, str, str]]:
-    """Every (place, op, dtype), once each name has been checked. An empty filter means the default."""
+    """Every (place, op, dtype), once each name has been checked. An empty filter means the default.
+
+    Beside the place `against`, only ops can be compared.
+    """
     require_one_of("effort", effort, DRAWS)
     chosen_places = [check_place(place) for place in places] or [DEFAULT_PLACE]
     chosen_dtypes = [float_name(dtype) for dtype in dtypes] or list(FORMATS)
-    known = [*catalogue(), *suite_names()]
+    for place in chosen_places if against else ():
+        checked_pair(place, against)
+    known = [*catalogue(), *(() if against else suite_names())]
     chosen_ops = [require_one_of("op", op, known) for op in ops] or known
     targets = dict.fromkeys(itertools.product(chosen_places, chosen_ops, chosen_dtypes))
     if kept := [target for target in targets if target[1] != AUTOCAST_SUITE or target[2] in _HALVES]:
@@ -45,3 +50,10 @@ def checked_request(dtypes: Iterable[object] | None, where: object, effort: str)
     if not names:
         raise UsageError("nothing to check: dtypes is empty")
     return names
+
+
+def checked_pair(first: object, second: object) -> tuple[str, str]:
+    places = check_place(str(first)), check_place(str(second))
+    if places[0] == places[1]:
+        raise UsageError(f"nothing to compare: both places are {places[0]}")
+    return places

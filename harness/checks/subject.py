@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from ..errors import UsageError, require_one_of
 from ..inputs.sample import Sample
 from ..oracle.model import MARGINS
 from ..places.backend import Backend, Convention, Kernel
-from ..places.lookup import backend_classes, check_place, open_arrays, open_place
+from ..places.lookup import check_place, open_arrays, open_place, parsed
 from ..places.runner import Runner
 from ..places.seam import Reply, Request
 from ..places.worker import worker_for
@@ -31,6 +31,7 @@ class Subject:
     backward_precision: str = "strict"
     convention: Convention | None = None
     output_dtypes: tuple[str, ...] | None = None  # where the op's roles do not say
+    device: str = "cpu"  # of a user's own kernel
     out: bool = False
     is_place: bool = False
     has_vjp: bool = False
@@ -60,30 +61,33 @@ class Subject:
         return (usual,)
 
 
-def place_subject(op: Op, dtype: str, place: str, *, in_place: bool = False) -> Subject | None:
-    """None if the place does not have the op."""
-    arrays = check_place(place).partition(":")[0]
-    backend = backend_classes()[arrays]
-    run = (_in_worker if backend.isolated else _in_process)(place, op.name + "_" * in_place)
+def place_subject(
+    op: Op, dtype: str, place: str, *, in_place: bool = False, beside: Collection[str] = ()
+) -> Subject | None:
+    """None if the place does not have the op. The workers of the places in `beside` keep running."""
+    backend, device, mode = parsed(check_place(place))
+    kernel = op.name + "_" * in_place
+    run = _in_process(place, kernel) if device in backend.in_process else _in_worker(place, kernel, beside)
     if run is None:
         return None
-    if scratch := backend.scratch.get(("".join(place.split(":")[2:]), op.name), ()):
+    if scratch := backend.scratch.get((mode, op.name), ()):
         op = replace(op, updated=op.updated + scratch)
     forward, backward = (declared_precision(place, op.name, dtype, way) for way in ("forward", "backward"))
-    return Subject(
-        op, dtype, place, run, arrays, forward, backward, backend.conventions.get(op.name), is_place=True
-    )
+    arrays, convention = place.partition(":")[0], backend.conventions.get(op.name)
+    return Subject(op, dtype, place, run, arrays, forward, backward, convention, is_place=True)
 
 
 def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
-    name, _device, *mode = place.split(":")
-    backend = backend_classes()[name]
-    is_loose = (op, dtype, direction) in backend.loose and not set(mode) & set(backend.strict_modes)
-    return "loose" if is_loose else "strict"
+    backend, _, mode = parsed(place)
+    if mode in backend.tf32_modes and dtype == "float32":
+        return "tf32"
+    return (
+        "loose" if (op, dtype, direction) in backend.loose and mode not in backend.strict_modes else "strict"
+    )
 
 
-def _in_worker(place: str, kernel: str) -> Run | None:
-    worker = worker_for(place)
+def _in_worker(place: str, kernel: str, beside: Collection[str]) -> Run | None:
+    worker = worker_for(place, beside)
     return partial(worker.run, kernel) if kernel in worker.kernel_names() else None
 
 
@@ -109,11 +113,13 @@ def kernel_subject(
         if not callable(function):
             raise UsageError(f"{name} must be callable, not {type(function).__name__}")
     backend: Backend = open_arrays(arrays, device)
+    on_device = "" if backend.device == "cpu" else f" on {backend.device}"
     options = {"--kernel": address_of(kernel), **({"--vjp": address_of(vjp)} if vjp else {})}
     return Subject(
         op,
         dtype,
-        label=f"{arrays} kernel {getattr(kernel, '__name__', type(kernel).__name__)}",
+        label=f"{arrays} kernel {getattr(kernel, '__name__', type(kernel).__name__)}{on_device}",
+        device=backend.device,
         run=Runner(backend, kernel, vjp),
         arrays=arrays,
         forward_precision=precision,

@@ -1,7 +1,7 @@
 """One sample, run on a subject and judged."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Trial:
     findings: tuple[Finding, ...] = ()
     unsupported: str | None = None  # why the kernel declined
     notes: tuple[str, ...] = ()
+    reply: Reply | None = field(default=None, repr=False)
 
     @property
     def causes(self) -> list[Finding]:
@@ -78,7 +79,7 @@ def judge_replies(
 ) -> Trial:
     if sample.invalid:
         return _judge_invalid(subject, sample, replies[0])
-    trial = _judge(subject, sample, expectations, replies[0])
+    trial = replace(_judge(subject, sample, expectations, replies[0]), reply=replies[0])
     if trial.findings or replies[-1] == replies[0]:
         return trial
     again = _judge(subject, sample, expectations, replies[-1])

@@ -23,6 +23,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+Dtypes = Annotated[list[str] | None, Option(help="A dtype to check; repeatable.  [default: all]")]
+Effort = Annotated[str, Option(help="quick, standard or deep.")]
+Seed = Annotated[int, Option(help="Fixes the generated inputs.")]
+Workers = Annotated[int, Option("-n", min=1, help="Processes to run in.")]
 JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report here.")]
 
 
@@ -30,10 +34,10 @@ JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write t
 def run(
     place: Annotated[list[str] | None, Option(help="Where to run; repeatable.  [default: impl:cpu]")] = None,
     op: Annotated[list[str] | None, Option(help="An op or suite; repeatable.  [default: all]")] = None,
-    dtype: Annotated[list[str] | None, Option(help="A dtype to check; repeatable.  [default: all]")] = None,
-    effort: Annotated[str, Option(help="quick, standard or deep.")] = "standard",
-    seed: Annotated[int, Option(help="Fixes the generated inputs.")] = 0,
-    workers: Annotated[int, Option("-n", min=1, help="Processes to run in.")] = 1,
+    dtype: Dtypes = None,
+    effort: Effort = "standard",
+    seed: Seed = 0,
+    workers: Workers = 1,
     huge: Annotated[bool, Option("--huge", help="Add a call past 2^31 elements for each op.")] = False,
     json_file: JsonFile = None,
 ) -> None:
@@ -47,6 +51,30 @@ def run(
         place or [], op or [], dtype or [], effort=effort, seed=seed, workers=workers, huge=huge
     )
     print_summary(report)
+    _finish(report, json_file)
+
+
+@app.command()
+def compare(
+    first: Annotated[str, Argument(metavar="PLACE")],
+    second: Annotated[str, Argument(metavar="PLACE")],
+    op: Annotated[list[str] | None, Option(help="An op to compare; repeatable.  [default: all]")] = None,
+    dtype: Dtypes = None,
+    effort: Effort = "standard",
+    seed: Seed = 0,
+    workers: Workers = 1,
+    json_file: JsonFile = None,
+) -> None:
+    """Run the same cases on two places, and hold each to the reference."""
+    from .suite_run import run_suite
+    from .summary import print_comparison
+
+    if json_file:
+        require_writable(json_file)
+    report = run_suite(
+        [first], op or [], dtype or [], effort=effort, seed=seed, workers=workers, against=second
+    )
+    print_comparison(report, first, second)
     _finish(report, json_file)
 
 
@@ -85,7 +113,7 @@ def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
     from ..places.lookup import place_names, why_unavailable
     from ..registry import catalogue
 
-    reasons = {place: why_unavailable(place.partition(":")[0]) for place in place_names()}
+    reasons = {place: why_unavailable(place) for place in place_names()}
     if as_json:
         unavailable = {place: reason for place, reason in reasons.items() if reason}
         names = {"ops": sorted(catalogue()), "suites": suite_names(), "places": list(reasons)}

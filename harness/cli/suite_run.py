@@ -41,9 +41,10 @@ def run_suite(
     effort: str,
     seed: int,
     workers: int,
-    huge: bool,
+    huge: bool = False,
+    against: str | None = None,
 ) -> Report:
-    total = len(select(places, ops, dtypes, effort))
+    total = len(select(places, ops, dtypes, effort, against)) * (2 if against else 1)
     suites = files("opproof.suites")
     arguments = [
         str(suites / "test_conformance.py"),
@@ -65,6 +66,7 @@ def run_suite(
         f"--opproof-effort={effort}",
         f"--opproof-seed={seed}",
         *(("--opproof-huge",) if huge else ()),
+        *((f"--opproof-against={against}",) if against else ()),
     ]
     transcript = io.StringIO()
     with (

@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..dtypes import FORMATS
-from ..report import Report, Result
+from ..report import EMULATED, Report, Result
 
 _STYLES = {"passed": "green", "failed": "bold red", "crashed": "bold red", "unsupported": "dim"}
 _MOST_UNSUPPORTED_ROWS = 10
@@ -16,11 +16,7 @@ _TABLE_WIDTH = 110  # room for the longest op name beside four statuses, so that
 
 
 def print_summary(report: Report) -> None:
-    for failure in report.failures:
-        print(failure.message, end="\n\n")
-    console = Console(markup=False, highlight=False)
-    console.width = max(console.width, _TABLE_WIDTH)
-    dtypes = [name for name in FORMATS if any(result.dtype == name for result in report.results)]
+    console, dtypes = _begin(report)
     for place, results in itertools.groupby(report.results, key=lambda result: result.place):
         table = Table(
             Column(place, no_wrap=True), *dtypes, "cases", "blind", "unjudged", box=None, pad_edge=False
@@ -33,6 +29,49 @@ def print_summary(report: Report) -> None:
         console.print(table)
         if folded:
             console.print(f"unsupported: {', '.join(folded)}")
+    _end(report)
+
+
+def print_comparison(report: Report, first: str, second: str) -> None:
+    console, dtypes = _begin(report)
+    results = {(result.place, result.op, result.dtype): result for result in report.results}
+    table = Table(Column(f"{first} and {second}", no_wrap=True), *dtypes, box=None, pad_edge=False)
+    for op in sorted({result.op for result in report.results}):
+        table.add_row(op, *(_compared(results[first, op, d], results[second, op, d]) for d in dtypes))
+    console.print(table)
+    print("ulps: the largest difference at the scale of the element (and at that of its array's largest)")
+    _end(report)
+
+
+def _compared(first: Result, second: Result) -> Text:
+    wrong = [result.place for result in (first, second) if result.failures]
+    if wrong:
+        return Text(f"{wrong[0]} is wrong" if len(wrong) == 1 else "both are wrong", _STYLES["failed"])
+    if first.status == "unsupported":
+        return Text(first.status, _STYLES[first.status])
+    alike = first.overall_agreement
+    closeness = (
+        "bit-identical" if alike.is_bit_identical else f"{alike.ulps:.2g} ({alike.ulps_of_largest:.2g}) ulps"
+    )
+    return Text(closeness, _STYLES["passed"])
+
+
+def _begin(report: Report) -> tuple[Console, list[str]]:
+    """Prints the failures. Returns a console for the table, and the dtypes that it needs."""
+    for failure in report.failures:
+        print(failure.message, end="\n\n")
+    console = Console(markup=False, highlight=False)
+    console.width = max(console.width, _TABLE_WIDTH)
+    return console, [name for name in FORMATS if any(result.dtype == name for result in report.results)]
+
+
+def _end(report: Report) -> None:
+    for place, grouped in itertools.groupby(report.results, key=lambda result: result.place):
+        results = list(grouped)
+        if any(result.emulated for result in results):
+            print(f"{place} is {EMULATED}")
+        if launching := dict.fromkeys(result.op for result in results if result.device_kernels):
+            print(f"ran a CUDA kernel of ours on {place}: {', '.join(launching)}")
     for result in report.results:
         for note in filter(lambda note: note.startswith("no huge call"), result.notes):
             print(f"{result.op} {result.dtype} on {result.place}: {note}")

@@ -2,15 +2,17 @@
 
 import sys
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from ..checks.failure import Clues, clues_in, failure_for, message_for
+from ..checks.provenance import with_provenance
 from ..checks.subject import Subject, kernel_subject, place_subject
 from ..checks.tally import Tally
 from ..checks.trial import Trial, attempt, request_for
 from ..errors import UsageError
 from ..inputs.sample import Sample
-from ..places.lookup import DEFAULT_PLACE, backend_classes, check_place, place_names
+from ..places.lookup import DEFAULT_PLACE, backend_classes, check_place, parsed, place_names, why_unavailable
 from ..places.seam import Foreign
 from ..report import ConformanceError, Failure, Report, Result
 from .paddle_names import CPUPlace, CUDAPlace
@@ -22,10 +24,12 @@ Check = Callable[[Subject, str], tuple[Trial, Sample]]
 
 
 def on_each(places: Sequence[Place], setup: Setup, check: Check) -> Report:
-    """With no places named, those of the default backend."""
+    """With no places named, the available ones of the default backend that are not emulated."""
     __tracebackhide__ = True
-    own_places = [name for name in place_names() if name.split(":")[0] == DEFAULT_PLACE.split(":")[0]]
-    report = Report(tuple(_result(place, setup, check) for place in places or own_places))
+    names = [str(place) for place in places] or [
+        name for name in own_places() if not (_is_emulated(name) or why_unavailable(name))
+    ]
+    report = Report(tuple(_result(name, setup, check) for name in names))
     if report.failures:
         raise ConformanceError(report)
     if not report.passed:
@@ -33,14 +37,35 @@ def on_each(places: Sequence[Place], setup: Setup, check: Check) -> Report:
     return report
 
 
-def _result(place: Place, setup: Setup, check: Check) -> Result:
-    op, dtype, name = setup.op, setup.sample.dtype, str(place)
-    if isinstance(place, CUDAPlace) and name not in place_names():
-        return Result(name, op.name, dtype, "unsupported", notes=(f"there is no place {name}",))
-    subject = _python_api(setup, check_place(name)) if setup.kernel else place_subject(op, dtype, name)
-    if subject is None:
-        return Result(name, op.name, dtype, "unsupported", notes=(f"{name} has no {op.name}",))
+def own_places() -> list[str]:
+    return [name for name in place_names() if name.split(":")[0] == DEFAULT_PLACE.split(":")[0]]
 
+
+def subject_on(place: str, setup: Setup, beside: Collection[str] = ()) -> Subject | Result:
+    """Or the result that says why there is none. A test that asks for a GPU is skipped without one."""
+    op, dtype, (_, device, _) = setup.op, setup.sample.dtype, parsed(place)
+    reason = device != "cpu" and why_unavailable(place)
+    if not reason:
+        check_place(place)
+        if (
+            subject := _python_api(setup, place)
+            if setup.kernel
+            else place_subject(op, dtype, place, beside=beside)
+        ):
+            return subject
+    note = f"cannot run on {place}: {reason}" if reason else f"{place} has no {op.name}"
+    return Result(place, op.name, dtype, "unsupported", notes=(note,))
+
+
+def _is_emulated(place: str) -> bool:
+    backend, device, _ = parsed(place)
+    return device in backend.emulated
+
+
+def _result(name: str, setup: Setup, check: Check) -> Result:
+    subject = subject_on(name, setup)
+    if isinstance(subject, Result):
+        return subject
     trial, sample = check(subject, name)
     tally = Tally(subject)
     tally.add(trial)
@@ -50,7 +75,8 @@ def _result(place: Place, setup: Setup, check: Check) -> Result:
         tally.warn(note)
     if not trial.findings and not trial.unsupported:
         tally.require_evidence()
-    return tally.result([_failure(setup, subject, sample, trial)] if trial.findings else [])
+    result = tally.result([_failure(setup, subject, sample, trial)] if trial.findings else [])
+    return with_provenance(result) if subject.is_place else replace(result, emulated=_is_emulated(name))
 
 
 def _failure(setup: Setup, subject: Subject, sample: Sample, trial: Trial) -> Failure:

@@ -23,7 +23,7 @@ from . import tolerances
 from .numeric import NumericGradients
 from .slots import Setup, as_array
 
-_RANDOM_COTANGENTS = ("values near 0", "values in [0, 1)")
+RANDOM_COTANGENTS = ("values near 0", "values in [0, 1)")
 
 
 @dataclass(frozen=True)
@@ -162,11 +162,11 @@ def _rounds(
             options.given_gradients,
             True,
         )
-    for pattern in _RANDOM_COTANGENTS:
+    for pattern in RANDOM_COTANGENTS:
         random = {
             i: Operand(COTANGENT, shape, outputs[i].dtype, pattern).buffer(i) for i, shape in shapes.items()
         }
-        yield spread(random), {}, pattern == _RANDOM_COTANGENTS[0]
+        yield spread(random), {}, pattern == RANDOM_COTANGENTS[0]
 
 
 def _judge(

@@ -12,6 +12,7 @@ from ..declaration import Op
 from ..errors import UsageError
 from ..inputs.sample import Sample
 from ..report import Report
+from .across_places import across
 from .each_place import Place, on_each
 from .gradient_check import check_gradients, gradient_options
 from .output_check import OutputOptions, check_outputs
@@ -32,7 +33,7 @@ class OpTest(unittest.TestCase):
     outputs: Mapping[str, Any] = {}
     dtype: Any = None
     python_api: Callable[..., Any] | None = None
-    # Where `check_output` and `check_grad` run. By default, on every available place of `impl`.
+    # Where the checks run. By default, on each available place of `impl` that is not emulated.
     places: Sequence[Place] = ()
 
     _no_gradient_reason: ClassVar[str | None] = None
@@ -107,6 +108,15 @@ class OpTest(unittest.TestCase):
         )
         places = [place] if place else self.places
         return on_each(places, setup, lambda subject, name: check_gradients(setup, subject, options))
+
+    def check_across_places(self) -> Report:
+        """Run on the first of `self.places` beside each other one, by default `impl:cpu` beside CUDA.
+
+        Outputs and gradients are held to the reference on both, and the report says how closely they agree.
+        """
+        __tracebackhide__ = True
+        type(self)._owes_gradient_check = False
+        return across(self.places, self._setup())
 
     def doCleanups(self) -> Any:
         cls = type(self)

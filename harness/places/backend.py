@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from ..dtypes import Array, Shape
@@ -27,11 +28,15 @@ class Backend(ABC):
     """
 
     places: ClassVar[tuple[str, ...]] = ("cpu",)  # each "device" or "device:mode"
-    requires: ClassVar[str | None] = None  # the module to import, and the extra that installs it
-    isolated: ClassVar[bool] = True  # its places run in a worker process
+    array_devices: ClassVar[tuple[str, ...]] = ()  # for arrays that have no places: where they can be
+    requires: ClassVar[str | None] = None  # the module to import
+    extra: ClassVar[str | None] = None  # the extra that installs it, if that has another name
+    in_process: ClassVar[Collection[str]] = ()  # the devices whose places need no worker process
+    emulated: ClassVar[Collection[str]] = ()  # the devices that only stand in for an accelerator
     # (op, dtype, "forward" or "backward") for the kernels that round after each step.
     loose: ClassVar[Collection[tuple[str, str, str]]] = ()
     strict_modes: ClassVar[Collection[str]] = ()  # those to which `loose` does not apply
+    tf32_modes: ClassVar[Collection[str]] = ()  # those whose float32 products round their operands
     # By mode and op, the inputs that the kernel may use as working memory.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {}
     conventions: ClassVar[Mapping[str, Convention]] = {}
@@ -39,6 +44,26 @@ class Backend(ABC):
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         self.device, self.mode = device, mode
+
+    @classmethod
+    def why_unavailable(cls, device: str) -> str | None:
+        """It should be quick, and so is best answered without importing the framework."""
+        if cls.requires is None or find_spec(cls.requires):
+            return None
+        extra = cls.extra or cls.requires
+        command = f'pip install ".[{extra}]"'
+        return (
+            f"{cls.requires} is not installed; install the extra opproof[{extra}] (in a checkout: {command})"
+        )
+
+    @classmethod
+    def notes(cls, device: str, mode: str) -> tuple[str, ...]:
+        """What every result of a place should say, such as the settings that it changes."""
+        return ()
+
+    def take_launches(self) -> tuple[str, ...]:
+        """The hand-written device kernels that have run since this was last asked."""
+        return ()
 
     def open_training(self) -> Training:
         if self.training is None:
@@ -60,6 +85,10 @@ class Backend(ABC):
     @abstractmethod
     def download(self, array: Any) -> Array | None:
         """The values, once the device has finished. None for anything but this framework's arrays."""
+
+    def strays(self, array: Any) -> str | None:
+        """The device of an array of this framework, if that is not this backend's."""
+        return None
 
     def overwrite(self, memory: Any, values: Array) -> None:
         memory[...] = self.upload(values)

@@ -4,31 +4,63 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opproof import impl
+from opproof.impl import devices
+from opproof.impl.cuda.runtime import runtime_for
 
 from ..dtypes import Array, Shape
 from .backend import Backend, Kernel, as_tuple
+from .cupy_backend import device_view, why_no_driver
 from .impl_training import ImplTraining
 from .seam import strided_view
 
 
 class ImplBackend(Backend):
-    isolated = False
+    places = ("cpu", "cuda", "cuda-emulated")
+    in_process = ("cpu",)
+    emulated = ("cuda-emulated",)
     training = ImplTraining
+
+    @classmethod
+    def why_unavailable(cls, device: str) -> str | None:
+        return (why_no_driver() if device == "cuda" else None) or devices.why_unavailable(device)
+
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        super().__init__(device, mode)
+        self._device = devices.device_named(device)
 
     def kernels(self) -> Mapping[str, Kernel]:
         return {name: getattr(impl.ops, name) for name in impl.ops.__all__}
 
+    def take_launches(self) -> tuple[str, ...]:
+        if self._device is devices.CPU:
+            return ()
+        launches = runtime_for(self._device).launches
+        names = tuple(sorted(launches))
+        launches.clear()
+        return names
+
     def upload(self, memory: Array) -> impl.Tensor:
-        return impl.Tensor(memory)
+        uploaded = impl.Tensor(devices.moved(memory, self._device))
+        self._device.synchronize()
+        return uploaded
 
     def view(self, memory: impl.Tensor, start: int, shape: Shape, strides: Shape, offset: int) -> impl.Tensor:
-        return impl.Tensor(strided_view(memory.numpy(), shape, strides, start + offset))
+        if self._device is devices.CPU:
+            return impl.Tensor(strided_view(memory._array, shape, strides, start + offset))
+        return impl.Tensor(device_view(self._device.xp, memory._array, shape, strides, start + offset))
 
     def download(self, array: Any) -> Array | None:
-        return array.numpy() if isinstance(array, impl.Tensor) else None
+        if not isinstance(array, impl.Tensor):
+            return None
+        devices.device_named(array.place).synchronize()
+        return array.numpy()
+
+    def strays(self, array: Any) -> str | None:
+        return array.place if isinstance(array, impl.Tensor) and array.place != self.device else None
 
     def overwrite(self, memory: impl.Tensor, values: Array) -> None:
-        memory.numpy()[...] = values
+        memory._array[...] = self.upload(values)._array
+        self._device.synchronize()
 
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]

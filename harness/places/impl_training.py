@@ -36,10 +36,13 @@ class ImplTraining(Training):
         {"multi_precision": True, "use_multi_tensor": True},
         {"multi_precision": True, "flatten_param_grads": True},
     )
-    autocast_policies: ClassVar[Mapping[str, Mapping[str, str]]] = {
-        "O1": {**_AT_EVERY_LEVEL, **dict.fromkeys(_FLOAT32_AT_O1, "float32"), "*": "widest"},
-        "O2": {**_AT_EVERY_LEVEL, "*": "low"},
-    }
+
+    @classmethod
+    def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
+        return {
+            "O1": {**_AT_EVERY_LEVEL, **dict.fromkeys(_FLOAT32_AT_O1, "float32"), "*": "widest"},
+            "O2": {**_AT_EVERY_LEVEL, "*": "low"},
+        }
 
     def optimizers(self) -> Mapping[str, Make]:
         classes = impl.optimizer
@@ -53,10 +56,10 @@ class ImplTraining(Training):
         }
 
     def parameter(self, array: impl.Tensor) -> impl.Parameter:
-        return impl.Parameter(array.numpy())
+        return impl.Parameter(array._array)
 
     def assign(self, param: impl.Parameter, values: impl.Tensor) -> None:
-        param.numpy()[...] = values.numpy()
+        param._array[...] = values._array
 
     def build(self, make: Make, groups: Sequence[tuple[list[Any], Hyper]], options: Hyper) -> Any:
         (params, defaults), *others = groups

@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib.metadata import entry_points
-from importlib.util import find_spec
 
 from ..errors import UsageError, require_one_of
 from .backend import Backend
@@ -21,33 +20,36 @@ def place_names() -> list[str]:
     )
 
 
-def why_unavailable(backend_name: str) -> str | None:
-    module = backend_classes()[backend_name].requires
-    if module and find_spec(module) is None:
-        command = f'pip install ".[{module}]"'
-        return f"{module} is not installed; install the extra opproof[{module}] (in a checkout: {command})"
-    return None
+def parsed(place: str) -> tuple[type[Backend], str, str]:
+    """The backend, the device and the mode of a known place."""
+    name, device, mode, *_ = (*require_one_of("place", place, place_names()).split(":"), "")
+    return backend_classes()[name], device, mode
+
+
+def why_unavailable(place: str) -> str | None:
+    backend, device, _ = parsed(place)
+    return backend.why_unavailable(device)
 
 
 def check_place(place: str) -> str:
-    """Refuse an unknown or unavailable place, without importing its framework."""
-    require_one_of("place", place, place_names())
-    if reason := why_unavailable(place.partition(":")[0]):
+    """Refuse an unknown or unavailable place."""
+    if reason := why_unavailable(place):
         raise UsageError(f"cannot run on {place}: {reason}")
     return place
 
 
 @cache
 def open_place(place: str) -> Backend:
-    name, _, device_and_mode = check_place(place).partition(":")
-    device, _, mode = device_and_mode.partition(":")
-    return backend_classes()[name](device, mode)
+    backend, device, mode = parsed(check_place(place))
+    return backend(device, mode)
 
 
 def open_arrays(arrays: str, device: str = "cpu") -> Backend:
     """The backend that gives a user's own kernel its kind of array."""
     backend = backend_classes()[require_one_of("kind of arrays", arrays, backend_classes())]
-    if reason := why_unavailable(arrays):
-        raise UsageError(f"cannot make {arrays} arrays: {reason}")
-    devices = {place.partition(":")[0] for place in backend.places} or {"cpu"}
-    return backend(require_one_of(f"device for {arrays} arrays", device, devices))
+    devices = backend.array_devices or tuple({place.partition(":")[0] for place in backend.places})
+    # "cpu" is the default, and means nothing to arrays that have one device only.
+    device = devices[0] if len(devices) == 1 and device == "cpu" else device
+    if reason := backend.why_unavailable(require_one_of(f"device for {arrays} arrays", device, devices)):
+        raise UsageError(f"cannot make {arrays} arrays on {device}: {reason}")
+    return backend(device)

@@ -11,6 +11,7 @@ from .seam import strided_view
 
 class NumpyBackend(Backend):
     places: ClassVar[tuple[str, ...]] = ()
+    array_devices = ("cpu",)
 
     def upload(self, memory: Array) -> Array:
         return memory

@@ -105,6 +105,9 @@ class _Call:
         return [operand and operand.array() for operand in self.operands[group]]
 
     def _fetch(self, array: Any) -> Buffer | Foreign:
+        # A kernel that is given CPU arrays may move them. One that is given a device's must stay there.
+        if self.backend.device != "cpu" and (device := self.backend.strays(array)):
+            return Foreign(f"on {device}, not {self.backend.device}")
         return fetch(self.backend, array)
 
     def _fits_cotangents(self, outputs: Sequence[Buffer | Foreign]) -> bool:

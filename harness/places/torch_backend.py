@@ -7,12 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
+from ..errors import UsageError
 from .backend import Backend, Convention, Kernel, as_tuple
+from .cupy_backend import why_no_driver
 from .torch_training import TorchTraining
 
 # How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.
 _OUTSIDE_AUTOGRAD = r"call numpy\(\) on Tensor that requires grad|that require gradient|with out="
 _REFUSALS = re.compile(f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients")
+_PRODUCTS = ("attention", "conv2d", "linear", "matmul")
 _HALVES = ("float16", "bfloat16")
 # Kernels that store an intermediate in the half type, or are a chain of tensor ops.
 _UNFUSED = (
@@ -44,10 +47,11 @@ _NORM = Convention(_with_rstd, ("y", "mean", "rstd"), in_storage_type=("mean", "
 
 
 class TorchBackend(Backend):
-    places = ("cpu", "cpu:foreach", "cpu:fused")
+    places = ("cpu", "cpu:foreach", "cpu:fused", "cuda", "cuda:foreach", "cuda:fused", "cuda:tf32")
     requires = "torch"
     training = TorchTraining
     strict_modes = ("fused",)
+    tf32_modes = ("tf32",)
     # Nesterov's direction is formed in the gradient.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {("foreach", "momentum"): ("grad",)}
     conventions: ClassVar[Mapping[str, Convention]] = {
@@ -59,22 +63,43 @@ class TorchBackend(Backend):
         (op, dtype, direction) for direction, ops in _LOOSE.items() for op in ops for dtype in _HALVES
     }
 
+    @classmethod
+    def why_unavailable(cls, device: str) -> str | None:
+        return super().why_unavailable(device) or (why_no_driver() if device == "cuda" else None)
+
+    @classmethod
+    def notes(cls, device: str, mode: str) -> tuple[str, ...]:
+        state = "on" if mode == "tf32" else "off"
+        return (f"TF32 is {state}, and half-precision products accumulate in float32",) * (device == "cuda")
+
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         import torch
 
         super().__init__(device, mode)
         self._torch = torch
+        if device == "cuda" and not torch.cuda.is_available():
+            raise UsageError(f"PyTorch {torch.__version__} sees no GPU")
 
     def kernels(self) -> Mapping[str, Kernel]:
-        from .torch_ops import KERNELS
+        from .torch_ops import KERNELS, set_product_precision
         from .torch_steps import in_mode
 
-        return in_mode(self.mode) if self.mode else KERNELS
+        # Only a place asks for these. A user's own kernel keeps whatever settings its user chose.
+        if self.device == "cuda":
+            set_product_precision(tf32=self.mode == "tf32")
+        if self.mode == "tf32":
+            return {name: KERNELS[name] for name in _PRODUCTS}
+        return in_mode(self.mode) if self.mode else {**KERNELS, **in_mode("")}
 
     def upload(self, memory: Array) -> Any:
-        if memory.dtype == DTYPES["bfloat16"]:
-            return self._torch.from_numpy(memory.view(np.int16)).view(self._torch.bfloat16)
-        return self._torch.from_numpy(memory)
+        is_bfloat16 = memory.dtype == DTYPES["bfloat16"]
+        tensor = self._torch.from_numpy(memory.view(np.int16) if is_bfloat16 else memory).to(self.device)
+        self._synchronize(tensor)
+        return tensor.view(self._torch.bfloat16) if is_bfloat16 else tensor
+
+    def overwrite(self, memory: Any, values: Array) -> None:
+        super().overwrite(memory, values)
+        self._synchronize(memory)
 
     def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
         # A storage of its own, so that only an "offset" operand has a storage offset.
@@ -84,9 +109,14 @@ class TorchBackend(Backend):
     def download(self, array: Any) -> Array | None:
         if not isinstance(array, self._torch.Tensor) or array.is_sparse:
             return None
+        self._synchronize(array)
         if array.dtype == self._torch.bfloat16:
             return array.detach().view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
         return array.numpy(force=True)
+
+    def strays(self, array: Any) -> str | None:
+        is_elsewhere = isinstance(array, self._torch.Tensor) and array.device.type != self.device
+        return str(array.device) if is_elsewhere else None
 
     def declines(self, error: BaseException) -> bool:
         return super().declines(error) or bool(_REFUSALS.search(str(error)))
@@ -106,3 +136,8 @@ class TorchBackend(Backend):
             return list(self._torch.autograd.grad(roots, leaves, seeds, allow_unused=True))
 
         return returned, pullback if live else None
+
+    def _synchronize(self, tensor: Any) -> None:
+        """The whole device, because a kernel may use a stream of its own."""
+        if tensor.is_cuda:
+            self._torch.cuda.synchronize(tensor.device)

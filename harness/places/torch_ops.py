@@ -12,6 +12,14 @@ from . import torch_steps
 from .backend import Kernel
 
 
+def set_product_precision(*, tf32: bool) -> None:
+    """By default cuDNN uses TF32, and cuBLAS may add partial sums in half precision."""
+    backends: Any = torch.backends
+    backends.cuda.matmul.fp32_precision = backends.cudnn.conv.fp32_precision = "tf32" if tf32 else "ieee"
+    backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+
 def _channels_second(norm: Callable[..., Any]) -> Kernel:
     """PyTorch knows channels-last only as strides."""
 

@@ -10,6 +10,7 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from .backend import Kernel
+from .torch_training import MODE_FLAGS
 
 
 def _sgd(param: Tensor, grad: Tensor, velocity: Tensor | None = None, **hyper: Any) -> tuple[Tensor, ...]:
@@ -88,6 +89,6 @@ KERNELS: dict[str, Kernel] = {
 
 
 def in_mode(mode: str) -> dict[str, Kernel]:
-    """The steps that have a kernel of their own under `foreach=True` or `fused=True`."""
-    names = ["adam", "adamw", "momentum", "sgd", *(["clip_by_global_norm"] if mode == "foreach" else [])]
-    return {name: partial(KERNELS[name], **{mode: True}) for name in names}
+    """The steps that have a kernel of their own in a mode."""
+    names = ["adam", "adamw", "momentum", "sgd", *["clip_by_global_norm"] * (mode != "fused")]
+    return {name: partial(KERNELS[name], **MODE_FLAGS[mode]) for name in names}

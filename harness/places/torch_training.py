@@ -4,11 +4,26 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 from .backend import Backend
 from .training import Hyper, Make, Training
 
+# Left to itself, PyTorch takes the foreach form on a GPU.
+MODE_FLAGS: dict[str, dict[str, Any]] = {
+    "": {"foreach": False},
+    "foreach": {"foreach": True},
+    "fused": {"fused": True},
+}
+_AUTOCAST = {
+    **dict.fromkeys(("attention", "conv2d", "linear", "matmul"), "low"),
+    **dict.fromkeys(("bce_with_logits", "cross_entropy", "mse_loss"), "float32"),
+    **dict.fromkeys(("add", "concat", "divide", "multiply", "subtract"), "widest"),
+}
+_FLOAT32_ON_A_GPU = (
+    "cumsum", "exp", "expm1", "group_norm", "layer_norm", "log", "log1p", "log_softmax", "logsumexp", "pow",
+    "rms_norm", "rsqrt", "softmax", "softplus", "sum",
+)  # fmt: skip
 _SCALER_KEYWORDS = {
     "init_loss_scaling": "init_scale",
     "incr_ratio": "growth_factor",
@@ -21,13 +36,10 @@ class TorchTraining(Training):
     scale_has_floor = False
     scaler_counts_overflows = False
     overwrites_gradients_with = ("nesterov",)  # in the foreach form, which is the default on a GPU
-    autocast_policies: ClassVar[Mapping[str, Mapping[str, str]]] = {
-        "O1": {
-            **dict.fromkeys(("attention", "conv2d", "linear", "matmul"), "low"),
-            **dict.fromkeys(("bce_with_logits", "cross_entropy", "mse_loss"), "float32"),
-            **dict.fromkeys(("add", "concat", "divide", "multiply", "subtract"), "widest"),
-        }
-    }
+
+    @classmethod
+    def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
+        return {"O1": _AUTOCAST | dict.fromkeys(_FLOAT32_ON_A_GPU if device == "cuda" else (), "float32")}
 
     def __init__(self, backend: Backend) -> None:
         import torch
@@ -38,10 +50,8 @@ class TorchTraining(Training):
     def optimizers(self) -> Mapping[str, Make]:
         optim, mode = self._torch.optim, self.backend.mode
         dense = {"sgd": optim.SGD, "momentum": optim.SGD, "adam": optim.Adam, "adamw": optim.AdamW}
-        if not mode:
-            return {**dense, "sparse_adam": optim.SparseAdam}
-        flag: dict[str, Any] = {mode: True}
-        return {name: partial(make, **flag) for name, make in dense.items()}
+        own = {name: partial(make, **MODE_FLAGS[mode]) for name, make in dense.items() if mode in MODE_FLAGS}
+        return own if mode else {**own, "sparse_adam": optim.SparseAdam}
 
     def parameter(self, array: Any) -> Any:
         return self._torch.nn.Parameter(array)

@@ -27,8 +27,11 @@ class Training(ABC):
     scale_has_floor: ClassVar[bool] = True  # it never backs off to below 1
     scaler_counts_overflows: ClassVar[bool] = True  # it can wait for several before it backs off
     overwrites_gradients_with: ClassVar[Sequence[str]] = ()  # flags under which a step may do that
-    # By level and op: "low", "float32", "widest" or "input". The other ops follow "*", or else "input".
-    autocast_policies: ClassVar[Mapping[str, Mapping[str, str]]] = {}
+
+    @classmethod
+    def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
+        """By level and op: "low", "float32", "widest" or "input". Other ops follow "*", or else "input"."""
+        return {}
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import IO, Any, TypeVar
 
@@ -20,6 +20,7 @@ from .runner import Runner
 from .seam import Raised, Reply, Request
 
 _SECONDS_TO_EXIT = 5
+_LAUNCHES = "launches"
 
 Answer = TypeVar("Answer")
 
@@ -43,17 +44,27 @@ class Worker:
         """A crash loses the live objects, so the next call must be a `Start`."""
         return self._ask(call, lambda crash: Observation(raised=crash))
 
+    def take_launches(self) -> tuple[str, ...]:
+        return self._ask(_LAUNCHES, lambda crash: ())
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
     def _ask(self, message: object, crashed: Callable[[Raised], Answer]) -> Answer:
         requests, replies = self._running()
         try:
             _send(message, requests)
-            answer: Answer = pickle.load(replies)
+            answer: Answer | Raised = pickle.load(replies)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             return crashed(Raised(_cause_of_death(self.stop()), crashed=True))
         except BaseException:
             # An answer left in the pipe would be taken for that of the next call.
             self.stop()
             raise
+        if isinstance(answer, Raised):
+            self.stop()
+            return crashed(answer)
         return answer
 
     def stop(self) -> int:
@@ -89,10 +100,14 @@ class Worker:
 _workers: dict[str, Worker] = {}
 
 
-def worker_for(place: str) -> Worker:
-    """At most one process runs at a time, since a framework may hold a lot of memory."""
+def running_worker(place: str) -> Worker | None:
+    return _workers[place] if place in _workers and _workers[place].is_running else None
+
+
+def worker_for(place: str, beside: Collection[str] = ()) -> Worker:
+    """No other process runs but those of `beside`, since a framework may hold a lot of memory."""
     for worker in _workers.values():
-        if worker.place != place:
+        if worker.place not in (place, *beside):
             worker.stop()
     if place not in _workers:
         _workers[place] = Worker(place)
@@ -124,13 +139,24 @@ def _serve(place: str) -> None:
         return
     _send(list(kernels), replies)
     driver = cache(lambda: Driver(backend.open_training()))
+
+    def answer(message: Any) -> Any:
+        if isinstance(message, Start | Call):
+            return driver()(message)
+        if message == _LAUNCHES:
+            return backend.take_launches()
+        kernel, request = message
+        return Runner(backend, kernels[kernel])(request)
+
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            match pickle.load(sys.stdin.buffer):
-                case kernel, request:
-                    _send(Runner(backend, kernels[kernel])(request), replies)
-                case call:
-                    _send(driver()(call), replies)
+            message = pickle.load(sys.stdin.buffer)
+            try:
+                answered = answer(message)
+            except Exception as error:
+                # Not even the operands could be moved. After an illegal access, a GPU needs a new process.
+                answered = Raised(f"{type(error).__name__}: {error}", crashed=True)
+            _send(answered, replies)
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
         label=trainee.label,
         is_place=trainee.is_place,
         arrays=trainee.arrays,
+        device=trainee.device,
         precision=trainee.precision(story.model.step.name, story.dtype),
     )
     try:

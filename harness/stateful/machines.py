@@ -88,7 +88,7 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
         profile, shape = self._stage.profile, self._one((*self._stage.profile.shapes, *_SHAPES))
         layouts = layouts_for(len(shape), writable=True)
         layout = self._rarely(layouts, 2)
-        # A user's dense optimizer may take sparse gradients only by accident, so it gets them on plain tables.
+        # A user's dense optimizer may take sparse gradients by accident, so it gets them on plain tables.
         is_plain_table = layout == layouts[0] and 0 not in shape
         may_be_sparse = profile.takes_sparse and shape and (profile.is_place or is_plain_table)
         is_sparse = bool(may_be_sparse) and self._rarely((False, True), 4)

@@ -26,6 +26,7 @@ class SavedSequence:
     label: str  # the place, or the name of a user's own class, which `arrays` and `precision` describe
     is_place: bool
     arrays: str
+    device: str
     precision: str
 
 
@@ -74,6 +75,7 @@ def _sequence(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedSe
             name: header[name]
             for name in ("suite", "description", "label", "is_place", "arrays", "precision")
         },
+        device=header.get("device", "cpu"),
         dtype=FORMATS[header["dtype"]].name,
         names=tuple(header["names"]),
         start=start,

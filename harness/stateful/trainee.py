@@ -9,7 +9,7 @@ from ..errors import UsageError, require_one_of
 from ..oracle.model import MARGINS
 from ..places.calls import Call, Observation, Start
 from ..places.driver import Driver
-from ..places.lookup import backend_classes, check_place, open_arrays, open_place
+from ..places.lookup import backend_classes, check_place, open_arrays, open_place, parsed
 from ..places.training import Make, Training
 from ..places.worker import worker_for
 
@@ -24,16 +24,18 @@ class Trainee:
     is_place: bool = False
     is_scaler: bool = False  # the user's class is the scaler, and the optimizers are the framework's
     keys: Mapping[str, str] = field(default_factory=dict)  # the user's own word on where the state is
+    device: str = "cpu"  # of the user's class
     address: str | None = None  # FILE.py:NAME of the user's class
 
 
 def place_trainee(place: str) -> Trainee | None:
     """None if its backend has no optimizers."""
-    arrays = check_place(place).partition(":")[0]
-    backend = backend_classes()[arrays]
+    arrays, (backend, device, _) = place.partition(":")[0], parsed(check_place(place))
     if backend.training is None:
         return None
-    drive = worker_for(place).drive if backend.isolated else Driver(open_place(place).open_training())
+    drive = (
+        Driver(open_place(place).open_training()) if device in backend.in_process else worker_for(place).drive
+    )
     precision = partial(declared_precision, place, direction="forward")
     return Trainee(place, arrays, drive, backend.training, precision, is_place=True)
 
@@ -66,5 +68,6 @@ def user_trainee(
         else lambda op, dtype: precision,
         is_scaler=is_scaler,
         keys=keys or {},
+        device=device,
         address=address_of(make),
     )

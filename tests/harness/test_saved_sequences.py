@@ -34,7 +34,7 @@ def test_a_sequence_fails_again_on_its_class_and_passes_on_right_ones():
     assert again.message == failure.message.rpartition("\n  rerun")[0]
     assert replay_file(path, kernel=torch.optim.Adam).passed
     assert replay_file(path, place="impl:cpu").passed
-    with pytest.raises(UsageError, match="pass --kernel FILE.py:CLASS"):
+    with pytest.raises(UsageError, match=r"pass --kernel FILE\.py:CLASS"):
         replay_file(path)
 
 

@@ -1,0 +1,59 @@
+"""The same samples on two places. Each is held to the reference, and the two are held to each other."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..report import Agreement, Failure, Result
+from .agreement import agreements
+from .provenance import with_provenance
+from .subject import Subject
+from .tally import Tally
+from .trial import Trial
+
+Both = tuple[Trial, Trial]
+_CLOSE = 16  # ulps; only for the wording of a failure, never for a verdict
+
+
+class Pair:
+    def __init__(self, first: Subject, second: Subject) -> None:
+        self.subjects = (first, second)
+        self.tallies = (Tally(first), Tally(second))
+        self._agreement: dict[str, Agreement] = {}
+
+    def add(self, trials: Both) -> None:
+        for name, agreement in self._agreements(trials).items():
+            self._agreement[name] = self._agreement.get(name, Agreement()).merged(agreement)
+
+    def remark(self, side: int, trials: Both) -> str:
+        """What the other place does with a case on which this side is wrong."""
+        other, trial = self.subjects[1 - side].label, trials[1 - side]
+        if trial.unsupported:
+            return f"{other} does not take this case"
+        if not trial.findings:
+            return f"{other} is right on this case"
+        wrong, found = trials[side].findings[0].about, self._agreements(trials)
+        if wrong in found and any(finding.about == wrong for finding in trial.findings):
+            return f"{other} is wrong too, and {_how_alike(found[wrong])}"
+        return f"{other} fails this case too: {trial.findings[0].headline}"
+
+    def results(self, failures: Sequence[Sequence[Failure]]) -> list[Result]:
+        return [
+            with_provenance(
+                replace(tally.result(found), compared_with=other.label, agreement=self._agreement)
+            )
+            for tally, found, other in zip(self.tallies, failures, self.subjects[::-1], strict=True)
+        ]
+
+    def _agreements(self, trials: Both) -> dict[str, Agreement]:
+        first, second = (trial.reply for trial in trials)
+        return agreements(self.subjects, (first, second)) if first and second else {}
+
+
+def _how_alike(agreement: Agreement) -> str:
+    if agreement.is_bit_identical:
+        return "the two agree bit for bit: comparing them alone would have passed"
+    if 0 < agreement.ulps_of_largest <= _CLOSE:
+        return (
+            f"the two agree to {agreement.ulps_of_largest:.2g} ulps: comparing them alone would have passed"
+        )
+    return "the two differ"
