@@ -83,9 +83,9 @@ struct Add {
 };
 
 // `merge` must give the same bits for (a, b) as for (b, a), or the lanes end with different results.
-template <class T, class Merge> __device__ inline T warp_reduce(T value, Merge merge) {
-#pragma unroll
-    for (int distance = WARP / 2; distance > 0; distance /= 2) {
+// With a `width` below 32, which must be a power of two, each run of that many lanes is reduced by itself.
+template <class T, class Merge> __device__ inline T warp_reduce(T value, Merge merge, int width = WARP) {
+    for (int distance = width / 2; distance > 0; distance /= 2) {
         value = merge(value, shuffle_xor(value, distance));
     }
     return value;
