@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from .definition import Call
+from .devices import address_of
 from .dtypes import Array
 
 _FEW = 16  # arrays, whose pairs can all be compared
@@ -24,11 +25,10 @@ def check_writable(call: Call) -> None:
 
 def check_separate(arrays: Sequence[Array], written: Sequence[int], name: Callable[[int], str]) -> None:
     """As `check_writable`, for the arrays at the positions `written`."""
-    arrays = [array if type(array) is np.ndarray else _footprint(array) for array in arrays]
     neighbourhoods = [range(len(arrays))] if len(arrays) <= _FEW else _suspects(arrays, written)
     targets = set(written)
     for positions in neighbourhoods:
-        others = {position: arrays[position] for position in positions}
+        others = {position: _footprint(arrays[position]) for position in positions}
         for position in sorted(targets.intersection(positions)):
             target = others.pop(position)
             if not target.flags.writeable:
@@ -45,6 +45,8 @@ def _footprint(array: Any) -> Array:
 
     NumPy finds overlaps from the addresses alone. CuPy would sort them on the device, and wait for that.
     """
+    if isinstance(array, np.ndarray):
+        return array
     if not array.size:
         return _ABSENT
     layout = {"shape": array.shape, "strides": array.strides, "typestr": f"|V{array.itemsize}"}
@@ -54,12 +56,10 @@ def _footprint(array: Any) -> Array:
 
 def _suspects(arrays: Sequence[Array], written: Sequence[int]) -> Iterable[Sequence[int]]:
     """The groups of positions that need a closer look. Sorting by address clears all the others."""
-    from .cpu.addresses import locate  # late, because it imports Numba
-
-    lows, nbytes, dense, writable = locate(arrays)
+    lows, nbytes, dense, writable = _locate(arrays)
     highs = lows + nbytes
     for position in np.flatnonzero(~dense).tolist():
-        lows[position], highs[position] = byte_bounds(arrays[position])
+        lows[position], highs[position] = byte_bounds(_footprint(arrays[position]))
     order = np.argsort(lows)
     opens_group = np.append(True, lows[order[1:]] >= np.maximum.accumulate(highs[order[:-1]]))
     groups = np.empty_like(order)
@@ -68,6 +68,22 @@ def _suspects(arrays: Sequence[Array], written: Sequence[int]) -> Iterable[Seque
     targets = np.array(written, np.intp)
     for group in dict.fromkeys(groups[targets[is_suspect[targets]]].tolist()):
         yield np.flatnonzero(groups == group).tolist()
+
+
+def _locate(arrays: Sequence[Array]) -> Sequence[Array]:
+    if set(map(type, arrays)) == {np.ndarray}:
+        from .cpu.addresses import locate  # late, because it imports Numba
+
+        return locate(arrays)
+    facts = [
+        (address_of(array), array.nbytes, array.flags.c_contiguous, is_writable(array)) for array in arrays
+    ]
+    return [np.array(column) for column in zip(*facts, strict=True)]
+
+
+def is_writable(array: Array) -> bool:
+    """Device memory always is."""
+    return not isinstance(array, np.ndarray) or array.flags.writeable
 
 
 def _name(call: Call, position: int) -> str:

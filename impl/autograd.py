@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
+from .devices import check_same_place
 from .dispatch import dispatch
 from .gradients import Gradient, copied, dense, plus, rounded
 from .sparse import RowsBackward, SparseRows
@@ -37,7 +36,7 @@ def backward(output: Tensor, cotangent: Tensor | None) -> None:
     if output.stop_gradient:
         raise ValueError("backward needs a tensor computed from one whose stop_gradient is False")
     if cotangent is None:
-        cotangent = Tensor(np.ones(output.shape, output.dtype))
+        cotangent = Tensor(output._device.xp.ones(output.shape, output.dtype))
     if not isinstance(cotangent, Tensor):
         raise TypeError(f"cotangent must be a Tensor, not {type(cotangent).__name__}")
     seeds = _seeds([output], [cotangent])
@@ -138,6 +137,8 @@ def _pass_on(
 
 
 def _add(totals: _Totals, source: Source, term: Gradient) -> None:
+    if isinstance(source, Tensor) and term.place != source.place:
+        term = term.to(source.place)  # the leaf has moved since the graph was recorded
     totals[source] = plus(totals[source], term, source.dtype) if source in totals else term
 
 
@@ -156,11 +157,14 @@ def _completed(source: Source, total: Gradient) -> Gradient:
             raise RuntimeError(f"{name} changed the dtype from {gradient.dtype} to {returned.dtype}")
         if returned.shape != gradient.shape:
             raise RuntimeError(f"{name} changed the shape from {gradient.shape} to {returned.shape}")
+        if returned.place != gradient.place:
+            raise RuntimeError(f"{name} changed the place from {gradient.place} to {returned.place}")
         gradient = copied(returned, source.dtype)  # the hook may keep it, and a .grad changes in place
     return gradient
 
 
 def _check_like(gradient: Gradient, tensor: Tensor, name: str) -> None:
+    check_same_place(name, gradient.place, "its tensor", tensor.place)
     if gradient.dtype != tensor.dtype:
         raise TypeError(f"{name} has dtype {gradient.dtype}, but its tensor has {tensor.dtype}")
     if gradient.shape != tensor.shape:

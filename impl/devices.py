@@ -16,6 +16,7 @@ import numpy as np
 
 from . import emulated
 from .dtypes import Array
+from .emulated.waits import wait
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +54,7 @@ class Device:
         if self is CUDA:
             self.xp.cuda.runtime.deviceSynchronize()
         elif self is EMULATED:
-            emulated.waits.wait("synchronize")
+            wait("synchronize")
 
     def __repr__(self) -> str:
         return f"device_named({self.name!r})"
@@ -89,12 +90,9 @@ def why_unavailable(name: str) -> str | None:
 
 @cache
 def _why_no_emulator() -> str | None:
-    try:
-        probe = import_module(".cuda", __package__).why_no_emulator
-    except (ImportError, AttributeError):
-        return None
-    reason: str | None = probe()
-    return reason
+    from .cuda import why_no_emulator  # late, because that package is built on this module
+
+    return why_no_emulator()
 
 
 @cache
@@ -125,6 +123,17 @@ def device_of(array: object) -> Device:
     if device := find_device(array):
         return device
     raise TypeError(f"a NumPy, CuPy or emulated array is needed, not {type(array).__name__}")
+
+
+def check_same_place(first_name: str, first: str, second_name: str, second: str) -> None:
+    if first != second:
+        raise ValueError(f"{first_name} is on {first}, but {second_name} is on {second}; move one with .to()")
+
+
+def address_of(array: Any) -> int:
+    """That of the first element."""
+    address: int = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+    return address
 
 
 def moved(array: Array, device: Device) -> Array:

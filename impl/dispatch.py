@@ -4,13 +4,13 @@ A layer is a function `(call, run)`. It may inspect, rewrite or record the call,
 A layer's settings live in context variables beside it.
 """
 
+from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from . import cpu
+from . import cpu, cuda
 from .aliasing import check_writable
 from .casting import cast_operands
 from .definition import Arrays, Call, Namespace, Op, Run, Tensors
@@ -51,14 +51,8 @@ def _check_one_place(operands: Tensors) -> None:
         raise ValueError(f"the tensors are on different places, {first} and {second}; move one with .to()")
 
 
-def _fused_kernel(device: Device, op: str) -> Any:
-    if device is CPU:
-        return cpu.fused_kernel(op)
-    try:
-        find = import_module(".cuda", __package__).fused_kernel
-    except (ImportError, AttributeError):
-        return None
-    return find(device, op)
+def _fused_kernel(device: Device, op: str) -> Callable[..., Arrays] | None:
+    return cpu.fused_kernel(op) if device is CPU else cuda.fused_kernel(device, op)
 
 
 def _execute(call: Call) -> Tensors:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .devices import CPU, chosen_device, find_device, moved
 from .dtypes import Array
 from .ops._checks import check_count, check_flag
 from .tensor import Tensor, to_tensor
@@ -21,6 +22,7 @@ class DataLoader:
 
     `dataset` is an array, a tuple of arrays of one length, or anything with a length whose items are samples.
     A batch is a Tensor, or a tuple of them for a tuple of arrays and for samples that are tuples.
+    Batches are cut on the host and sent to `place`, or else to the default place when the loader was made.
     """
 
     def __init__(
@@ -31,12 +33,14 @@ class DataLoader:
         shuffle: bool = False,
         drop_last: bool = False,
         seed: int = 0,
+        place: str | None = None,
     ) -> None:
         check_count("batch_size", batch_size)
         check_flag("shuffle", shuffle)
         check_flag("drop_last", drop_last)
         check_count("seed", seed, least=0)
-        self._dataset: Any = dataset.numpy() if isinstance(dataset, Tensor) else dataset
+        self._place = chosen_device(place).name
+        self._dataset: Any = _on_host(dataset)
         self._columns = _columns(self._dataset)
         self._samples = len(self._columns[0] if self._columns else self._dataset)
         self._batch_size, self._shuffle, self._drop_last = int(batch_size), bool(shuffle), bool(drop_last)
@@ -100,13 +104,21 @@ class DataLoader:
 
     def _fetch(self, indices: Array) -> Tensor | tuple[Tensor, ...]:
         if self._columns:
-            batch = tuple(to_tensor(column[indices]) for column in self._columns)
+            batch = tuple(to_tensor(column[indices], place=self._place) for column in self._columns)
             return batch if isinstance(self._dataset, tuple) else batch[0]
         samples = [self._dataset[index] for index in indices.tolist()]
         widths = {len(sample) if isinstance(sample, tuple) else None for sample in samples}
         if len(widths) > 1:
             raise ValueError(f"samples {indices.tolist()} do not all have the same number of fields")
-        return _stacked(samples) if None in widths else tuple(map(_stacked, zip(*samples, strict=True)))
+        if None in widths:
+            return _stacked(samples, self._place)
+        return tuple(_stacked(field, self._place) for field in zip(*samples, strict=True))
+
+
+def _on_host(data: Any) -> Any:
+    if isinstance(data, Tensor):
+        return data.numpy()
+    return moved(data, CPU) if find_device(data) else data
 
 
 def _columns(dataset: Any) -> list[Array]:
@@ -117,15 +129,17 @@ def _columns(dataset: Any) -> list[Array]:
                 f"dataset must be arrays, or have a length and items, unlike {type(dataset).__name__}"
             )
         return []
-    columns = [np.asarray(column) for column in (dataset if isinstance(dataset, tuple) else [dataset])]
+    columns = [
+        np.asarray(_on_host(column)) for column in (dataset if isinstance(dataset, tuple) else [dataset])
+    ]
     shapes = [column.shape for column in columns]
     if () in shapes or len({shape[0] for shape in shapes}) > 1:
         raise ValueError(f"the arrays of a dataset must have one length, but their shapes are {shapes}")
     return columns
 
 
-def _stacked(samples: Sequence[Any]) -> Tensor:
-    arrays = [np.asarray(sample) for sample in samples]
+def _stacked(samples: Sequence[Any], place: str) -> Tensor:
+    arrays = [np.asarray(_on_host(sample)) for sample in samples]
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise ValueError(f"samples of shapes {sorted(shapes)} make no batch; whole arrays go in a tuple")
-    return to_tensor(np.stack(arrays))
+    return to_tensor(np.stack(arrays), place=place)

@@ -5,8 +5,7 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from .devices import Device, check_same_place
 from .dtypes import ACCUMULATOR, DType, Shape
 from .gradients import copied, dense
 from .tape import CustomCall, CustomOutput, Saved, is_recording, no_grad, source_of
@@ -67,8 +66,8 @@ class PyLayer:
         several = isinstance(returned, tuple | list)
         outputs = [_fresh(output, inputs) for output in (returned if several else [returned])]
         if tracked.tensors:
-            specs = [(output.shape, output.dtype) if _is_float(output) else None for output in outputs]
-            rule = _Rule(cls, ctx, copy_context(), [tensor.shape for tensor in inputs], specs)
+            specs = [_Spec.of(output) if _is_float(output) else None for output in outputs]
+            rule = _Rule(cls, ctx, copy_context(), list(map(_Spec.of, inputs)), specs)
             call = CustomCall(sources, rule)
             for position, output in enumerate(outputs):
                 if _is_float(output):
@@ -78,34 +77,51 @@ class PyLayer:
 
 
 @dataclass(frozen=True)
+class _Spec:
+    """What a gradient must know of a tensor, without keeping its memory."""
+
+    shape: Shape
+    dtype: DType
+    device: Device
+
+    @staticmethod
+    def of(tensor: Tensor) -> "_Spec":
+        return _Spec(tensor.shape, tensor.dtype, tensor._device)
+
+    def zeros(self) -> Tensor:
+        return Tensor(self.device.xp.zeros(self.shape, self.dtype))
+
+
+@dataclass(frozen=True)
 class _Rule:
     layer: type[PyLayer]
     ctx: PyLayerContext
     context: Context  # forward's: under its autocast policy, a half cotangent can meet float32 tensors
-    input_shapes: list[Shape]
-    outputs: list[tuple[Shape, DType] | None]
+    inputs: list[_Spec]
+    outputs: list[_Spec | None]
 
     def __call__(self, arrived: Mapping[int, Tensor]) -> list[Tensor | None]:
         cotangents = [
-            arrived[position] if position in arrived else None if spec is None else Tensor(np.zeros(*spec))
+            arrived[position] if position in arrived else None if spec is None else spec.zeros()
             for position, spec in enumerate(self.outputs)
         ]
         returned = self.context.copy().run(self.layer.backward, self.ctx, *cotangents)
         gradients = returned if isinstance(returned, tuple | list) else [returned]
-        if len(gradients) != len(self.input_shapes):
+        if len(gradients) != len(self.inputs):
             raise ValueError(
                 f"{self.layer.__name__}.backward must return a gradient or None for each of its "
-                f"{len(self.input_shapes)} tensor inputs, but returned {len(gradients)}"
+                f"{len(self.inputs)} tensor inputs, but returned {len(gradients)}"
             )
         return [None if each is None else self._checked(at, each) for at, each in enumerate(gradients)]
 
     def _checked(self, position: int, gradient: Any) -> Tensor:
-        name, shape = f"gradient {position} of {self.layer.__name__}.backward", self.input_shapes[position]
+        name, spec = f"gradient {position} of {self.layer.__name__}.backward", self.inputs[position]
         if not _is_float(gradient):
             found = gradient.dtype if isinstance(gradient, Tensor) else type(gradient).__name__
             raise TypeError(f"{name} must be a float Tensor or None, not {found}")
-        if gradient.shape != shape:
-            raise ValueError(f"{name} has shape {gradient.shape}, but its input has {shape}")
+        if gradient.shape != spec.shape:
+            raise ValueError(f"{name} has shape {gradient.shape}, but its input has {spec.shape}")
+        check_same_place(name, gradient.place, "its input", spec.device.name)
         # A copy, since it may be a cotangent or a saved tensor. The sweep rounds it to its input's dtype.
         return dense(copied(gradient, gradient.dtype))
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from .definition import Arrays, Backward, Namespace, Op, Wanted
+from .devices import check_same_place
 from .dispatch import dispatch, dispatch_one
 from .dtypes import Array, DType, Shape, converted
 from .ops._checks import check_count, check_float, check_integers, check_range, check_rank
@@ -22,6 +23,7 @@ class SparseRows:
         check_integers("rows", self.rows)
         check_rank("rows", self.rows, 1)
         check_float("values", self.values)
+        check_same_place("rows", self.rows.place, "values", self.values.place)
         check_count("height", self.height, least=0)
         if self.values.shape[:1] != self.rows.shape:
             raise ValueError(f"values {self.values.shape} must have a row for each of rows {self.rows.shape}")

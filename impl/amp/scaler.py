@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
-import numpy as np
-
 from .. import ops
+from ..devices import Device, moved
 from ..dtypes import ACCUMULATOR
 from ..ops._checks import check_count, check_flag, check_float
 from ..optimizer import Optimizer
@@ -53,7 +54,7 @@ class GradScaler:
         )
         self._hold(init_loss_scaling, good_steps=0, bad_steps=0)
         self._iteration = _Iteration()
-        self._found_inf = to_tensor([False])
+        self._found_inf = to_tensor([False], place="cpu")
 
     @property
     def found_inf(self) -> bool:
@@ -66,8 +67,10 @@ class GradScaler:
         if not self._enable:
             return loss
         wide = ACCUMULATOR[loss.dtype]
+        # A copy, because the graph keeps it, and `update` changes the scale in place.
+        factor = Tensor(self._scale_on(loss._device)._array.astype(wide).reshape(()))
         with auto_cast(False):
-            return (loss if loss.dtype == wide else loss.astype(wide.name)) * self.get_loss_scaling()
+            return (loss if loss.dtype == wide else loss.astype(wide.name)) * factor
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the gradients by the scale now, to read or clip them. `step` will not do it again."""
@@ -78,8 +81,9 @@ class GradScaler:
         if optimizer in flags:
             earlier = "step()" if optimizer in self._iteration.stepped else "unscale_()"
             raise _out_of_order("unscale_()", earlier)
-        flags[optimizer] = unscale(optimizer, self.get_loss_scaling(), self._iteration.unscaled)
-        self._found_inf = Tensor(np.logical_or.reduce([flag.numpy() for flag in flags.values()]))
+        device = optimizer._device()
+        flags[optimizer] = unscale(optimizer, self._scale_on(device), self._iteration.unscaled)
+        self._found_inf = Tensor(reduce(or_, (moved(flag._array, device) for flag in flags.values())))
 
     def step(self, optimizer: Optimizer) -> None:
         """Step with the unscaled gradients. If one is not finite, the optimizer changes nothing."""
@@ -104,7 +108,7 @@ class GradScaler:
         if settings.use_dynamic_loss_scaling:
             ops.update_loss_scaling(
                 self._found_inf,
-                self._scale,
+                self._scale_on(self._found_inf._device),
                 self._good_steps,
                 self._bad_steps,
                 incr_every_n_steps=settings.incr_every_n_steps,
@@ -153,7 +157,7 @@ class GradScaler:
     def set_init_loss_scaling(self, scale: float) -> None:
         """Also sets the current scale, so call it between iterations."""
         self._settings = replace(self._settings, init_loss_scaling=scale)
-        self._scale = to_tensor([scale], "float32")
+        self._scale = to_tensor([scale], "float32", place="cpu")
 
     def set_incr_ratio(self, ratio: float) -> None:
         self._settings = replace(self._settings, incr_ratio=ratio)
@@ -195,14 +199,22 @@ class GradScaler:
         self._hold(state["scale"], state["good_steps"], state["bad_steps"])
         self._settings = settings
 
+    def _scale_on(self, device: Device) -> Tensor:
+        """The scale and its counters stay where they were last needed, so that no step waits for them."""
+        for tensor in (self._scale, self._good_steps, self._bad_steps):
+            tensor._move(device)
+        return self._scale
+
     def _hold(self, scale: float, good_steps: int, bad_steps: int) -> None:
         check_scale("scale", scale)
         for name, count in (("good_steps", good_steps), ("bad_steps", bad_steps)):
             check_count(name, count, least=0)
             if count >= 2**63:
                 raise ValueError(f"{name} must be below 2**63, not {count}")
-        self._good_steps, self._bad_steps = to_tensor([good_steps], "int64"), to_tensor([bad_steps], "int64")
-        self._scale = to_tensor([scale], "float32")
+        self._good_steps, self._bad_steps = (
+            to_tensor([count], "int64", place="cpu") for count in (good_steps, bad_steps)
+        )
+        self._scale = to_tensor([scale], "float32", place="cpu")
 
 
 def _check_optimizer(optimizer: object) -> None:

@@ -1,8 +1,7 @@
 """Dividing an optimizer's gradients by the loss scale, each exactly once."""
 
-import numpy as np
-
 from .. import ops
+from ..devices import check_same_place
 from ..dtypes import ACCUMULATOR, DType
 from ..ops._checks import check_float
 from ..optimizer import Optimizer
@@ -10,17 +9,19 @@ from ..sparse import SparseRows
 from ..tensor import Tensor
 
 
-def unscale(optimizer: Optimizer, scale: float, done: set[Tensor]) -> Tensor:
+def unscale(optimizer: Optimizer, scale: Tensor, done: set[Tensor]) -> Tensor:
     """Whether any gradient is not finite, as a bool of shape (1,).
 
     Optimizers may share parameters, so the gradients in `done` are only checked. The others join it.
     """
-    calls: dict[tuple[float, DType], list[Tensor]] = {}
+    calls: dict[tuple[bool, DType], list[Tensor]] = {}
     for values in _gradient_values(optimizer):
-        calls.setdefault((1.0 if values in done else scale, ACCUMULATOR[values.dtype]), []).append(values)
-    found_inf = np.zeros(1, bool)
-    for (divisor, wide), grads in calls.items():
-        found_inf |= ops.check_finite_and_unscale(Tensor(np.full(1, divisor, wide)), *grads)[0].numpy()
+        calls.setdefault((values in done, ACCUMULATOR[values.dtype]), []).append(values)
+    xp = scale._device.xp
+    found_inf = xp.zeros(1, bool)
+    for (is_done, wide), grads in calls.items():
+        divisor = xp.ones(1, wide) if is_done else scale._array.astype(wide, copy=False)
+        found_inf |= ops.check_finite_and_unscale(Tensor(divisor), *grads)[0]._array
         done.update(grads)
     return Tensor(found_inf)
 
@@ -31,5 +32,7 @@ def _gradient_values(optimizer: Optimizer) -> list[Tensor]:
     for position, parameter in enumerate(optimizer.parameters):
         if (grad := parameter.grad) is not None:
             found.append(grad.values if isinstance(grad, SparseRows) else grad)
-            check_float(f"the gradient of parameter {position}", found[-1])
+            name = f"the gradient of parameter {position}"
+            check_float(name, found[-1])
+            check_same_place(name, found[-1].place, "its parameter", parameter.place)
     return list(dict.fromkeys(found))

@@ -50,6 +50,7 @@ from .routines import (
     min,
     moveaxis,
     outer,
+    ravel_multi_index,
     stack,
     sum,
 )
@@ -105,6 +106,7 @@ __all__ = [
     "ones",
     "outer",
     "power",
+    "ravel_multi_index",
     "sign",
     "sqrt",
     "square",

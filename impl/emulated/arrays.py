@@ -230,7 +230,11 @@ class ndarray:
         return fresh(self._reduced("min", axis, keepdims))
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> ndarray:
-        return fresh(self._reduced("argmax", axis, keepdims))
+        """Of several NaNs CuPy may find any, and this finds the last."""
+        first, is_nan = self._reduced("argmax", axis, keepdims), np.isnan(self._host)
+        last = (self.size if axis is None else self.shape[axis]) - 1
+        last_nan = last - np.flip(is_nan, axis).argmax(axis, keepdims=keepdims)
+        return fresh(np.where(is_nan.any(axis, keepdims=keepdims), last_nan, first))
 
     def all(self, axis: Any = None, *, keepdims: bool = False) -> ndarray:
         return fresh(self._reduced("all", axis, keepdims))

@@ -80,9 +80,8 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _power(a: Array, b: Array) -> Any:
-    # C's pow. Given one exponent for all, NumPy would take ½ for a square root.
-    shape = np.broadcast_shapes(a.shape, b.shape)
-    return np.power(np.broadcast_to(a, shape).flatten(), np.broadcast_to(b, shape).flatten()).reshape(shape)
+    # C's pow. NumPy may take an exponent of ½ for a square root, which differs at −∞ and −0.
+    return np.power(np.where((b == 0.5) & ((a == -np.inf) | (a == 0)), np.abs(a), a), b)
 
 
 abs, add, subtract, multiply, negative, maximum, minimum = (

@@ -40,6 +40,10 @@ def ix_(*args: ndarray) -> tuple[ndarray, ...]:
     return tuple(map(wrap, np.ix_(*map(host_of, args))))
 
 
+def ravel_multi_index(multi_index: Sequence[ndarray], dims: Shape) -> ndarray:
+    return fresh(np.ravel_multi_index(tuple(map(host_of, multi_index)), dims, mode="wrap"))
+
+
 def concatenate(tup: Sequence[ndarray], axis: int = 0) -> ndarray:
     return fresh(np.concatenate([host_of(each) for each in tup], axis))
 

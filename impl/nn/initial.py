@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..devices import chosen_device, moved
 from ..dtypes import FLOAT64, Array, Shape, converted, float_dtype
 from ..parameter import Parameter, Regularizer
 from ..seeding import generator
@@ -45,11 +46,17 @@ def parameter(name: str, attr: ParamAttr | None, shape: Shape, dtype: DTypeLike,
     if not isinstance(attr, ParamAttr | None):
         raise TypeError(f"{name} must be a ParamAttr, not {type(attr).__name__}")
     attr, storage = attr or ParamAttr(), float_dtype("dtype", dtype)
-    values = default(shape) if attr.initializer is None else to_tensor(attr.initializer, FLOAT64).numpy()
+    values = (
+        default(shape)
+        if attr.initializer is None
+        else to_tensor(attr.initializer, FLOAT64, place="cpu").numpy()
+    )
     if values.shape not in ((), shape):
         raise ValueError(f"{name} has initial values of shape {values.shape}, but the layer needs {shape}")
     array = converted(np.ascontiguousarray(np.broadcast_to(values, shape)), storage)
-    made = Parameter(array, learning_rate=attr.learning_rate, regularizer=attr.regularizer)
+    made = Parameter(
+        moved(array, chosen_device(None)), learning_rate=attr.learning_rate, regularizer=attr.regularizer
+    )
     made.stop_gradient = not attr.trainable
     return made
 

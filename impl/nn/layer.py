@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike
 
+from ..aliasing import is_writable
+from ..devices import device_named
 from ..dtypes import ACCUMULATOR, Array, DType, converted, float_dtype
 from ..parameter import Parameter
 from ..tensor import Tensor
@@ -79,9 +81,16 @@ class Layer:
                     buffer._recast(ACCUMULATOR[target] if layer.keeps_float32 else target)
         return self
 
+    def to(self, place: str) -> Self:
+        """Move the parameters, their gradients and the buffers, in place. An optimizer's state follows."""
+        device = device_named(place)
+        for _, tensor, _ in self._state():
+            tensor._move(device)
+        return self
+
     def state_dict(self) -> dict[str, Tensor]:
         """A copy of each parameter and buffer, by its dotted name."""
-        return {key: Tensor(converted(tensor.numpy(), saved_as)) for key, tensor, saved_as in self._state()}
+        return {key: Tensor(converted(tensor._array, saved_as)) for key, tensor, saved_as in self._state()}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Copy `state` in. Unless every key, shape and dtype fits, raise and change nothing."""
@@ -95,7 +104,7 @@ class Layer:
 
     def _exact_state(self) -> dict[str, Tensor]:
         """As `state_dict`, but never rounded to a save dtype."""
-        return {key: Tensor(tensor.numpy().copy()) for key, tensor, _ in self._state()}
+        return {key: Tensor(tensor._array.copy()) for key, tensor, _ in self._state()}
 
     def _check_keys(self, state: Mapping[str, Any], keys: list[str]) -> None:
         ignored = [prefix + key for prefix, layer, _ in self._tree() for key in layer._ignored_keys]
@@ -155,9 +164,9 @@ def _fitted(key: str, value: object, target: Tensor, saved_as: DType) -> Array:
         raise ValueError(f"{key!r} has shape {value.shape}, but the layer's has {target.shape}")
     if value.dtype not in (target.dtype, saved_as):
         raise TypeError(f"{key!r} has dtype {value.dtype}, but the layer's has {target.dtype}")
-    if not target.numpy().flags.writeable:
+    if not is_writable(target._array):
         raise ValueError(f"the layer's {key!r} is read-only")
-    return converted(value.numpy(), target.dtype)
+    return converted(value._array, target.dtype)
 
 
 def _listed(keys: list[str]) -> str:

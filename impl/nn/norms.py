@@ -10,7 +10,7 @@ from .. import ops
 from ..dtypes import ACCUMULATOR, Shape, float_dtype
 from ..ops._checks import check_choice, check_count, check_float, check_non_negative, check_share
 from ..ops._standardise import channel_axis
-from ..tensor import Tensor
+from ..tensor import Tensor, to_tensor
 from .initial import OptionalAttr, optional_parameter
 from .layer import Layer
 
@@ -117,8 +117,8 @@ class BatchNorm(_Norm):
         super().__init__((num_features,), epsilon, weight_attr, bias_attr, dtype)
         self.num_features, self.momentum, self.data_layout = num_features, momentum, data_layout
         wide = ACCUMULATOR[float_dtype("dtype", dtype)]
-        self.register_buffer("running_mean", Tensor(np.zeros(num_features, wide)))
-        self.register_buffer("running_var", Tensor(np.ones(num_features, wide)))
+        self.register_buffer("running_mean", to_tensor(np.zeros(num_features, wide)))
+        self.register_buffer("running_var", to_tensor(np.ones(num_features, wide)))
 
     def forward(self, x: Tensor) -> Tensor:
         _check_channels(self, x, self.num_features, self.data_layout)

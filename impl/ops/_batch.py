@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from ..definition import Namespace
 from ..dtypes import ACCUMULATOR, Array, widen
+from ._select import select
 
 Rule: TypeAlias = Callable[..., tuple[Array, ...]]
 """`rule(xp, scalars, param, grad, *state)` is the new parameter and state, all in the accumulator type."""
@@ -77,4 +78,4 @@ def apply_rule(xp: Namespace, rule: Rule, batch: Batch, scalars: Array) -> None:
 def unless_skipped(xp: Namespace, skip: Array | None, old: Array, new: Array) -> Array:
     """Chosen on the device, so that the host need not wait for the flag."""
     new = new.astype(old.dtype, copy=False)
-    return new if skip is None else xp.where(skip[0], old, new)
+    return new if skip is None else select(xp, skip[0], old, new)

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ..definition import Namespace
 from ..dtypes import Array, Shape
 
@@ -39,14 +41,37 @@ def centre(xp: Namespace, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array
 
 def scatter_total(xp: Namespace, values: Array, offsets: Array, shape: Shape) -> Array:
     """A float64 array of this shape, with the sum of the values sent to each row-major offset."""
-    sums: Array = xp.bincount(offsets.ravel(), weights=values.ravel(), minlength=math.prod(shape))
+    sums: Array
+    if xp is np:
+        sums = np.bincount(offsets.ravel(), weights=values.ravel(), minlength=math.prod(shape))
+    else:
+        distinct, totals = _sorted_totals(xp, values.ravel(), offsets.ravel())
+        sums = xp.zeros(math.prod(shape), xp.float64)
+        sums[distinct] = totals
     return sums.astype(xp.float64, copy=False).reshape(shape)
 
 
 def row_totals(xp: Namespace, values: Array, rows: Array) -> tuple[Array, Array]:
     """The distinct entries of `rows`, and for each the sum of its rows of `values`."""
-    distinct, slots = xp.unique(rows, return_inverse=True)
-    width = math.prod(values.shape[1:])
-    offsets = slots[:, None] * width + xp.arange(width)
-    sums = scatter_total(xp, values, offsets, (len(distinct), *values.shape[1:]))
+    if xp is np:
+        distinct, slots = np.unique(rows, return_inverse=True)
+        width = math.prod(values.shape[1:])
+        offsets = slots[:, None] * width + np.arange(width)
+        sums = scatter_total(np, values, offsets, (len(distinct), *values.shape[1:]))
+    else:
+        distinct, sums = _sorted_totals(xp, values, rows)
     return distinct, sums.astype(values.dtype, copy=False)
+
+
+def _sorted_totals(xp: Namespace, values: Array, keys: Array) -> tuple[Array, Array]:
+    """`row_totals` in float64, added in a fixed order. CuPy's `bincount` uses atomics, whose order varies."""
+    if not len(keys):
+        return keys.copy(), values.astype(xp.float64)
+    order = xp.argsort(keys)
+    keys, sums, reach = keys[order], values[order].astype(xp.float64, copy=False), 1
+    # After each pass, a row holds the sum of twice as many rows of its key, from itself on.
+    while reach < len(keys) and (same := keys[reach:] == keys[:-reach]).any():
+        sums[:-reach] += xp.where(same.reshape(-1, *(1,) * (sums.ndim - 1)), sums[reach:], 0)
+        reach *= 2
+    starts = xp.flatnonzero(xp.concatenate([xp.ones(1, bool), keys[1:] != keys[:-1]]))
+    return keys[starts], sums[starts]

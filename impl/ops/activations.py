@@ -1,6 +1,7 @@
 import math
 
 from ..definition import Arrays, Namespace, Wanted, differentiable
+from ..devices import device_of
 from ..dispatch import dispatch_one
 from ..dtypes import Array
 from ..tensor import Tensor
@@ -151,9 +152,10 @@ def _check_gelu(x: Tensor, *, approximate: bool) -> None:
 
 
 def _distribution(xp: Namespace, x: Array, approximate: bool) -> Array:
-    from scipy.special import ndtr  # late, because SciPy is slow to import
-
-    phi: Array = 1 / (1 + xp.exp(-x * (_LINEAR + _CUBIC * x * x))) if approximate else ndtr(x)
+    if approximate:
+        phi: Array = 1 / (1 + xp.exp(-x * (_LINEAR + _CUBIC * x * x)))
+    else:
+        phi = device_of(x).special.ndtr(x)
     return phi
 
 

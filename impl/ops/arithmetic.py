@@ -7,6 +7,8 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ..definition import Arrays, Namespace, Op, Wanted, differentiable
 from ..dispatch import dispatch_one
 from ..dtypes import Array
@@ -89,7 +91,7 @@ def _binary(
 
 def _power(xp: Namespace, a: Any, b: Any) -> Array:
     # NumPy takes a lone exponent of ½ for a square root, which differs from C at −∞.
-    if xp.any(b == 0.5):
+    if xp is np and np.any(b == 0.5):
         a = xp.where((b == 0.5) & (a == -xp.inf), xp.inf, a)
     y: Array = xp.power(a, b)
     return y

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..definition import Backward, Namespace, Op
+from ..devices import device_of
 from ..dispatch import dispatch_one
 from ..dtypes import ACCUMULATOR, Array, converted
 from ..tensor import Tensor
@@ -13,9 +14,7 @@ from ._pointwise import unary
 
 
 def _erf(xp: Namespace, x: Array) -> Array:
-    from scipy import special  # late, because SciPy is slow to import
-
-    y: Array = special.erf(x)
+    y: Array = device_of(x).special.erf(x)
     return y
 
 

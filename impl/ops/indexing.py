@@ -8,6 +8,7 @@ from ..dtypes import Array, Shape
 from ..tensor import Tensor
 from ._axes import check_along
 from ._checks import check_broadcast, check_float, check_integers, check_operand, check_range, check_rank
+from ._select import select
 from ._sums import row_totals, scatter_total, unbroadcast
 
 
@@ -34,7 +35,7 @@ def _where_backward(xp: Namespace, dy: Array, condition: Array, *, wanted: Wante
 
 _WHERE = differentiable(
     "where",
-    lambda xp, condition, a, b: (xp.where(condition, a, b),),
+    lambda xp, condition, a, b: (select(xp, condition, a, b),),
     _check_where,
     _where_backward,
     operands=(0,),

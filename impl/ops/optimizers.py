@@ -209,8 +209,8 @@ def _scalars_at_step(
 ) -> Any:
     betas = (float(beta1), float(beta2))
     powers = [beta**step for beta in betas]
-    scalars = adam_scalars(xp, float(lr), betas, powers, float(epsilon), epsilon_form, float(weight_decay))
-    return scalar_table(xp, param, 1, *scalars)[0]
+    scalars = adam_scalars(np, float(lr), betas, powers, float(epsilon), epsilon_form, float(weight_decay))
+    return xp.asarray(scalar_table(np, param, 1, *scalars)[0])
 
 
 def compute_adam(
@@ -252,9 +252,9 @@ def compute_adam_raw(
     beta1 = float(beta1 if beta1_tensor is None else beta1_tensor[0])
     beta2 = float(beta2 if beta2_tensor is None else beta2_tensor[0])
     epsilon = float(epsilon if epsilon_tensor is None else epsilon_tensor[0])
-    power1, power2 = xp.float64(beta1_pow[0]), xp.float64(beta2_pow[0])
-    scalars = adam_scalars(xp, xp.float64(lr[0]), (beta1, beta2), (power1, power2), epsilon, "raw")
-    rounded = scalar_table(xp, param, 1, *scalars)[0]
+    rate, power1, power2 = (np.float64(scalar.item()) for scalar in (lr, beta1_pow, beta2_pow))
+    scalars = adam_scalars(np, rate, (beta1, beta2), (power1, power2), epsilon, "raw")
+    rounded = xp.asarray(scalar_table(np, param, 1, *scalars)[0])
     state = (rule or partial(adam_rule, xp))(rounded, param, grad, moment1, moment2)
     if use_global_beta_pow:
         return *state, xp.empty(0, lr.dtype), xp.empty(0, lr.dtype)

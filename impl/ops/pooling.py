@@ -5,6 +5,8 @@ With `ceil_mode` a last window may run off the padded input, provided that it st
 
 from typing import Any
 
+import numpy as np
+
 from ..definition import Arrays, Namespace, Wanted, differentiable
 from ..dispatch import dispatch_one
 from ..dtypes import Array, Shape
@@ -154,7 +156,8 @@ def _bin_sums(xp: Namespace, x: Array, counts: Shape) -> Array:
     # The axis that shrinks most goes first, which keeps the intermediate small.
     for axis in sorted((2, 3), key=lambda axis: counts[axis - 2] / x.shape[axis]):
         starts, lengths = _bins(xp, x.shape[axis], counts[axis - 2])
-        taps = xp.arange(int(lengths.max()))[:, None]
+        longest = _bins(np, x.shape[axis], counts[axis - 2])[1].max()  # on the host, which then need not wait
+        taps = xp.arange(int(longest))[:, None]
         bins = x.swapaxes(axis, 3)[..., xp.minimum(starts + taps, x.shape[axis] - 1)]
         x = xp.where(taps < lengths, bins, 0).sum(axis=3, dtype=xp.float64).swapaxes(axis, 3)
     return x

@@ -1,6 +1,8 @@
 import builtins
 import math
 
+import numpy as np
+
 from ..definition import Arrays, Namespace, Op, Wanted, differentiable
 from ..dispatch import dispatch_one
 from ..dtypes import Array, Shape
@@ -118,10 +120,14 @@ def _extreme(name: str) -> Op:
     return differentiable(name, compute, _check_extreme, _extreme_backward, operands=(0,), outputs=(0,))
 
 
+def _argmax(xp: Namespace, x: Array, *, axis: int | None, keepdims: bool) -> Arrays:
+    if xp is not np:  # CuPy's argmax finds a NaN, but not always the first
+        x = (x == xp.max(x, axis=axis, keepdims=True)) | xp.isnan(x)
+    return (xp.argmax(x, axis=axis, keepdims=keepdims).astype(xp.int64),)
+
+
 _MAX, _MIN = _extreme("max"), _extreme("min")
-_ARGMAX = Op(
-    "argmax", lambda xp, x, **attrs: (xp.argmax(x, **attrs).astype(xp.int64),), _check_argmax, unrounded=(0,)
-)
+_ARGMAX = Op("argmax", _argmax, _check_argmax, unrounded=(0,))
 
 
 def cumsum(x: Tensor, *, axis: int = -1) -> Tensor:
@@ -134,12 +140,18 @@ def _check_cumsum(x: Tensor, *, axis: int) -> None:
     check_axis("axis", axis, x.ndim or 1)
 
 
+def _running_sum(xp: Namespace, x: Array, axis: int) -> Array:
+    # CuPy scans an axis as a batch of rows, and a batch of none is no valid launch.
+    sums: Array = xp.cumsum(x, axis, xp.float64) if x.size else x.astype(xp.float64)
+    return sums
+
+
 def _cumsum(xp: Namespace, x: Array, *, axis: int) -> Arrays:
-    return (xp.cumsum(xp.atleast_1d(x), axis, xp.float64).reshape(x.shape),)
+    return (_running_sum(xp, xp.atleast_1d(x), axis).reshape(x.shape),)
 
 
 def _cumsum_backward(xp: Namespace, dy: Array, *, wanted: Wanted, axis: int) -> Arrays:
-    from_the_end = xp.cumsum(xp.flip(xp.atleast_1d(dy), axis), axis, xp.float64)
+    from_the_end = _running_sum(xp, xp.flip(xp.atleast_1d(dy), axis), axis)
     return (xp.flip(from_the_end, axis).reshape(dy.shape),)
 
 

@@ -11,9 +11,10 @@ from ..ops._checks import check_choice, check_flag, check_operand
 from ..ops.optimizers import check_beta
 from ..ops.updates import Controls, adam_update, dispatch_update
 from ..parameter import Regularizer
-from ..tensor import Tensor, to_tensor
+from ..tensor import Tensor
 from .base import Optimizer, Options
 from .checks import amount
+from .constants import Constant, placed
 from .groups import Parameters, Parser, decoupled_decay
 from .plan import Bucket
 from .powers import Powers
@@ -30,7 +31,7 @@ def _scalar_tensor(check: Callable[[str, float], object], name: str, value: floa
     """A tensor is kept, not copied, so that each step reads its current value."""
     if not isinstance(value, Tensor):
         check(name, value)
-        return to_tensor([value], FLOAT64)
+        return Constant(value)
     check_operand(name, value, FLOAT64 if value.dtype == FLOAT64 else FLOAT32, (1,))
     check(name, float(value))
     return value
@@ -80,11 +81,14 @@ class Adam(Optimizer):
         entries = self._checked(state, self._powers.key)
         powers = self._powers.checked(state[self._powers.key], list(map(self._state.is_started, entries)))
         self._load(state, entries)
-        self._powers.load(powers)
+        self._powers.load(powers, self._update_device())
 
     def _update(self, bucket: Bucket, controls: Controls, columns: list[list[Tensor]], **attrs: Any) -> None:
         powers, power_rows = self._powers.locate(bucket.positions)
-        own = [powers, *(bucket.group.settings[name] for name in ("beta1", "beta2", "epsilon"))]
+        own = [
+            powers,
+            *(placed(bucket.group.settings[name], powers._device) for name in ("beta1", "beta2", "epsilon")),
+        ]
         attrs |= {"epsilon_form": self._epsilon_form, "decoupled_decay": bucket.decay.decoupled}
         dispatch_update(adam_update, controls, own, columns, power_rows=power_rows, **attrs)
 
@@ -92,7 +96,9 @@ class Adam(Optimizer):
         return super()._entry(position) | self._powers.of(position)
 
     def _make_ready(self, positions: Sequence[int]) -> None:
-        self._powers.make_ready(self._state.make_ready(positions))
+        if positions:
+            device = self._update_device()
+            self._powers.make_ready(self._state.make_ready(positions), device)
 
     def _count_step(self, buckets: Sequence[Bucket], skip: Tensor | None) -> None:
         self._powers.advance(buckets, skip)

@@ -7,14 +7,17 @@ from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
+from ..devices import CPU, Device, check_same_place
 from ..ops._checks import check_count, check_flag, check_operand
 from ..ops.gradient_scaling import clip_factor
 from ..ops.row_gradients import spread_rows
 from ..ops.updates import Controls
 from ..sparse import SparseRows
 from ..tensor import Tensor
+from ..transfer import transfer
 from .checks import amount, check_dict, check_keys, check_kind
 from .clipping import ClipGradByGlobalNorm
+from .constants import Constant, placed
 from .groups import Parameters, Parser, coupled_decay, read_groups
 from .plan import Bucket, plan_step
 from .schedules import LRScheduler
@@ -56,7 +59,7 @@ class Optimizer(ABC):
     ) -> None:
         self._schedule = learning_rate if isinstance(learning_rate, LRScheduler) else None
         rate = 0.0 if isinstance(learning_rate, LRScheduler) else amount("learning_rate", learning_rate)
-        self._lr = Tensor(np.array([rate]))
+        self._lr = Constant(rate)
         defaults = {"learning_rate": 1.0, **settings}
         self._parameters, self._groups = read_groups(parameters, defaults, self._PARSERS)
         self._positions = {id(param): position for position, param in enumerate(self._parameters)}
@@ -69,7 +72,9 @@ class Optimizer(ABC):
         self._grad_clip, self._use_multi_tensor, self._offload = grad_clip, use_multi_tensor, offload
         has_own_decay = any(getattr(param, "regularizer", None) for param in self._parameters)
         self._is_flat = bool(flatten_param_grads) and not has_own_decay
-        self._state = State(self._parameters, self._SLOTS, align_size if self._is_flat else None)
+        self._state = State(
+            self._parameters, self._SLOTS, align_size if self._is_flat else None, offload=bool(offload)
+        )
         self.multi_precision = multi_precision
 
     @property
@@ -99,22 +104,28 @@ class Optimizer(ABC):
         """Update each parameter that has a gradient, unless `skip`, a bool of shape (1,), is true."""
         if skip is not None:
             check_operand("skip", skip, np.dtype(bool), (1,))
-        rate = self.get_lr()
+            check_same_place("skip", skip.place, "parameter 0", self._parameters[0].place)
+        device, rate = self._update_device(), self.get_lr()
         buckets = plan_step(self._parameters, self._groups, together=self._use_multi_tensor or self._is_flat)
         positions = [position for bucket in buckets for position in bucket.positions]
         unready = self._state.unready(positions)
-        # The only time that the host reads the flag: a skipped step must not create or drop state either.
-        if not buckets or (skip is not None and (unready or self._state.has_waiting(positions)) and skip):
+        if not buckets:
             return
+        # The only times that the host reads the flag: a skipped step must not create or drop state either.
+        if skip is not None and (self._offload or unready or self._state.has_waiting(positions)):
+            if skip:
+                return
+            skip = None
         self._make_ready(unready)
         self._state.before_step(positions)
-        self._lr.numpy()[0] = rate
+        if rate != self._lr.value:
+            self._lr = Constant(rate)
         factor = None
         if self._grad_clip:
             grads = (grad for bucket in buckets for grad in bucket.grads)
-            factor = clip_factor(*grads, max_norm=float(self._grad_clip.clip_norm))
+            factor = transfer(clip_factor(*grads, max_norm=float(self._grad_clip.clip_norm)), device)
         for bucket in buckets:
-            self._step_bucket(bucket, Controls(self._lr, skip, factor, None))
+            self._step_bucket(bucket, Controls(placed(self._lr, device), skip, factor, None))
         self._count_step(buckets, skip)
 
     def minimize(self, loss: Tensor) -> tuple[list[Any], list[tuple[Tensor, Tensor | SparseRows]]]:
@@ -134,7 +145,7 @@ class Optimizer(ABC):
 
     def get_lr(self) -> float:
         if self._schedule is None:
-            return float(self._lr)
+            return self._lr.value
         return amount(f"the rate of {type(self._schedule).__name__}", self._schedule.get_lr())
 
     def set_lr(self, value: float) -> None:
@@ -143,7 +154,7 @@ class Optimizer(ABC):
             raise RuntimeError(
                 f"the learning rate follows {type(self._schedule).__name__}, and cannot be set"
             )
-        self._lr.numpy()[0] = rate
+        self._lr = Constant(rate)
 
     def state_of(self, param: Tensor) -> Mapping[str, Tensor]:
         """The live state of one parameter. It is empty before that parameter's first step."""
@@ -167,6 +178,20 @@ class Optimizer(ABC):
         """Copy in a `state_dict`. If any of it does not fit, nothing changes."""
         self._load(state, self._checked(state))
 
+    def _device(self) -> Device:
+        """That of the parameters. Raises unless they share one."""
+        first = self._parameters[0]
+        device = first._device
+        for param in self._parameters:
+            if param._storage.device is not device:
+                name = f"parameter {self._positions[id(param)]}"
+                check_same_place("parameter 0", first.place, name, param.place)
+        return device
+
+    def _update_device(self) -> Device:
+        device = self._device()
+        return CPU if self._offload else device
+
     def _before_recast(self) -> None:
         """Call before the parameters are rounded to half precision, so that their masters keep every bit."""
         self._state.before_recast()
@@ -176,19 +201,27 @@ class Optimizer(ABC):
         """Dispatch the update op."""
 
     def _step_bucket(self, bucket: Bucket, controls: Controls) -> None:
-        grads = bucket.grads
-        if bucket.merged and self._steps_listed_rows_only:
-            controls = controls._replace(rows=bucket.merged.rows)
-        elif bucket.merged:
-            grads = [spread_rows(bucket.merged)]
+        params, grads = [self._parameters[position] for position in bucket.positions], bucket.grads
+        device, stepped, merged = controls.lr._device, params, bucket.merged
+        if params[0]._device is not device:  # offloaded
+            stepped = [transfer(param.detach(), device) for param in params]
+            merged = merged and merged.to(device.name)
+            grads = [merged.values] if merged else [transfer(grad.detach(), device) for grad in grads]
+        if merged and self._steps_listed_rows_only:
+            controls = controls._replace(rows=merged.rows)
+        elif merged:
+            grads = [spread_rows(merged)]
         entries = [self._state.entries[position] for position in bucket.positions]
-        columns = [[self._parameters[position] for position in bucket.positions], grads]
-        columns += [[entry[name] for entry in entries] for name in entries[0]]
+        columns = [stepped, grads, *([entry[name] for entry in entries] for name in entries[0])]
         self._update(
             bucket, controls, columns, lr_ratio=bucket.lr_ratio, l1=bucket.decay.l1, l2=bucket.decay.l2
         )
+        if stepped is not params:
+            for param, copy in zip(params, stepped, strict=True):
+                param._overwrite(copy._array)
 
     def _checked(self, state: Mapping[str, Any], *more_keys: str) -> list[Mapping[str, Tensor]]:
+        self._device()
         check_dict("the saved state", state)
         if "optimizer" in state:
             check_kind("optimizer", state["optimizer"], self._KIND)
@@ -203,7 +236,7 @@ class Optimizer(ABC):
     def _load(self, state: Mapping[str, Any], entries: Sequence[Mapping[str, Tensor]]) -> None:
         if self._schedule is not None:
             self._schedule.set_state_dict(state["schedule"])  # first, because it may still refuse
-        self._lr.numpy()[0] = state["learning_rate"]
+        self._lr = Constant(state["learning_rate"])
         self._state.load(entries)
 
     # Adam extends these three for its powers.
@@ -212,7 +245,9 @@ class Optimizer(ABC):
         return self._state.entries[position]
 
     def _make_ready(self, positions: Sequence[int]) -> None:
-        self._state.make_ready(positions)
+        if positions:
+            self._device()
+            self._state.make_ready(positions)
 
     def _count_step(self, buckets: Sequence[Bucket], skip: Tensor | None) -> None:
         return

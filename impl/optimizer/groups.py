@@ -92,4 +92,4 @@ def _check_parameters(tensors: list[Tensor]) -> None:
             raise ValueError(f"parameter {position} is the result of an op, not a leaf")
         if (first := seen.setdefault(id(tensor), position)) != position:
             raise ValueError(f"parameter {first} is listed twice, the second time as parameter {position}")
-    check_separate([tensor.numpy() for tensor in tensors], range(len(tensors)), "parameter {}".format)
+    check_separate([tensor._array for tensor in tensors], range(len(tensors)), "parameter {}".format)

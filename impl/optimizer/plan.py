@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..aliasing import check_separate
+from ..devices import check_same_place
 from ..ops.row_gradients import merge_rows
 from ..parameter import Parameter
 from ..sparse import SparseRows
@@ -37,7 +38,12 @@ def plan_step(parameters: Sequence[Tensor], groups: Sequence[Group], *, together
             if grad is None:
                 continue
             is_dense, dtype = isinstance(grad, Tensor), param.dtype
-            if not (is_dense and grad.dtype == dtype and grad.shape == param.shape):
+            if not (
+                is_dense
+                and grad.dtype == dtype
+                and grad.shape == param.shape
+                and grad._storage.device is param._storage.device
+            ):
                 _check_gradient(position, param, grad)
             own = (param.learning_rate, param.regularizer) if isinstance(param, Parameter) else (1.0, None)
             key = (group, dtype, own) if together and is_dense else position
@@ -68,6 +74,7 @@ def _check_gradient(position: int, param: Tensor, grad: object) -> None:
         raise TypeError(f"{name} must have dtype {param.dtype}, not {grad.dtype}")
     if grad.shape != param.shape:
         raise ValueError(f"{name} must have shape {param.shape}, not {grad.shape}")
+    check_same_place(name, grad.place, "its parameter", param.place)
 
 
 def _merged(position: int, grad: SparseRows, decay: Decay) -> SparseRows:
@@ -82,8 +89,8 @@ def _merged(position: int, grad: SparseRows, decay: Decay) -> SparseRows:
 def _check_memory(parameters: Sequence[Tensor], buckets: Sequence[Bucket]) -> None:
     """The dispatcher sees one call at a time, so it would find an overlap too late or not at all."""
     positions = [position for bucket in buckets for position in bucket.positions]
-    arrays = [parameters[position].numpy() for position in positions]
-    arrays += [grad.numpy() for bucket in buckets for grad in bucket.grads]
+    arrays = [parameters[position]._array for position in positions]
+    arrays += [grad._array for bucket in buckets for grad in bucket.grads]
 
     def name(index: int) -> str:
         position = positions[index % len(positions)]

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import Device, moved
 from ..dtypes import ACCUMULATOR, FLOAT32, FLOAT64, DType
 from ..ops._checks import check_operand
 from ..ops.updates import advance_powers
 from ..tensor import Tensor, to_tensor
 from .checks import by_position, check_keys
+from .constants import placed
 from .groups import Group
 from .plan import Bucket
 from .state import Entry
@@ -38,7 +40,8 @@ class Powers:
         rows = tuple(map(self._rows.__getitem__, positions))
         return self._table(rows[0]), rows
 
-    def make_ready(self, positions: Sequence[int]) -> None:
+    def make_ready(self, positions: Sequence[int], device: Device) -> None:
+        self._move(device)
         for row in range(len(self._groups)) if self._shared and positions else positions:
             settings = self._groups[row].settings
             self._settle(row, self._views.get(row, {}).values() or (settings["beta1"], settings["beta2"]))
@@ -48,8 +51,9 @@ class Powers:
         for rows in ([row] for row in self._views) if self._shared else (each.positions for each in buckets):
             calls.setdefault((self._groups[rows[0]], self._table(rows[0]).dtype), []).extend(rows)
         for (group, dtype), rows in calls.items():
-            betas = group.settings["beta1"], group.settings["beta2"]
-            advance_powers(self._tables[dtype], *betas, skip, power_rows=tuple(rows))
+            table = self._tables[dtype]
+            beta1, beta2 = (placed(group.settings[name], table._device) for name in ("beta1", "beta2"))
+            advance_powers(table, beta1, beta2, skip, power_rows=tuple(rows))
 
     def snapshot(self) -> dict[str, Entry]:
         return {
@@ -70,7 +74,8 @@ class Powers:
                     raise ValueError(f"{self.key}.{row}.{name} must lie in [0, 1), not {float(power)}")
         return entries
 
-    def load(self, entries: Sequence[Mapping[str, Tensor]]) -> None:
+    def load(self, entries: Sequence[Mapping[str, Tensor]], device: Device) -> None:
+        self._move(device)
         for row, entry in enumerate(entries):
             if entry:
                 self._settle(row, [entry[name] for name in _NAMES])
@@ -78,11 +83,22 @@ class Powers:
                 self._views.pop(row, None)
 
     def _settle(self, row: int, values: Iterable[Tensor]) -> None:
-        pair = self._tables[self._dtype(row)].numpy()[row]
+        table = self._tables[self._dtype(row)]
         with np.errstate(all="ignore"):
-            pair[...] = np.concatenate([value.numpy() for value in values])
-        if row not in self._views or self._table(row).dtype != pair.dtype:
-            self._views[row] = {name: Tensor(pair[at : at + 1]) for at, name in enumerate(_NAMES)}
+            pair = np.concatenate([value.numpy() for value in values]).astype(table.dtype)
+        table._array[row] = moved(pair, table._device)
+        if row not in self._views or self._table(row) is not table:
+            self._view(row, table)
+
+    def _view(self, row: int, table: Tensor) -> None:
+        self._views[row] = {name: Tensor(table._array[row, at : at + 1]) for at, name in enumerate(_NAMES)}
+
+    def _move(self, device: Device) -> None:
+        if self._tables[FLOAT32]._device is not device:
+            for table in self._tables.values():
+                table._move(device)
+            for row in self._views:
+                self._view(row, self._table(row))
 
     def _table(self, row: int) -> Tensor:
         return self._tables[self._views[row][_NAMES[0]].dtype]

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..devices import CPU, Device, address_of, moved
 from ..dtypes import ACCUMULATOR, FLOAT32, Array, DType, converted
 from ..layout import laid_out_like
 from ..ops._checks import check_operand
@@ -14,17 +15,20 @@ from .checks import by_position, check_keys
 MASTER = "master_weight"
 
 Entry: TypeAlias = dict[str, Tensor]
-_Form: TypeAlias = tuple[DType, bool]
-"""A parameter's dtype and `multi_precision`, which together decide the dtypes of its state."""
+_Form: TypeAlias = tuple[DType, Device, bool]
+"""A parameter's dtype and device, and `multi_precision`. Together they decide what its state is like."""
 
 
 class State:
-    """Made at a parameter's first step, and converted whenever that parameter is found recast.
+    """Made at a parameter's first step, and converted whenever that parameter is found recast or moved.
 
     With an `align_size`, all of it lies in one flat buffer, each tensor at a multiple of that many bytes.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], slots: tuple[str, ...], align_size: int | None) -> None:
+    def __init__(
+        self, parameters: Sequence[Tensor], slots: tuple[str, ...], align_size: int | None, *, offload: bool
+    ) -> None:
+        self._offload = offload
         self.multi_precision = False
         self.entries: dict[int, Entry] = {}
         self._parameters, self._slots, self._align_size = parameters, slots, align_size
@@ -34,10 +38,14 @@ class State:
         self._flat: dict[tuple[int, str], Array] = {}
         self._flat_for: list[_Form] = []
 
+    def _device_for(self, param: Tensor) -> Device:
+        """Where its state lives, and its update runs."""
+        return CPU if self._offload else param._device
+
     def unready(self, positions: Iterable[int]) -> list[int]:
         """Those whose state must be made or converted before they step."""
         parameters, made_for, multi_precision = self._parameters, self._made_for, self.multi_precision
-        return [at for at in positions if made_for.get(at) != (parameters[at].dtype, multi_precision)]
+        return [at for at in positions if made_for.get(at) != _form(parameters[at], multi_precision)]
 
     def make_ready(self, positions: Sequence[int]) -> Sequence[int]:
         """Returns the positions that it settled, which are all the started ones if the flat buffer is new."""
@@ -51,7 +59,7 @@ class State:
     def before_recast(self) -> None:
         for position, param in enumerate(self._parameters):
             if param.dtype == FLOAT32 and position not in self._waiting:
-                self._waiting[position] = to_tensor(param, FLOAT32)
+                self._waiting[position] = self._copy(position, param)
 
     def has_waiting(self, positions: Iterable[int]) -> bool:
         return bool(self._waiting) and not self._waiting.keys().isdisjoint(positions)
@@ -95,7 +103,9 @@ class State:
     def load(self, entries: Sequence[Mapping[str, Tensor]]) -> None:
         if self._align_size and self._flat_for != self._forms():
             self._lay_out_flat(self._align_size)
-        self._waiting = {at: to_tensor(entry[MASTER]) for at, entry in enumerate(entries) if MASTER in entry}
+        self._waiting = {
+            at: self._copy(at, entry[MASTER]) for at, entry in enumerate(entries) if MASTER in entry
+        }
         for position, entry in enumerate(entries):
             is_all_there_is = not self._slots and MASTER in entry and _is_half(self._parameters[position])
             if self.is_started(entry) or is_all_there_is:
@@ -104,48 +114,54 @@ class State:
                 self.entries.pop(position, None)
                 self._made_for.pop(position, None)
 
+    def _copy(self, position: int, values: Tensor) -> Tensor:
+        return to_tensor(values, place=self._device_for(self._parameters[position]).name)
+
     def _settle(self, position: int, source: Mapping[str, Tensor]) -> None:
         """Give the parameter the state that it now needs, with the values of `source`."""
         param, old = self._parameters[position], self.entries.get(position, {})
         if MASTER in source:
-            self._waiting[position] = to_tensor(source[MASTER])
+            self._waiting[position] = self._copy(position, source[MASTER])
         entry = {}
         for name in self._names(param):
             values = self._waiting.pop(position, param) if name == MASTER else source.get(name)
             entry[name] = self._home(position, name, old.get(name))
             with np.errstate(all="ignore"):
-                entry[name].numpy()[...] = (
-                    0 if values is None else converted(values.numpy(), entry[name].dtype)
+                entry[name]._array[...] = (
+                    0
+                    if values is None
+                    else moved(converted(values._array, entry[name].dtype), self._device_for(param))
                 )
-        self.entries[position], self._made_for[position] = entry, (param.dtype, self.multi_precision)
+        self.entries[position], self._made_for[position] = entry, _form(param, self.multi_precision)
 
     def _home(self, position: int, name: str, old: Tensor | None) -> Tensor:
         param = self._parameters[position]
         if self._align_size:
             array = self._flat[position, name]
-            return old if old is not None and old.numpy() is array else Tensor(array)
-        if old is not None and old.dtype == self._dtype(param):
+            return old if old is not None and old._array is array else Tensor(array)
+        if old is not None and (old.dtype, old._device) == (self._dtype(param), self._device_for(param)):
             return old
-        return Tensor(laid_out_like(param.numpy(), np.empty(param.numpy().size, self._dtype(param))))
+        elements = self._device_for(param).xp.empty(param._array.size, self._dtype(param))
+        return Tensor(laid_out_like(param._array, elements))
 
     def _lay_out_flat(self, align_size: int) -> None:
         spans, end = {}, 0
         # Also a multiple of every item size, so that the kernels need no aligned copies.
         unit = int(np.lcm(align_size, 8))
         for position, param in enumerate(self._parameters):
-            nbytes = param.numpy().size * self._dtype(param).itemsize
+            nbytes = param._array.size * self._dtype(param).itemsize
             for name in self._names(param):
                 spans[position, name] = slice(end, end + nbytes)
                 end += nbytes + -nbytes % unit
-        buffer = np.zeros(end + unit, np.uint8)
-        aligned = buffer[-buffer.ctypes.data % unit :]
+        buffer = self._device_for(self._parameters[0]).xp.zeros(end + unit, np.uint8)
+        aligned = buffer[-address_of(buffer) % unit :]
         self._flat, self._flat_for = {}, self._forms()
         for (position, name), span in spans.items():
             param = self._parameters[position]
-            self._flat[position, name] = laid_out_like(param.numpy(), aligned[span].view(self._dtype(param)))
+            self._flat[position, name] = laid_out_like(param._array, aligned[span].view(self._dtype(param)))
 
     def _forms(self) -> list[_Form]:
-        return [(param.dtype, self.multi_precision) for param in self._parameters]
+        return [_form(param, self.multi_precision) for param in self._parameters]
 
     def _names(self, param: Tensor) -> tuple[str, ...]:
         return self._slots if self._dtype(param) == param.dtype else (*self._slots, MASTER)
@@ -156,6 +172,11 @@ class State:
     def _may_have_master(self, param: Tensor) -> bool:
         """A float32 parameter may yet be recast."""
         return param.dtype == FLOAT32 or (self.multi_precision and _is_half(param))
+
+
+def _form(param: Tensor, multi_precision: bool) -> _Form:
+    storage = param._storage
+    return storage.array.dtype, storage.device, multi_precision
 
 
 def _is_half(param: Tensor) -> bool:
