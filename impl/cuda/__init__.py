@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 __all__ = ["fused_kernel", "why_no_emulator"]
 
 _MODULES = {
+    "adam": ".adam",
+    "adam_raw": ".adam",
+    "adam_update": ".adam",
+    "adamw": ".adam",
+    "advance_powers": ".adam",
+    "check_finite_and_unscale": ".gradient_scaling",
     "group_norm": ".group_norm",
     "group_norm_backward": ".group_norm",
     "instance_norm": ".group_norm",
@@ -30,6 +36,7 @@ _MODULES = {
     "rms_norm_backward": ".row_norms",
     "softmax": ".softmax",
     "softmax_backward": ".softmax",
+    "sparse_adam": ".adam",
 }
 
 

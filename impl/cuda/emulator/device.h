@@ -41,7 +41,9 @@ struct SharedOnce {
   uint64_t serial;
 };
 
-inline unsigned lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % WARP; }
+inline unsigned lane() {
+  return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % WARP;
+}
 
 template <class To, class From>
 To same_bits(From from) {
@@ -50,7 +52,7 @@ To same_bits(From from) {
   return to;
 }
 
-// Lanes form segments of `width`. `offset` counts from the segment's start; outside it, a lane keeps its value.
+// Lanes form segments of `width`. `offset` counts within one; outside it, a lane keeps its value.
 template <class T>
 T shuffle(unsigned mask, T value, int offset, int width, Site site) {
   static_assert(KIND<T> != 'V', "CUDA shuffles only numbers");

@@ -16,8 +16,8 @@ static char message[1024];
 
 [[noreturn]] __attribute__((format(printf, 1, 2))) static void fault(const char* format, ...) {
   const Index b = block_index, t = thread_index;
-  const int used =
-      snprintf(message, sizeof message, "block (%u, %u, %u), thread (%u, %u, %u): ", b.x, b.y, b.z, t.x, t.y, t.z);
+  const int used = snprintf(message, sizeof message, "block (%u, %u, %u), thread (%u, %u, %u): ", b.x, b.y,
+                            b.z, t.x, t.y, t.z);
   va_list values;
   va_start(values, format);
   vsnprintf(message + used, sizeof message - used, format, values);

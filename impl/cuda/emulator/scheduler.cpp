@@ -54,7 +54,8 @@ uint64_t random_below(uint64_t bound) {
 
 // Visits 0 to count − 1 once each, from a random start, in a random direction.
 struct Tour {
-  explicit Tour(uint64_t count) : count(count), at(random_below(count)), step(random_below(2) ? 1 : count - 1) {}
+  explicit Tour(uint64_t count)
+      : count(count), at(random_below(count)), step(random_below(2) ? 1 : count - 1) {}
 
   uint64_t next() {
     at += step;
@@ -176,7 +177,10 @@ bool open_barrier(unsigned count) {
             thread->site.line, first->site.file, first->site.line);
     votes += thread->sent;
   }
-  for (unsigned i = 0; i < count; ++i) threads[i].state = State::READY, threads[i].received = votes;
+  for (unsigned i = 0; i < count; ++i) {
+    threads[i].state = State::READY;
+    threads[i].received = votes;
+  }
   return true;
 }
 
@@ -199,7 +203,10 @@ void run_block(unsigned count, size_t dynamic_bytes) {
 
 void run_grid(size_t dynamic_bytes) {
   const unsigned count = block_size.x * block_size.y * block_size.z;
-  for (unsigned i = 0; i < count; ++i) threads[i].index = unflatten(i, block_size), free_stacks[i] = count - 1 - i;
+  for (unsigned i = 0; i < count; ++i) {
+    threads[i].index = unflatten(i, block_size);
+    free_stacks[i] = count - 1 - i;
+  }
   free_count = count;
   dynamic_shared = shared_end - (dynamic_bytes + 15) / 16 * 16;
   Tour tour(uint64_t(grid_size.x) * grid_size.y * grid_size.z);
@@ -220,7 +227,8 @@ unsigned barrier(bool vote, Site site) {
 
 uint64_t exchange(unsigned mask, uint64_t bits, unsigned source, Site site) {
   const unsigned lane = (running - threads) % WARP;
-  if (!(mask >> lane & 1)) fault("lane %u is outside its own mask %#010x at %s:%d", lane, mask, site.file, site.line);
+  if (!(mask >> lane & 1))
+    fault("lane %u is outside its own mask %#010x at %s:%d", lane, mask, site.file, site.line);
   if (source != BALLOT && !(mask >> source & 1))
     fault("a shuffle reads lane %u, outside its mask %#010x at %s:%d", source, mask, site.file, site.line);
   running->site = site;
@@ -233,7 +241,8 @@ uint64_t exchange(unsigned mask, uint64_t bits, unsigned source, Site site) {
 
 void claim_shared(const volatile void* variable, size_t bytes) {
   shared_bytes += bytes;
-  if (shared_bytes > MAX_SHARED) fault("%zu bytes of shared memory, of at most %zu", shared_bytes, MAX_SHARED);
+  if (shared_bytes > MAX_SHARED)
+    fault("%zu bytes of shared memory, of at most %zu", shared_bytes, MAX_SHARED);
   memset(const_cast<void*>(variable), poison, bytes);
 }
 
