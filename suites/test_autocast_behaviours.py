@@ -11,8 +11,11 @@ from opproof.harness import check_result
 from opproof.impl import Tensor, amp, nn, ops, to_tensor
 from opproof.impl.definition import Backward, Op
 from opproof.impl.dispatch import dispatch_one
+from opproof.suites import _places
 
 _LEVELS = ("O1", "O2")
+
+place = _places.place
 
 
 def _uniform(*shape: int, low: float = 0, seed: int = 0) -> Tensor:
@@ -20,30 +23,31 @@ def _uniform(*shape: int, low: float = 0, seed: int = 0) -> Tensor:
 
 
 def _rounded(dtype: str, *tensors: Tensor | None) -> list[NDArray[Any]]:
-    return [np.asarray(tensor).astype(dtype) for tensor in tensors]
+    return [tensor.numpy().astype(dtype) for tensor in tensors if tensor is not None]
 
 
 def _conv(in_channels: int, filters: int, seed: int) -> nn.Conv2D:
     """A 3×3 convolution whose bias is not zero."""
     impl.seed(seed)
-    conv = nn.Conv2D(in_channels, filters, 3)
-    conv.bias = impl.Parameter(_uniform(filters, low=-1, seed=seed + 1).numpy())
-    return conv
+    return nn.Conv2D(
+        in_channels, filters, 3, bias_attr=nn.ParamAttr(_uniform(filters, low=-1, seed=seed + 1).numpy())
+    )
 
 
 def _check_conv(conv: nn.Conv2D, x: Tensor, y: Tensor, dtype: str) -> None:
     assert y.dtype == dtype
-    check_result("conv2d", y, *_rounded(dtype, x, conv.weight, conv.bias))
+    check_result("conv2d", y.numpy(), *_rounded(dtype, x, conv.weight, conv.bias))
 
 
 @pytest.mark.behaviour("AMP-01")
-def test_a_convolution_is_half_only_while_autocast_is_on() -> None:
+def test_a_convolution_is_half_only_while_autocast_is_on(place: str) -> None:
     conv, x = _conv(3, 2, seed=0), _uniform(10, 3, 32, 32, low=-1)
     before = x.numpy().tobytes()
     with amp.auto_cast():
         half = conv(x)
     with amp.auto_cast(False):
         full = conv(x)
+    assert half.place == full.place == place
     _check_conv(conv, x, half, "float16")
     _check_conv(conv, x, full, "float32")
     assert (x.dtype.name, x.numpy().tobytes(), conv.weight.dtype.name) == ("float32", before, "float32")
@@ -51,13 +55,13 @@ def test_a_convolution_is_half_only_while_autocast_is_on() -> None:
 
 @pytest.mark.behaviour("AMP-02")
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_a_mean_is_float32_at_o1(dtype: str) -> None:
+def test_a_mean_is_float32_at_o1(dtype: str, place: str) -> None:
     x = _uniform(10, 3, 32, 32, low=-1).astype(dtype)
     with amp.auto_cast():
         assert (x @ x).dtype == "float16"
         mean = x.mean()
-    assert mean.dtype == "float32"
-    check_result("mean", mean, *_rounded("float32", x), axis=None, keepdims=False)
+    assert (mean.dtype.name, mean.place) == ("float32", place)
+    check_result("mean", mean.numpy(), *_rounded("float32", x), axis=None, keepdims=False)
 
 
 def _active_lists(**settings: Any) -> tuple[frozenset[str], frozenset[str]]:
@@ -102,17 +106,18 @@ _EXPAND_AS = Op(
 
 @pytest.mark.behaviour("AMP-05")
 @pytest.mark.parametrize("level", _LEVELS)
-def test_an_op_without_a_half_kernel_falls_back_to_float32(level: str) -> None:
+def test_an_op_without_a_half_kernel_falls_back_to_float32(level: str, place: str) -> None:
     conv, x = _conv(3, 2, seed=0), _uniform(10, 3, 32, 32, low=-1)
-    other = Tensor(np.zeros((3, 10, 2, 30, 30), "float16"))
+    other = to_tensor(np.zeros((3, 10, 2, 30, 30), "float16"))
     with amp.auto_cast(level=level):
         half = conv(x)
         expanded = dispatch_one(_EXPAND_AS, half, other)
     _check_conv(conv, x, half, "float16")
     np.testing.assert_array_equal(expanded.numpy(), np.stack(_rounded("float32", half) * 3), strict=True)
 
-    (gradient,) = impl.grad([expanded], [half], [Tensor(np.ones(other.shape, "float32"))])
-    np.testing.assert_array_equal(np.asarray(gradient), np.full(half.shape, 3, "float16"), strict=True)
+    (gradient,) = impl.grad([expanded], [half], [to_tensor(np.ones(other.shape, "float32"))])
+    assert isinstance(gradient, Tensor) and expanded.place == gradient.place == place
+    np.testing.assert_array_equal(gradient.numpy(), np.full(half.shape, 3, "float16"), strict=True)
     with pytest.raises(NotImplementedError, match="expand_as has no float16 kernel"):
         dispatch_one(_EXPAND_AS, half, other)
 
@@ -126,22 +131,24 @@ def test_an_unknown_level_is_refused() -> None:
 
 
 @pytest.mark.behaviour("AMP-07")
-def test_a_white_listed_layer_norm_keeps_its_float32_parameters() -> None:
+def test_a_white_listed_layer_norm_keeps_its_float32_parameters(place: str) -> None:
     norm, x = nn.LayerNorm((2, 2, 3)), _uniform(2, 2, 2, 3)
     weight, bias = _uniform(2, 2, 3, seed=1), _uniform(2, 2, 3, low=-1, seed=2)
     norm.set_state_dict({"weight": weight, "bias": bias})
     with amp.auto_cast(custom_white_list={"layer_norm"}):
         y = norm(x)
-    assert y.dtype == "float16"
-    check_result("layer_norm", y, *_rounded("float16", x), weight, bias, epsilon=1e-5, begin_norm_axis=1)
+    assert (y.dtype.name, y.place) == ("float16", place)
+    operands = (*_rounded("float16", x), weight.numpy(), bias.numpy())
+    check_result("layer_norm", y.numpy(), *operands, epsilon=1e-5, begin_norm_axis=1)
 
 
 @pytest.mark.behaviour("AMP-08")
 @pytest.mark.parametrize("level", _LEVELS)
-def test_a_convolution_runs_in_bfloat16(level: str) -> None:
+def test_a_convolution_runs_in_bfloat16(level: str, place: str) -> None:
     conv, x = _conv(4, 6, seed=100), _uniform(2, 4, 8, 8, low=-1, seed=100)
     with amp.auto_cast(level=level, dtype="bfloat16"):
         y = conv(x)
+    assert y.place == place
     _check_conv(conv, x, y, "bfloat16")
 
 
@@ -176,6 +183,11 @@ def test_a_user_defined_backward_meets_a_half_cotangent_and_float32_saved_tensor
         check_result("matmul", np.asarray(leaf.grad).astype("float16"), *factors)
 
 
+def _gradient_of_the_square(v: NDArray[Any]) -> Any:
+    # Each factor of the product has a half-precision gradient of its own.
+    return v.sum(axis=1).astype(np.float16) + v.sum(axis=0).astype(np.float16)[:, None]
+
+
 @pytest.mark.behaviour("AMP-34")
 def test_a_hook_that_changes_a_gradients_dtype_is_refused() -> None:
     v = impl.Parameter(_uniform(3, 3).numpy())
@@ -190,9 +202,26 @@ def test_a_hook_that_changes_a_gradients_dtype_is_refused() -> None:
         handle.remove()
         loss.backward()
 
-    def gradient_of_v(v: NDArray[Any]) -> Any:
-        # Each factor of the product has a half-precision gradient of its own.
-        return v.sum(axis=1).astype(np.float16) + v.sum(axis=0).astype(np.float16)[:, None]
-
     assert np.asarray(v.grad).dtype == "float32"
-    check_result(gradient_of_v, v.grad, *_rounded("float16", v))
+    check_result(_gradient_of_the_square, v.grad, *_rounded("float16", v))
+
+
+@pytest.mark.behaviour("AMP-35")
+@pytest.mark.parametrize("place", ["cuda-emulated", "cuda"], indirect=True)
+@pytest.mark.parametrize("leaf_on_device", [True, False])
+def test_a_hook_that_moves_a_gradient_to_another_device_is_refused(leaf_on_device: bool, place: str) -> None:
+    own, other = (place, "cpu") if leaf_on_device else ("cpu", place)
+    v = to_tensor(_uniform(3, 3), stop_gradient=False, place=own)
+    handle = v.register_hook(lambda gradient: gradient.to(other))
+    with amp.auto_cast():
+        product = v @ v
+        assert product.dtype == "float16"
+        loss = product.sum()
+        with pytest.raises(RuntimeError, match=f"changed the place from {own} to {other}$"):
+            loss.backward()
+        assert v.grad is None
+        handle.remove()
+        v.register_hook(lambda gradient: gradient.to(other).to(own))
+        loss.backward()
+    assert isinstance(v.grad, Tensor) and v.grad.place == own
+    check_result(_gradient_of_the_square, v.grad.numpy(), *_rounded("float16", v))

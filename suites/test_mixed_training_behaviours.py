@@ -12,7 +12,7 @@ from opproof import impl, reference
 from opproof.harness import check_result
 from opproof.impl import Tensor, amp, ops
 from opproof.impl.optimizer import SGD, Momentum
-from opproof.suites import _net_r
+from opproof.suites import _net_r, _places
 from opproof.suites._net_r import Array
 
 _LOSS_BOUND = {"O1": 1e-2, "O2": 1e-1}
@@ -22,6 +22,8 @@ _MOMENTUM = 0.9
 # The stem's rate and that of the rest. They lower the loss by well over its bound. Ten larger steps would
 # magnify any rounding towards that bound: in float32 too, if the starting weights are rounded to float16.
 _RATES = {"sgd": (0.02, 0.02), "momentum": (0.1, 0.1), "groups": (0.03, 0.003)}
+
+place = _places.place
 
 
 class _Run:
@@ -69,7 +71,7 @@ class _Run:
         assert scale >= _SCALE if self.level else scale == 1
         self.optimizer.clear_grad()
         scaled.backward()
-        raw = [np.array(parameter.grad) for parameter in self.model.parameters()]
+        raw = [_on_host(parameter.grad) for parameter in self.model.parameters()]
         _, *quotients = reference.check_finite_and_unscale(np.array([scale]), *raw)
         gradients = {
             parameter: quotient.astype(parameter.dtype)  # a power of two leaves one rounding
@@ -82,7 +84,7 @@ class _Run:
         else:
             self.scaler.unscale_(self.optimizer)
             for parameter, gradient in gradients.items():
-                np.testing.assert_array_equal(np.asarray(parameter.grad), gradient, strict=True)
+                np.testing.assert_array_equal(_on_host(parameter.grad), gradient, strict=True)
             self.scaler.step(self.optimizer)
             self.scaler.update()
 
@@ -99,21 +101,25 @@ class _Run:
 
     def _weight(self, parameter: Any) -> Array:
         if parameter.dtype == "float32":
-            return np.array(parameter)
-        return np.array(self.optimizer.state_of(parameter).get("master_weight", self.unrounded[parameter]))
+            return _on_host(parameter)
+        return _on_host(self.optimizer.state_of(parameter).get("master_weight", self.unrounded[parameter]))
 
     def _state(self, members: Sequence[Tensor]) -> tuple[Array, Array]:
         velocities = (self.optimizer.state_of(each).get("velocity", np.zeros(each.shape)) for each in members)
         return _flat(map(self._weight, members)), _flat(velocities)
 
 
+def _on_host(values: Any) -> Array:
+    return np.array(values.numpy() if isinstance(values, Tensor) else values)
+
+
 def _flat(arrays: Iterable[Any]) -> Array:
-    return np.concatenate([np.asarray(array, "float32").ravel() for array in arrays])
+    return np.concatenate([_on_host(array).astype("float32").ravel() for array in arrays])
 
 
 def _batches(count: int) -> list[tuple[Tensor, Tensor]]:
     images, labels = (np.split(column, count) for column in _net_r.samples(count))
-    return list(zip(map(Tensor, images), map(Tensor, labels), strict=True))
+    return list(zip(map(impl.to_tensor, images), map(impl.to_tensor, labels), strict=True))
 
 
 @cache
@@ -142,9 +148,10 @@ def test_every_loss_follows_the_float32_run(rule: str, level: str, feed: str) ->
 
 @pytest.mark.behaviour("AMP-32")
 @pytest.mark.parametrize("level", ["O1", "O2"])
-def test_the_loss_after_minimize_follows_the_float32_run(level: str) -> None:
+def test_the_loss_after_minimize_follows_the_float32_run(level: str, place: str) -> None:
     def before_and_after(run: _Run) -> list[float]:
         (batch,) = _batches(1)
+        assert {tensor.place for tensor in (*batch, *run.model.parameters())} == {place}
         return [*run.decorate().train([batch], by_minimize=True), float(run.loss(*batch))]
 
     _check_losses(before_and_after(_Run("momentum", level)), before_and_after(_Run("momentum", None)), level)

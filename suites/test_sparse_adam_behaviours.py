@@ -10,10 +10,13 @@ from opproof.impl import L1Decay, Parameter, SparseRows, Tensor, gather_rows, nn
 from opproof.impl.optimizer import Adam, Optimizer
 from opproof.reference import adam_step_sparse
 
+from . import _places
 from ._adam_oracle import Settings, check_step
 
 _HEIGHT, _WIDTH, _ROWS = 10, 12, [0, 4, 7]
 _DTYPES = ["float64", "float32", "float16", "bfloat16"]
+
+place = _places.place
 
 
 def check_tenth_step(state: list[Any], rows: list[int], values: Any, dtype: str, *, lazy: bool) -> Any:
@@ -53,12 +56,14 @@ def step_with_duplicates(dtype: str, *, lazy: bool) -> tuple[Any, Any]:
 
 
 @pytest.mark.behaviour("ADAM-08")
+@pytest.mark.usefixtures("place")
 def test_rows_that_are_not_listed_step_with_a_zero_gradient() -> None:
     table = step_from_fives(lazy=False)
     assert [table[1, 0], table[4, 0], table[7, 8]] == pytest.approx([1.2009648, 1.0631437, 1.3503838])
 
 
 @pytest.mark.behaviour("ADAM-08")
+@pytest.mark.usefixtures("place")
 @pytest.mark.parametrize("dtype", _DTYPES)
 def test_duplicates_are_summed_before_they_are_squared(dtype: str) -> None:
     before, after = step_with_duplicates(dtype, lazy=False)
@@ -66,6 +71,7 @@ def test_duplicates_are_summed_before_they_are_squared(dtype: str) -> None:
 
 
 @pytest.mark.behaviour("ADAM-09")
+@pytest.mark.usefixtures("place")
 def test_a_lazy_step_moves_only_the_listed_rows() -> None:
     table = step_from_fives(lazy=True)
     assert [table[4, 0], table[7, 8]] == pytest.approx([1.0631437, 1.3503838])
@@ -73,6 +79,7 @@ def test_a_lazy_step_moves_only_the_listed_rows() -> None:
 
 
 @pytest.mark.behaviour("ADAM-09")
+@pytest.mark.usefixtures("place")
 @pytest.mark.parametrize("dtype", _DTYPES)
 def test_a_lazy_step_sums_duplicates_too(dtype: str) -> None:
     before, after = step_with_duplicates(dtype, lazy=True)

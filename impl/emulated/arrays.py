@@ -174,7 +174,7 @@ class ndarray:
         return wrap(self._host.reshape(*shape))
 
     def ravel(self) -> ndarray:
-        return wrap(self._host.reshape(-1))  # unlike NumPy's, a strided view where there is one
+        return wrap(self._host.ravel())
 
     def flatten(self) -> ndarray:
         return self.copy().ravel()

@@ -1,6 +1,5 @@
 """How CuPy's own kernels treat dtypes: which loop a call takes, and where float32 flushes to zero."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -17,6 +16,7 @@ INTEGERS: Loops = tuple(map(np.dtype, "bBhHiIlL"))
 WIDE_INTEGERS: Loops = INTEGERS[-2:]
 FLOATS: Loops = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 
+_NUMBERS = {"int": 0, "float": 0.0}
 _STORABLE = frozenset(BOOL + INTEGERS + FLOATS)
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
@@ -35,13 +35,11 @@ def loop_for(loops: Loops, names: tuple[str, ...]) -> DType | None:
     strong = [np.dtype(name) for name in names if len(name) == 1]
     if not strong or max(map(_rank, map(np.dtype, weak)), default=0) > max(map(_rank, strong)):
         strong += map(np.dtype, weak)
-    least = max(_rank(np.dtype(name)) for name in names)
-    fitting = (loop for loop in loops if _rank(loop) >= least and _holds(loop, strong))
-    return next(fitting, None)
-
-
-def _holds(loop: DType, dtypes: Sequence[DType]) -> bool:
-    return all(np.can_cast(dtype, loop) for dtype in dtypes)
+    for loop in loops:
+        takes_numbers = all(np.result_type(_NUMBERS[name], loop) == loop for name in weak)
+        if takes_numbers and all(np.can_cast(dtype, loop) for dtype in strong):
+            return loop
+    return None
 
 
 def _rank(dtype: DType) -> int:

@@ -159,7 +159,10 @@ def _check_slice(x: Tensor, *, axis: int, step: int, **bounds: int | None) -> No
 
 
 def _sliced(x: Array, axis: int, start: int | None, stop: int | None, step: int = 1) -> Array:
-    return x[(builtins.slice(None),) * (axis % x.ndim) + (builtins.slice(start, stop, step),)]
+    # Clamped first, because CuPy takes no bound or step beyond 64 bits.
+    size = x.shape[axis]
+    along = builtins.slice(*builtins.slice(start, stop, min(step, size + 1)).indices(size))
+    return x[(builtins.slice(None),) * (axis % x.ndim) + (along,)]
 
 
 def _slice_backward(xp: Namespace, dy: Array, *, wanted: Wanted, **attrs: int) -> Arrays:
