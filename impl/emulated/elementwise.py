@@ -56,12 +56,12 @@ def _loop(name: str, loops: Loops, operands: tuple[Any, ...], dtype: DTypeLike |
     return loop
 
 
-def _kind(operand: object) -> str:
+def _kind(operand: object) -> type:
     if isinstance(operand, np.generic):
-        return operand.dtype.char
+        return type(operand)
     if isinstance(operand, int | float):
-        return "?" if isinstance(operand, bool) else "int" if isinstance(operand, int) else "float"
-    return host_of(operand).dtype.char
+        return np.bool_ if isinstance(operand, bool) else int if isinstance(operand, int) else float
+    return host_of(operand).dtype.type
 
 
 def _in(loop: DType, operand: Any) -> Array:

@@ -16,7 +16,6 @@ INTEGERS: Loops = tuple(map(np.dtype, "bBhHiIlL"))
 WIDE_INTEGERS: Loops = INTEGERS[-2:]
 FLOATS: Loops = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 
-_NUMBERS = {"int": 0, "float": 0.0}
 _STORABLE = frozenset(BOOL + INTEGERS + FLOATS)
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
@@ -29,14 +28,14 @@ def storable(dtype: DTypeLike | None) -> DType:
 
 
 @cache
-def loop_for(loops: Loops, names: tuple[str, ...]) -> DType | None:
-    """The first loop that holds every operand. `names` are dtype characters, or "int" and "float"."""
-    weak = [name for name in names if len(name) > 1]
-    strong = [np.dtype(name) for name in names if len(name) == 1]
+def loop_for(loops: Loops, kinds: tuple[type, ...]) -> DType | None:
+    """The first loop that holds every operand. `kinds` are NumPy's scalar types, or int and float."""
+    weak = [kind for kind in kinds if kind in (int, float)]
+    strong = [np.dtype(kind) for kind in kinds if kind not in weak]
     if not strong or max(map(_rank, map(np.dtype, weak)), default=0) > max(map(_rank, strong)):
         strong += map(np.dtype, weak)
     for loop in loops:
-        takes_numbers = all(np.result_type(_NUMBERS[name], loop) == loop for name in weak)
+        takes_numbers = all(np.result_type(kind(), loop) == loop for kind in weak)
         if takes_numbers and all(np.can_cast(dtype, loop) for dtype in strong):
             return loop
     return None

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from opproof.impl import cpu
+from opproof.impl.devices import why_unavailable
 
 
 def _reversed_axes(values):
@@ -39,6 +40,13 @@ def laid_out(request):
 @pytest.fixture(params=["float64", "float32", "float16", "bfloat16"])
 def dtype(request):
     return np.dtype(request.param)
+
+
+@pytest.fixture(params=["cuda-emulated", "cuda"])
+def device(request):
+    if reason := why_unavailable(request.param):
+        pytest.skip(reason)
+    return request.param
 
 
 @pytest.fixture(params=["fused", "generic"])
