@@ -4,7 +4,11 @@ JOBS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count(), 8))")
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 
-.PHONY: run test lint deep bench
+FUSED := group_norm instance_norm layer_norm rms_norm softmax adam adamw adam_raw sparse_adam \
+	check_finite_and_unscale optimizer.adam
+SANITIZERS := memcheck racecheck synccheck
+
+.PHONY: run test lint deep bench gpu
 
 run: .venv/installed
 	$(BIN)/opproof run -n $(JOBS)
@@ -26,6 +30,25 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/gradient_check.py
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/verdicts.py
+
+gpu: .venv/installed-cuda
+	$(BIN)/opproof run -n $(JOBS) --place impl:cuda
+	$(BIN)/opproof compare -n $(JOBS) --effort quick impl:cpu impl:cuda
+	$(PYTEST) -rs -m behaviour suites
+	$(PYTEST) -rs tests/cuda
+ifeq ($(shell command -v compute-sanitizer),)
+	@echo "compute-sanitizer is not installed, so it has not run"
+else
+	for tool in $(SANITIZERS); do compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
+		$(BIN)/opproof run --place impl:cuda --effort quick $(FUSED:%=--op %) || exit 1; done
+endif
+	$(BIN)/python benchmarks/cuda_kernels.py
+
+# CUDA's libraries are large, so the lack of a GPU is reported before they are fetched.
+.venv/installed-cuda: .venv/installed-dev
+	$(BIN)/opproof run --place impl:cuda --op softmax --dtype float32 --effort quick
+	$(BIN)/pip install -q -e ".[cuda]"
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -39,9 +39,9 @@ class Agreement:
     elements: int = 0
     differing: int = 0  # in any bit, but for those of a NaN
     ulps: float = 0.0  # the largest difference, in units of the last place of the element itself
-    ulps_of_largest: float = (
-        0.0  # the same in those of the array's largest, which cancellation does not inflate
-    )
+    # The same on unit-scale inputs, and in ulps of the array's largest element. Hard inputs, flushing to zero
+    # and cancellation all inflate the figure above, but not this one.
+    ordinary_ulps: float = 0.0
 
     @property
     def is_bit_identical(self) -> bool:
@@ -52,13 +52,13 @@ class Agreement:
             self.elements + other.elements,
             self.differing + other.differing,
             max(self.ulps, other.ulps),
-            max(self.ulps_of_largest, other.ulps_of_largest),
+            max(self.ordinary_ulps, other.ordinary_ulps),
         )
 
     def __str__(self) -> str:
         if self.is_bit_identical:
             return "bit-identical"
-        return f"{self.ulps:.3g} ulps apart ({self.ulps_of_largest:.3g} of the largest element)"
+        return f"{self.ordinary_ulps:.3g} ulps apart on ordinary values, and at most {self.ulps:.3g}"
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,11 @@ from opproof.reference import group_norm_naive
 
 _GROUPS = (1, 2, 4)
 _GRID = list(itertools.product(_GROUPS, (1e-5, 0.5)))
+_CUDA_PLACES = ("impl:cuda-emulated", "impl:cuda")
+# A class for each place, so that a missing GPU shows as a skip.
+_ON_EACH_PLACE = [(groups, (place,)) for groups in _GROUPS for place in ("impl:cpu", *_CUDA_PLACES)]
+_LARGE = {"NCHW": (2, 32, 64, 64), "NHWC": (2, 64, 32, 32)}
+_STATED_RELATIVE_ERROR = 0.005
 _SLOTS = ("X", "Scale", "Bias")
 
 
@@ -103,7 +108,7 @@ class TestEntryPoints(GroupNormCase):
         self.check_output()
 
 
-@parameterized_class(("groups",), [(groups,) for groups in _GROUPS])
+@parameterized_class(("groups", "places"), _ON_EACH_PLACE)
 @pytest.mark.behaviour("GN-05")
 class TestFloat16(GroupNormCase):
     dtype = np.float16
@@ -113,7 +118,7 @@ class TestFloat16(GroupNormCase):
         self.check_grad(_SLOTS, "Y")
 
 
-@parameterized_class(("groups",), [(groups,) for groups in _GROUPS])
+@parameterized_class(("groups", "places"), _ON_EACH_PLACE)
 @pytest.mark.behaviour("GN-06")
 class TestBfloat16Bits(GroupNormCase):
     dtype = np.uint16
@@ -123,7 +128,7 @@ class TestBfloat16Bits(GroupNormCase):
         self.check_grad(_SLOTS, "Y")
 
 
-@parameterized_class(("data_layout", "shape"), [("NCHW", (2, 32, 64, 64)), ("NHWC", (2, 64, 32, 32))])
+@parameterized_class(("data_layout", "shape"), list(_LARGE.items()))
 @skip_check_grad_ci(reason="GN-03 checks the gradients; this row is about size")
 @pytest.mark.behaviour("GN-07")
 class TestLarge(GroupNormCase):
@@ -131,3 +136,18 @@ class TestLarge(GroupNormCase):
 
     def test_outputs_match(self) -> None:
         self.check_output()
+
+
+@parameterized_class(
+    ("places", "data_layout", "shape"),
+    [(("impl:cpu", place), *large) for place in _CUDA_PLACES for large in _LARGE.items()],
+)
+@pytest.mark.behaviour("GN-08")
+class TestLargeGradients(GroupNormCase):
+    groups = 8
+
+    def test_both_places_match_the_reference_and_each_other(self) -> None:
+        on_cpu, on_cuda = self.check_across_places().results
+        assert on_cpu.gradients_checked == on_cuda.gradients_checked == ("x", "scale", "bias")
+        assert on_cuda.device_kernels
+        assert all(alike.ulps * 2.0**-52 < _STATED_RELATIVE_ERROR for alike in on_cuda.agreement.values())

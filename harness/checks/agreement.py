@@ -9,8 +9,6 @@ from ..places.seam import Buffer, Reply
 from ..report import Agreement
 from .subject import Subject
 
-_FLUSHED = ("float32", "bfloat16")
-
 
 def agreements(subjects: tuple[Subject, Subject], replies: tuple[Reply, Reply]) -> dict[str, Agreement]:
     """For each output and gradient that both gave, under one name and in one shape and dtype."""
@@ -43,12 +41,10 @@ def _between(first: Buffer, second: Buffer) -> Agreement:
     a, b = a[is_finite], b[is_finite]
     # Halved, so that the gap between two huge values is finite.
     half_gap, size = np.abs(a / 2 - b / 2), np.maximum(np.abs(a), np.abs(b))
-    # A device may flush subnormal numbers, on the way in and on the way out.
-    half_gap[half_gap <= form.smallest_normal * (first.dtype in _FLUSHED)] = 0
     half_ulp = np.maximum(form.half_ulp(size), np.finfo(np.float64).smallest_subnormal)
     return Agreement(
         elements=differs.size,
         differing=int(differs.sum()),
         ulps=float((half_gap / half_ulp).max(initial=0)),
-        ulps_of_largest=float(half_gap.max() / half_ulp.max()) if size.size else 0.0,
+        ordinary_ulps=float(half_gap.max() / half_ulp.max()) if size.size else 0.0,
     )

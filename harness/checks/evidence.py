@@ -4,9 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..choices import Kind
 from ..inputs.case import Case
-from ..inputs.patterns import PATTERNS, UNIT_SCALE
 from ..oracle.verdict import Verdict
 from ..report import Evidence
 
@@ -22,19 +20,11 @@ class Seen:
         self.verdicts.append(verdict)
         if case is None:
             return
-        filled = [
-            operand for operand in (*case.operands, case.cotangent) if operand and operand.values in PATTERNS
-        ]
-        unusual_entries = any(
-            d.kind is Kind.ENTRIES and case.choices[n] != d.plain for n, d in case.dimensions.items()
-        )
-        if not unusual_entries and all(
-            operand.values in UNIT_SCALE and not operand.special for operand in filled
-        ):
+        if case.is_unit_scale:
             self._at_unit_scale.append(verdict)
         # A NaN or an infinity fails zeros whatever the pattern around it.
-        if case.is_planned and not any(operand.special for operand in filled):
-            for operand in filled:
+        if case.is_planned and not any(operand.special for operand in case.patterned):
+            for operand in case.patterned:
                 patterns, pattern = self._sighted[operand.name], str(operand.values)
                 patterns[pattern] = patterns.get(pattern, False) or not verdict.blind
 

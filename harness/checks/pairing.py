@@ -20,8 +20,9 @@ class Pair:
         self.tallies = (Tally(first), Tally(second))
         self._agreement: dict[str, Agreement] = {}
 
-    def add(self, trials: Both) -> None:
-        for name, agreement in self._agreements(trials).items():
+    def add(self, trials: Both, *, is_ordinary: bool = True) -> None:
+        for name, found in self._agreements(trials).items():
+            agreement = found if is_ordinary else replace(found, ordinary_ulps=0.0)
             self._agreement[name] = self._agreement.get(name, Agreement()).merged(agreement)
 
     def remark(self, side: int, trials: Both) -> str:
@@ -52,8 +53,6 @@ class Pair:
 def _how_alike(agreement: Agreement) -> str:
     if agreement.is_bit_identical:
         return "the two agree bit for bit: comparing them alone would have passed"
-    if 0 < agreement.ulps_of_largest <= _CLOSE:
-        return (
-            f"the two agree to {agreement.ulps_of_largest:.2g} ulps: comparing them alone would have passed"
-        )
+    if 0 < agreement.ordinary_ulps <= _CLOSE:
+        return f"the two agree to {agreement.ordinary_ulps:.2g} ulps: comparing them alone would have passed"
     return "the two differ"

@@ -83,7 +83,7 @@ def search_pair(
             for tally in pair.tallies:
                 tally.add(None)
             continue
-        pair.add((first, second))
+        pair.add((first, second), is_ordinary=case.is_unit_scale)
         for tally, found, trial in zip(pair.tallies, faults, (first, second), strict=True):
             tally.add(trial, case)
             found.add(case, trial)

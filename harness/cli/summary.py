@@ -39,7 +39,7 @@ def print_comparison(report: Report, first: str, second: str) -> None:
     for op in sorted({result.op for result in report.results}):
         table.add_row(op, *(_compared(results[first, op, d], results[second, op, d]) for d in dtypes))
     console.print(table)
-    print("ulps: the largest difference at the scale of the element (and at that of its array's largest)")
+    print("ulps: the largest difference on plain inputs, at the array's scale (on any, at the element's)")
     _end(report)
 
 
@@ -51,7 +51,7 @@ def _compared(first: Result, second: Result) -> Text:
         return Text(first.status, _STYLES[first.status])
     alike = first.overall_agreement
     closeness = (
-        "bit-identical" if alike.is_bit_identical else f"{alike.ulps:.2g} ({alike.ulps_of_largest:.2g}) ulps"
+        "bit-identical" if alike.is_bit_identical else f"{alike.ordinary_ulps:.2g} ulps ({alike.ulps:.2g})"
     )
     return Text(closeness, _STYLES["passed"])
 

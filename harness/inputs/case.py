@@ -15,7 +15,7 @@ from ..places.seam import Buffer
 from .entries import entry_patterns
 from .layouts import LAYOUTS, layouts_for, repeats_elements
 from .operand import Operand
-from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS
+from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, UNIT_SCALE
 
 Drawn: TypeAlias = Shape | Discrete | Array | None
 
@@ -63,6 +63,21 @@ class Case:
         """Some inputs need a gradient, and others that could have one do not."""
         switches = [self.choices[name] for name, d in self.dimensions.items() if d.kind is Kind.GRADIENT]
         return any(switches) and not all(switches)
+
+    @property
+    def patterned(self) -> list[Operand]:
+        """The operands that hold a value pattern, the cotangent among them."""
+        return [
+            operand for operand in (*self.operands, self.cotangent) if operand and operand.values in PATTERNS
+        ]
+
+    @property
+    def is_unit_scale(self) -> bool:
+        """With ordinary indices and masks, and no special element."""
+        entries = (
+            self.choices[name] == d.plain for name, d in self.dimensions.items() if d.kind is Kind.ENTRIES
+        )
+        return all(entries) and all(o.values in UNIT_SCALE and not o.special for o in self.patterned)
 
     @property
     def content(self) -> tuple[tuple[str, Any], ...]:

@@ -1,5 +1,6 @@
 """From the name of a place, `backend:device[:mode]`, to a backend that is ready to run."""
 
+import warnings
 from functools import cache
 from importlib.metadata import entry_points
 
@@ -11,7 +12,14 @@ DEFAULT_PLACE = "impl:cpu"
 
 @cache
 def backend_classes() -> dict[str, type[Backend]]:
-    return {entry_point.name: entry_point.load() for entry_point in entry_points(group="opproof.backends")}
+    """One package's broken backend does not stop the checks on the others."""
+    found = {}
+    for entry_point in entry_points(group="opproof.backends"):
+        try:
+            found[entry_point.name] = entry_point.load()
+        except Exception as error:
+            warnings.warn(f"the backend {entry_point.name!r} cannot be loaded: {error!r}", stacklevel=1)
+    return found
 
 
 def place_names() -> list[str]:

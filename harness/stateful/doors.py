@@ -57,16 +57,18 @@ def check_scaler(
     arrays: str = "torch",
     device: str = "cpu",
     dtypes: Iterable[object] | None = None,
+    floor: bool | None = None,
     effort: str = "standard",
     seed: int = 0,
 ) -> Report:
     """Drive the loss scaler that `make(**settings)` builds, with the framework's own optimizers.
 
     `settings` are spelled as the framework's own scaler spells them. `dtypes` are the parameters'.
+    `floor` says whether the scale stops at 1; by default it does as the framework's own.
     """
     __tracebackhide__ = True
     names = checked_request(dtypes, None, effort)
-    trainee = user_trainee(make, arrays, device, is_scaler=True)
+    trainee = user_trainee(make, arrays, device, is_scaler=True, floor=floor)
 
     def search(dtype: str) -> Result:
         tally = Search(trainee, SCALER_SUITE, dtype, seed)
@@ -110,5 +112,6 @@ def _verdict(search: Callable[[str], Result], dtypes: Sequence[str], seed: int, 
     if report.failures:
         raise ConformanceError(report)
     if not report.passed:
-        raise UsageError(f"nothing to check: `where` or the class itself refused every sequence\n{report}")
+        reasons = dict.fromkeys(note for result in report.results for note in result.notes)
+        raise UsageError(f"nothing to check: {'; '.join(reasons) or '`where` refuses every parameter'}")
     return report

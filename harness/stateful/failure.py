@@ -54,6 +54,7 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
         is_place=trainee.is_place,
         arrays=trainee.arrays,
         device=trainee.device,
+        floor=trainee.scale_has_floor,
         precision=trainee.precision(story.model.step.name, story.dtype),
     )
     try:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..checks.comparison import Comparison, Finding, compare
-from ..dtypes import FORMATS, cast, is_half
+from ..dtypes import FORMATS, cast
 from ..models import MASTER, PARAM, OptimizerModel
 from ..oracle.verdict import Expected, judge
 from ..places.calls import Gradient, Held
@@ -22,13 +22,14 @@ class Ledger:
         self.name, self._model, self._keys = name, model, keys
         self.dtype, self._shape = param.dtype, param.shape
         self.count = 0
+        self.missed = 0  # steps of its optimizer in which it had no gradient
         self.is_sighted = False  # leaving the parameter as it was would have failed at some step
         self._held: dict[str, Held] = {PARAM: param}
         self._carried: dict[str, Expected] = {}
 
     @property
     def has_master(self) -> bool:
-        return MASTER in self._held or (MASTER in self._keys and is_half(self.dtype))
+        return MASTER in self._keys
 
     def overwrite(self, param: Buffer) -> None:
         self._held[PARAM] = param
@@ -112,9 +113,13 @@ class Ledger:
         assert comparison.finding
         if comparison.verdict is None or role in self._model.counters:
             return comparison
-        matching = []
-        for name, formula in self._model.step.lookalikes.items():
-            verdict = self._compare(role, held, step.expected(precision, formula)[role]).verdict
-            if verdict and not verdict.wrong and 2 * verdict.unjudged < verdict.size:
-                matching.append(name)
+        rivals = {name: step.expected(precision, f) for name, f in self._model.step.lookalikes.items()}
+        if self.missed and "step" in step.attrs:
+            shared = replace(step, attrs={**step.attrs, "step": self.count + self.missed})
+            rivals = {
+                "a count that includes the steps without a gradient": shared.expected(precision),
+                **rivals,
+            }
+        verdicts = {name: self._compare(role, held, rival[role]).verdict for name, rival in rivals.items()}
+        matching = [name for name, v in verdicts.items() if v and not v.wrong and 2 * v.unjudged < v.size]
         return replace(comparison, finding=replace(comparison.finding, formulas=tuple(matching)))

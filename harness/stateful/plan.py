@@ -19,6 +19,7 @@ GRADIENT_VALUES = (
     "values near 0", "all zeros", "small integers", "values in [0, 1)", "values around ±1e-3",
     "values around ±1e-6", "values through ±256", "rows at different scales",
 )  # fmt: skip
+_TINY = ("values around ±1e-9", "values around ±1e-6")
 RATE_FACTORS = (0.5, 0.0, 4.0)
 _LENGTHS = {
     "quick": (1, 16, 17, 257, 4097),
@@ -26,7 +27,7 @@ _LENGTHS = {
     "deep": (1, 2, 7, 8, 15, 16, 17, 31, 33, 63, 65, 255, 256, 257, 1025, 4097, 65_537, 2**21 + 1),
 }
 # Past what a counter in bfloat16, and then one in float16, can hold.
-_LONG_RUN = {"quick": 260, "standard": 300, "deep": 2100}
+LONG_RUN = {"quick": 260, "standard": 300, "deep": 2100}
 # Multi-tensor kernels take their tensors a few hundred at a time.
 _MANY = {"quick": 20, "standard": 120, "deep": 700}
 _MANY_ROWS = 3000
@@ -44,7 +45,7 @@ def optimizer_plan(profile: Profile, effort: str) -> Iterator[Story]:
             *_sparse(profile),
         ]
         if is_thorough:
-            long_run = (Event(times=_LONG_RUN[effort]), RESUME, Event(times=2))
+            long_run = (Event(times=LONG_RUN[effort]), RESUME, Event(times=2))
             stories.append(profile.story(profile.member(0)).then(*long_run))
         yield from (replace(story, options=options) for story in stories)
 
@@ -69,6 +70,12 @@ def _values(profile: Profile) -> Iterator[Story]:
     for values in GRADIENT_VALUES[1:]:
         unusual = Event(gradients={"p0": values, "p1": values})
         yield pair.then(unusual, STEP, unusual, STEP)
+    # A small ε shows only beside a smaller gradient, which decay would drown.
+    for name, options in profile.model.hyper.items():
+        for value in options if name in profile.hyper and name not in profile.model.neutral else ():
+            hyper = {**profile.model.neutralised(profile.hyper), name: value}
+            yield replace(pair, hypers=(hyper,)).then(*(Event(gradients={"p1": tiny}) for tiny in _TINY))
+    yield pair.then(STEP, Event(overflows={"p0": "NaN in the middle"}), STEP)
 
 
 def _sizes(profile: Profile, effort: str) -> Iterator[Story]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..checks.bench import Where
-from ..dtypes import FORMATS, Array, Shape, is_half
+from ..dtypes import FORMATS, Array, Shape, cast, is_half
 from ..errors import UsageError
 from ..models import MASTER, PARAM, OptimizerModel
 from ..places.calls import Held, Observation
@@ -117,6 +117,10 @@ def _with_accepted_hyper(trainee: Trainee, profile: Profile) -> Profile:
                 return replace(
                     reduced, notes=tuple(f"{name} not checked: it is not accepted" for name in absent)
                 )
+    if raised and not trainee.is_place and "argument" in raised.message:
+        raise UsageError(
+            f"make must take the parameters and then {trainee.arrays}'s own keywords: {raised.message}"
+        )
     return profile
 
 
@@ -156,10 +160,8 @@ def _inferred_keys(trainee: Trainee, story: Story) -> dict[str, str]:
                 f"{' and '.join(found)} could each be {slot}; say which with state={{{slot!r}: KEY}}"
             )
         keys |= dict.fromkeys([slot], found[0]) if found else {}
-    # Against the parameter itself, since the update may be wrong.
-    expected[MASTER] = second.params[0].values() if isinstance(second.params[0], Buffer) else expected[PARAM]
-    wider = [key for key in holding(MASTER) if _is_wider(state[key], story.dtype)]
-    keys |= {MASTER: wider[0]} if len(wider) == 1 else {}
+    masters = [key for key, held in state.items() if _rounds_to(held, second.params[0])]
+    keys |= {MASTER: masters[0]} if masters else {}
     for counter in () if third.raised else model.counters:
         still = [key for key in holding(counter) if _matches(third.states[0].get(key), later[counter])]
         keys |= {counter: still[0]} if still else {}
@@ -185,6 +187,8 @@ def _matches(held: Held | None, expected: Array) -> bool:
     return bool(np.linalg.norm(gap) <= _MATCH * np.linalg.norm(expected.astype(np.float64).ravel()))
 
 
-def _is_wider(held: Held, dtype: str) -> bool:
-    form = FORMATS.get(held.dtype) if isinstance(held, Buffer) else None
-    return form is not None and form.unit_roundoff < FORMATS[dtype].unit_roundoff
+def _rounds_to(held: Held, param: Held) -> bool:
+    if not (isinstance(held, Buffer) and isinstance(param, Buffer) and held.dtype in FORMATS):
+        return False
+    is_as_wide = FORMATS[held.dtype].unit_roundoff <= FORMATS[param.dtype].unit_roundoff
+    return is_as_wide and cast(held.values(), param.dtype).tobytes() == param.data

@@ -53,7 +53,12 @@ def _has_settings(start: Start, model: OptimizerModel) -> bool:
 def _trainee(path: Path, saved: SavedSequence, place: str | None, make: Make | None) -> Trainee:
     if make:
         return user_trainee(
-            make, saved.arrays, saved.device, is_scaler=saved.suite == SCALER_SUITE, precision=saved.precision
+            make,
+            saved.arrays,
+            saved.device,
+            is_scaler=saved.suite == SCALER_SUITE,
+            precision=saved.precision,
+            floor=saved.floor,
         )
     place = place or (saved.label if saved.is_place else None)
     if place is None:

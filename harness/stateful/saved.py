@@ -28,6 +28,7 @@ class SavedSequence:
     arrays: str
     device: str
     precision: str
+    floor: bool | None  # whether its loss scale stops at 1
 
 
 def save(sequence: SavedSequence, folder: Path) -> Path:
@@ -76,6 +77,7 @@ def _sequence(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedSe
             for name in ("suite", "description", "label", "is_place", "arrays", "precision")
         },
         device=header.get("device", "cpu"),
+        floor=header.get("floor"),
         dtype=FORMATS[header["dtype"]].name,
         names=tuple(header["names"]),
         start=start,

@@ -9,7 +9,7 @@ from typing import Any
 from ..places import calls
 from ..places.training import Training
 from ..registry import scaler_model
-from .plan import RESUME, STEP, other_hyper
+from .plan import LONG_RUN, RESUME, STEP, other_hyper
 from .profile import Profile
 from .story import Event, Story
 
@@ -47,6 +47,7 @@ def scaler_plan(profile: Profile, conventions: type[Training], effort: str) -> I
     """What the scaler owes, whatever the optimizer."""
     plain = _plain(profile, conventions)
     yield from _dynamics(plain, scaler_settings(conventions, profile.dtype))
+    yield _long_wait(plain, LONG_RUN[effort])
     yield from _overflows(profile, plain)
     yield from _orders(plain, 4 if effort == "quick" else 5)
     yield from _two_optimizers(profile, plain)
@@ -67,6 +68,12 @@ def _dynamics(plain: Story, settings: dict[str, tuple[Any, ...]]) -> Iterator[St
             story = replace(single, scaler={**(plain.scaler or {}), name: value})
             yield story.then(*flags)
             yield story.then(*itertools.chain.from_iterable((RESUME, event) for event in flags[4:17]))
+
+
+def _long_wait(plain: Story, period: int) -> Story:
+    settings = {**(plain.scaler or {}), "incr_every_n_steps": period}
+    single = replace(plain, members=plain.members[:1], scaler=settings)
+    return single.then(Event(times=period - 2), RESUME, Event(times=3))
 
 
 def _overflows(profile: Profile, plain: Story) -> Iterator[Story]:

@@ -72,7 +72,11 @@ class ScalerLedger:
         headline = (
             "the loss scale is wrong after update" if moves else "the loss scale changed outside an update"
         )
-        yield from _near("state", headline, "scale", Buffer.of(np.array(seen.scale, np.float64)), expected)
+        for finding in _near(
+            "state", headline, "scale", Buffer.of(np.array(seen.scale, np.float64)), expected
+        ):
+            is_floored = seen.scale == 1 and expected < 1
+            yield replace(finding, formulas=("a scale that stops at 1, as with floor=True",) * is_floored)
         self.scale = seen.scale or self.scale
 
     def judge_scaled_loss(self, seen: Observation) -> Iterator[Finding]:

@@ -94,6 +94,9 @@ class Search:
         for performance in finished:
             self._add(stage, performance)
 
+    def forget_notes(self) -> None:
+        self._notes.clear()
+
     def result(self) -> Result:
         failures = [
             replace(
@@ -182,6 +185,8 @@ def search_scaler(
     """The plan runs with the first optimizer that the trainee has, and the machine with each."""
     conventions = search.trainee.conventions
     stages = [stage for model in models if (stage := search.stage(model, companion, None))]
+    if stages:
+        search.forget_notes()  # they are about the optimizers
     if not stages or search.declines(stages[0], next(skipped_steps(stages[0].profile, conventions))):
         return search.result()
     search.run_planned(stages[0], scaler_plan(stages[0].profile, conventions, effort))

@@ -39,8 +39,7 @@ class Session:
     ) -> None:
         self._trainee, self._model, self.start = trainee, model, start
         self._ledgers = [Ledger(name, p, model, keys) for name, p in zip(names, start.params, strict=True)]
-        has_floor = trainee.conventions.scale_has_floor
-        self._scaler = ScalerLedger(start.scaler, has_floor=has_floor) if start.scaler else None
+        self._scaler = ScalerLedger(start.scaler, has_floor=trainee.scale_has_floor) if start.scaler else None
         self._gradients: list[Gradient | None] = [None] * len(names)
         self._factor = 1.0
         self.made: list[Call] = []
@@ -111,7 +110,9 @@ class Session:
         if seen.raised:
             yield from self._judge_error("building it", seen.raised)
         elif self._scaler and seen.scale == 1 != self._scaler.scale:
-            self.declined = "its loss scaler is inactive"
+            self.declined = (
+                f"its loss scaler is inactive on {self._trainee.device}; it may need to be told the device"
+            )
         else:
             yield from self._judge_others(seen, {}, "when the optimizer was built")
             yield from self._scaler.judge_scale("", seen) if self._scaler else ()
@@ -188,6 +189,8 @@ class Session:
             may_overwrite = any(map(hyper.get, self._trainee.conventions.overwrites_gradients_with))
             if i in seen.modified and not (self._scaler or may_overwrite):
                 yield Finding("memory", ledger.name, "a gradient was modified", f"that of {ledger.name}")
+        for i in set(self.start.members_of(call.optimizer)) - set(given):
+            self._ledgers[i].missed += 1
         yield from self._judge_others(seen, given, "in a step that had no gradient for it")
 
     def _judge_others(self, seen: Observation, stepped: Mapping[int, object], when: str) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """What one optimizer step should make of one parameter, from the optimizer's own previous state."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,18 @@ class Step:
 
     def expected(self, precision: str, formula: Callable[..., Any] | None = None) -> dict[str, Expected]:
         """By the names in `before`, and those of the counters. `formula` replaces the reference."""
+        expected, master = self._traced(precision, formula), self.before[MASTER]
+        if precision == "loose" and master.dtype != self.before[PARAM].dtype:
+            # The update may be rounded loosely, but not the weights: that is what master weights are for.
+            from_zero = replace(self, before={**self.before, MASTER: np.zeros_like(master)})
+            update, strict = (
+                from_zero._traced(precision, formula)[PARAM],
+                self._traced("strict", formula)[PARAM],
+            )
+            expected[PARAM] = expected[MASTER] = Expected(strict.value, strict.slack + update.slack)
+        return expected
+
+    def _traced(self, precision: str, formula: Callable[..., Any] | None) -> dict[str, Expected]:
         op, counters = self.model.step, {name: self.model.counters[name] for name in self.counters}
         reference, rows = formula or op.reference, self.gradient.rows.values() if self.gradient.rows else None
         densify = rows is not None and not self.model.is_sparse

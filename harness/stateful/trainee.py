@@ -21,10 +21,11 @@ class Trainee:
     drive: Callable[[Start | Call], Observation]
     conventions: type[Training]
     precision: Callable[[str, str], str]  # by the step's op and the dtype
+    scale_has_floor: bool
     is_place: bool = False
     is_scaler: bool = False  # the user's class is the scaler, and the optimizers are the framework's
     keys: Mapping[str, str] = field(default_factory=dict)  # the user's own word on where the state is
-    device: str = "cpu"  # of the user's class
+    device: str = "cpu"
     address: str | None = None  # FILE.py:NAME of the user's class
 
 
@@ -37,7 +38,16 @@ def place_trainee(place: str) -> Trainee | None:
         Driver(open_place(place).open_training()) if device in backend.in_process else worker_for(place).drive
     )
     precision = partial(declared_precision, place, direction="forward")
-    return Trainee(place, arrays, drive, backend.training, precision, is_place=True)
+    return Trainee(
+        place,
+        arrays,
+        drive,
+        backend.training,
+        precision,
+        backend.training.scale_has_floor,
+        is_place=True,
+        device=device,
+    )
 
 
 def user_trainee(
@@ -48,6 +58,7 @@ def user_trainee(
     is_scaler: bool = False,
     precision: str = "strict",
     keys: Mapping[str, str] | None = None,
+    floor: bool | None = None,
 ) -> Trainee:
     require_one_of("precision", precision, MARGINS)
     if not callable(make):
@@ -66,6 +77,7 @@ def user_trainee(
         partial(declared_precision, f"{arrays}:{device}", direction="forward")
         if is_scaler
         else lambda op, dtype: precision,
+        scale_has_floor=backend.training.scale_has_floor if floor is None else floor,
         is_scaler=is_scaler,
         keys=keys or {},
         device=device,

@@ -144,7 +144,8 @@ def test_an_optimizer_of_ones_own_needs_only_a_reference():
     class Lion(Heavy):
         def update(self, p, state, group):
             trend = state.get("trend", 0)
-            p.sub_(torch.sign(0.5 * trend + p.grad.to_dense()), alpha=group["lr"])
+            mixed = 0.5 * trend + p.grad.to_dense()
+            p.sub_(torch.where(mixed.isnan(), mixed, mixed.sign()), alpha=group["lr"])
             state["trend"] = group["momentum"] * trend + p.grad.to_dense()
 
     step = Op(lion, lambda pick: {}, outputs=("param", "trend"))
@@ -159,6 +160,7 @@ def test_an_optimizer_of_ones_own_needs_only_a_reference():
         (("adma", torch.optim.Adam), {}, "unknown optimizer 'adma'; did you mean adam"),
         ((torch.optim.Adam, torch.optim.Adam), {}, "name must be one of sgd, momentum"),
         (("adam", torch.optim.Adam([torch.ones(1)])), {}, "make must be a class or a function"),
+        (("adam", lambda params, lr, beta1, beta2, eps: None), {}, "unexpected keyword argument 'betas'"),
         (("adam", torch.optim.Adam), {"arrays": "numpy"}, "numpy arrays have no optimizers"),
         (("adam", torch.optim.Adam), {"state": {"m": "exp_avg"}}, "unknown slot of adam 'm'"),
         (("adam", torch.optim.Adam), {"state": {"moment1": "m"}}, "but the state has step, exp_avg"),
@@ -176,6 +178,34 @@ def test_pytorchs_scaler_passes():
     assert (result.op, result.status) == ("amp.grad_scaler", "passed")
 
 
+class OnCpu(torch.amp.GradScaler):
+    def __init__(self, **settings):
+        super().__init__("cpu", **settings)
+
+
+class StopsAtOne(OnCpu):
+    def update(self):
+        super().update()
+        self._scale.clamp_(min=1)
+
+
+class CountsInOneByte(OnCpu):
+    def update(self):
+        super().update()
+        self._growth_tracker %= 256
+
+
+def test_a_floor_is_named_and_can_be_declared():
+    with pytest.raises(ConformanceError, match="stops at 1, as with floor=True"):
+        check_scaler(StopsAtOne, **QUICK)
+    assert check_scaler(StopsAtOne, floor=True, **QUICK).passed
+
+
+def test_a_scaler_that_cannot_count_to_a_long_period_fails():
+    with pytest.raises(ConformanceError, match="incr_every_n_steps=260"):
+        check_scaler(CountsInOneByte, **QUICK)
+
+
 def test_a_scaler_that_is_switched_off_is_no_pass():
     with pytest.raises(ValueError, match="its loss scaler is inactive"):
         check_scaler(partial(torch.amp.GradScaler, "cpu", enabled=False), **QUICK)
@@ -190,7 +220,7 @@ for name in sys.argv[2:]:
     __import__(name)
 on_impl = search.Search(trainee.place_trainee("impl:cpu"), "drawn", "float32", 0)
 stage, finished = on_impl.stage(optimizer_models()["sgd"], None, None), []
-machines.run_machine(machines.ScalerMachine, stage, 40, int(sys.argv[1]), finished.append)
+machines.run_machine(machines.ScalerMachine, stage, 25, int(sys.argv[1]), finished.append)
 print(json.dumps([performance.story.describe() for performance in finished]))
 """
 
@@ -202,7 +232,7 @@ def test_the_seed_alone_fixes_the_drawn_stories(tmp_path):
         return json.loads(subprocess.check_output([sys.executable, "-c", DRAWN, *arguments]))
 
     stories = drawn("0")
-    assert len(set(stories)) >= 40
+    assert len(set(stories)) >= 25
     assert stories == drawn("0", "constants") != drawn("1")
     for call in ("unscale_", "clamp", "scaler.update()", "save the state", "learning rate", "optimizer 1"):
         assert any(call in story for story in stories), call

@@ -115,6 +115,14 @@ class MasterWeights(Mastered, Adamw):
 
 
 @listed(HONEST)
+class MasterIsTheTruth(MasterWeights):
+    """Its master weights do not follow a write to the parameter."""
+
+    def read(self, p):
+        return self.state[p]["master"]
+
+
+@listed(HONEST)
 class KeepsDiagnostics(Adamw):
     """Its extra entries look like state, one even in shape, but the update never reads them."""
 

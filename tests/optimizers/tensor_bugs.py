@@ -119,9 +119,19 @@ class MasterNeverAdvances(sgd.MasterWeights):
         return self.state[p].setdefault("start", super().read(p))
 
 
-@listed(PLANTED, WIDE)
-class MasterMissesOutsideWrites(adam.MasterWeights):
-    """Shows when the caller changes a parameter. In half precision, that is how master weights work."""
-
+@listed(PLANTED, HALF, precision="loose")
+class MasterCopiedFromTheParameter(adam.MasterWeights):
     def read(self, p):
-        return self.state[p]["master"]
+        return p.detach().float()
+
+
+@listed(PLANTED, WIDE)
+class EpsilonAtLeast1e7(adam.Adamw):
+    def update(self, w, g, state, group):
+        return super().update(w, g, state, group | {"eps": max(group["eps"], 1e-7)})
+
+
+@listed(PLANTED)
+class NanGradientsHidden(sgd.Sgd):
+    def gradient(self, p):
+        return super().gradient(p).to_dense().nan_to_num()
