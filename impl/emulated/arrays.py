@@ -235,7 +235,7 @@ class ndarray:
         """Of several NaNs CuPy may find any, and this finds the last."""
         first, is_nan = self._reduced("argmax", axis, keepdims), np.isnan(self._host)
         last = (self.size if axis is None else self.shape[axis]) - 1
-        last_nan = last - np.flip(is_nan, axis).argmax(axis, keepdims=keepdims)
+        last_nan = last - np.argmax(np.flip(is_nan, axis), axis, keepdims=keepdims)
         return fresh(np.where(is_nan.any(axis, keepdims=keepdims), last_nan, first))
 
     def all(self, axis: Any = None, *, keepdims: bool = False) -> ndarray:

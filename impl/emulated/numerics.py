@@ -30,7 +30,7 @@ def storable(dtype: DTypeLike | None) -> DType:
 @cache
 def loop_for(loops: Loops, kinds: tuple[type, ...]) -> DType | None:
     """The first loop that holds every operand. `kinds` are NumPy's scalar types, or int and float."""
-    weak = [kind for kind in kinds if kind in (int, float)]
+    weak: list[type] = [kind for kind in kinds if kind in (int, float)]
     strong = [np.dtype(kind) for kind in kinds if kind not in weak]
     if not strong or max(map(_rank, map(np.dtype, weak)), default=0) > max(map(_rank, strong)):
         strong += map(np.dtype, weak)

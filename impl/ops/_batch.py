@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from ..definition import Namespace
 from ..dtypes import ACCUMULATOR, Array, widen
-from ._select import select
+from ._bits import select
 
 Rule: TypeAlias = Callable[..., tuple[Array, ...]]
 """`rule(xp, scalars, param, grad, *state)` is the new parameter and state, all in the accumulator type."""

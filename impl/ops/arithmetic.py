@@ -13,6 +13,7 @@ from ..definition import Arrays, Namespace, Op, Wanted, differentiable
 from ..dispatch import dispatch_one
 from ..dtypes import Array
 from ..tensor import Tensor
+from ._bits import comparable
 from ._checks import check_broadcast, check_float, check_operand
 from ._sums import unbroadcast
 
@@ -98,6 +99,7 @@ def _power(xp: Namespace, a: Any, b: Any) -> Array:
 
 
 def _if_larger(xp: Namespace, dy: Array, a: Any, b: Any) -> Array:
+    a, b = comparable(xp, a), comparable(xp, b)
     share: Array = xp.where(a < b, 0, xp.where(a == b, dy / 2, dy))
     return share
 
@@ -115,7 +117,7 @@ _MINIMUM = _binary("minimum", _if_smaller, _if_larger, saves=(0, 1))
 _POW = _binary(
     "pow",
     lambda xp, dy, a, b: xp.where(b == 0, 0, dy * b * _power(xp, a, b - 1)),
-    lambda xp, dy, a, b: xp.where((a == 0) & (b >= 0), 0, dy * _power(xp, a, b) * xp.log(a)),
+    lambda xp, dy, a, b: xp.where((a == 0) & (b >= 0), 0, dy * (_power(xp, a, b) * xp.log(a))),
     saves=(0, 1),
     function=_power,
 )

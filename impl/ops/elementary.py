@@ -9,6 +9,7 @@ from ..devices import device_of
 from ..dispatch import dispatch_one
 from ..dtypes import ACCUMULATOR, Array, converted
 from ..tensor import Tensor
+from ._bits import comparable
 from ._checks import check_choice, check_float
 from ._pointwise import unary
 
@@ -25,7 +26,7 @@ log1p = unary("log1p", lambda xp, x: xp.log1p(x), lambda xp, dy, x: dy / (1 + x)
 sqrt = unary("sqrt", lambda xp, x: xp.sqrt(x), lambda xp, dy, x: dy / (2 * xp.sqrt(x)))
 rsqrt = unary("rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda xp, dy, x: -0.5 * dy / xp.sqrt(x) / xp.abs(x))
 erf = unary("erf", _erf, lambda xp, dy, x: dy * (2 / math.sqrt(math.pi) * xp.exp(-x * x)))
-abs = unary("abs", lambda xp, x: xp.abs(x), lambda xp, dy, x: dy * xp.sign(x))
+abs = unary("abs", lambda xp, x: xp.abs(x), lambda xp, dy, x: dy * xp.sign(comparable(xp, x)))
 tanh = unary("tanh", lambda xp, x: xp.tanh(x), lambda xp, dy, x: dy / xp.square(xp.cosh(x)))
 
 

@@ -7,8 +7,8 @@ from ..dispatch import dispatch_one
 from ..dtypes import Array, Shape
 from ..tensor import Tensor
 from ._axes import check_along
+from ._bits import select
 from ._checks import check_broadcast, check_float, check_integers, check_operand, check_range, check_rank
-from ._select import select
 from ._sums import row_totals, scatter_total, unbroadcast
 
 

@@ -11,6 +11,7 @@ from ..definition import Arrays, Namespace, Wanted, differentiable
 from ..dispatch import dispatch_one
 from ..dtypes import Array, Shape
 from ..tensor import Tensor
+from ._bits import comparable
 from ._checks import check_flag, check_float, check_rank
 from ._windows import Pair, Sweeps, check_pair, check_windows, fold, pair, plan, unfold, unfolded_shape
 
@@ -61,7 +62,10 @@ def _max_pool2d_backward(
     xp: Namespace, dy: Array, x: Array, y: Array, *, wanted: Wanted, kernel_size: Pair, **window: Any
 ) -> Arrays:
     rows, columns = sweeps = plan(x.shape, kernel_size, **window)
-    patches, taps = unfold(xp, x, sweeps, -xp.inf), rows.taps * columns.taps
+    keys = comparable(xp, x)
+    patches, taps = unfold(xp, keys, sweeps, -xp.inf), rows.taps * columns.taps
+    if keys is not x:  # the device may have flushed y to 0
+        y = patches.max(axis=(2, 3))
     is_input = unfold(xp, xp.ones((1, 1, *x.shape[2:]), bool), sweeps, False)
     wins = ((patches == y[:, :, None, None]) | xp.isnan(patches)) & is_input
     first = wins.reshape(*y.shape[:2], taps, *y.shape[2:]).argmax(axis=2)

@@ -1,5 +1,6 @@
 import builtins
 import math
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from ..dispatch import dispatch_one
 from ..dtypes import Array, Shape
 from ..tensor import Tensor
 from ._axes import Axes, aligned, check_reduction, listed, reduced
+from ._bits import comparable
 from ._checks import check_axis, check_float, check_integer
 from ._sums import average, centre, total
 
@@ -105,10 +107,18 @@ def _check_argmax(x: Tensor, *, axis: int | None, keepdims: bool) -> None:
     _check_extreme(x, axis=axis, keepdims=keepdims)
 
 
+def _winners(name: str, xp: Namespace, x: Array, axis: Axes, y: Array | None = None) -> Array:
+    """Where x has its extreme or a NaN. `y` is that extreme, unless a device may have flushed it to 0."""
+    keys = comparable(xp, x)
+    best = getattr(xp, name)(keys, axis=axis) if y is None or keys is not x else y
+    wins: Array = (keys == aligned(best, x.shape, axis)) | xp.isnan(x)
+    return wins
+
+
 def _extreme_backward(
-    xp: Namespace, dy: Array, x: Array, y: Array, *, wanted: Wanted, axis: Axes, keepdims: bool
+    name: str, xp: Namespace, dy: Array, x: Array, y: Array, *, wanted: Wanted, axis: Axes, keepdims: bool
 ) -> Arrays:
-    wins = (x == aligned(y, x.shape, axis)) | xp.isnan(x)
+    wins = _winners(name, xp, x, axis, y)
     share = aligned(dy, x.shape, axis) / xp.sum(wins, axis=axis, keepdims=True).astype(dy.dtype)
     return (xp.where(wins, share, 0),)
 
@@ -117,12 +127,13 @@ def _extreme(name: str) -> Op:
     def compute(xp: Namespace, x: Array, *, axis: Axes, keepdims: bool) -> Arrays:
         return (getattr(xp, name)(x, axis=axis, keepdims=keepdims),)
 
-    return differentiable(name, compute, _check_extreme, _extreme_backward, operands=(0,), outputs=(0,))
+    backward = partial(_extreme_backward, name)
+    return differentiable(name, compute, _check_extreme, backward, operands=(0,), outputs=(0,))
 
 
 def _argmax(xp: Namespace, x: Array, *, axis: int | None, keepdims: bool) -> Arrays:
     if xp is not np:  # CuPy's argmax finds a NaN, but not always the first
-        x = (x == xp.max(x, axis=axis, keepdims=True)) | xp.isnan(x)
+        x = _winners("max", xp, x, axis)
     return (xp.argmax(x, axis=axis, keepdims=keepdims).astype(xp.int64),)
 
 

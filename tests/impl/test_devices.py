@@ -153,3 +153,20 @@ def test_scattered_terms_reach_only_their_own_row(repeats, device):
     values = np.array([1.0, 0, np.inf, 3])[rows]
     dense = SparseRows(to_tensor(rows), to_tensor(values), 4).to(device).to_dense()
     assert dense.numpy().tolist() == [repeats, 0, np.inf, 3 * repeats]
+
+
+@pytest.mark.parametrize(
+    ("op", "gradient"),
+    [
+        (ops.abs, [1, -1, 1, 0]),
+        (ops.max, [0, 0, 1, 0]),
+        (ops.min, [0, 1, 0, 0]),
+        (lambda x: ops.maximum(x, 2e-39), [0, 0, 1, 0]),
+        (lambda x: ops.max_pool2d(x.reshape((1, 1, 2, 2)), kernel_size=2), [0, 0, 1, 0]),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_gradient_tells_subnormals_apart(op, gradient, dtype, device):
+    x = to_tensor([1e-39, -1e-39, 3e-39, 0], dtype, stop_gradient=False, place=device)
+    op(x).backward()
+    assert (x.grad.numpy().tolist(), ops.argmax(x).numpy()) == (gradient, 2)
