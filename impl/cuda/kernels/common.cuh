@@ -102,6 +102,3 @@ template <class T, class Merge> __device__ inline T block_reduce(T value, Merge 
     __syncthreads();  // the next reduction writes to the same memory
     return value;
 }
-
-template <class T> __device__ inline T warp_sum(T value) { return warp_reduce(value, Add()); }
-template <class T> __device__ inline T block_sum(T value) { return block_reduce(value, Add()); }
