@@ -39,7 +39,7 @@ def launch_over(
     if blocks := int(chunks.sum()):
         addresses = [[0 if array is None else array.data.ptr for array in operands] for operands in tensors]
         table = np.column_stack([chunks.cumsum() - chunks, lengths, np.array(addresses, np.int64)])
-        listed = runtime.xp.asarray(table), np.int32(len(tensors)), np.int64(chunk_size)
+        listed = runtime.xp.asarray(np.ascontiguousarray(table)), np.int32(len(tensors)), np.int64(chunk_size)
         runtime.launch(file, kernel, dtype, blocks, THREADS, *listed, *arguments)
 
 

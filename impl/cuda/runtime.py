@@ -31,6 +31,7 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
 _MAX_SHARED = 48 * 1024
+_NULL = np.uint64(0)
 
 
 class Runtime:
@@ -75,6 +76,9 @@ class Runtime:
                     f"{kernel}: argument {position} must be a device array, None or a NumPy scalar, "
                     f"not {type(arg).__module__}.{type(arg).__name__}"
                 )
+        if not self._emulated:
+            # Some versions of CuPy turn None into a pointer that is not null.
+            args = tuple(_NULL if arg is None else arg for arg in args)
         self._kernel(file, np.dtype(dtype), kernel)(grid, block, args, shared_mem=shared)
         self.launches[kernel] += 1
 

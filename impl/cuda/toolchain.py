@@ -92,5 +92,5 @@ def build_cubin(source: Path, dtype: DType, architecture: str) -> Path:
         finally:
             nvrtc.destroyProgram(program)
 
-    key = [str(nvrtc.getVersion()), *flags, *ingredients(source)]
+    key: list[str | bytes] = [str(nvrtc.getVersion()), *flags, *ingredients(source)]
     return cached(f"{source.stem}-{dtype}-{architecture}.cubin", key, build)

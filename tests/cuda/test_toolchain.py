@@ -91,7 +91,8 @@ def test_a_card_gets_a_cubin_for_its_own_architecture_loaded_once():
 
     assert runtime.multiprocessors == 108
     assert loaded == [str(build_cubin(TEST_KERNELS / "builtins.cu", FLOAT16, "sm_80"))]
-    assert launched[0] == ("shuffles", ((3, 1, 1), (64, 2, 1), (None, 8)), {"shared_mem": 16})
+    assert launched[0] == ("shuffles", ((3, 1, 1), (64, 2, 1), (0, 8)), {"shared_mem": 16})
+    assert [arg.itemsize for arg in launched[0][1][2]] == [8, 4]
     assert {name for name, *_ in launched} <= kernels_in(Path(loaded[0]).read_bytes())
 
 

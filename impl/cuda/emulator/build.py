@@ -52,7 +52,7 @@ def build_kernels(source: Path, dtype: DType, scheduler: Path) -> Path:
 
     def build(target: Path) -> None:
         translated, compiled = target.with_suffix(".ii"), target.with_suffix(".o")
-        headers = (*include_flags(), "-include", _HERE / "device.h")
+        headers = (*include_flags(), "-include", str(_HERE / "device.h"))
         # Relative names, because a fault quotes them and the library may later serve another folder.
         text = _gxx(source, *flags, *headers, "-E", "-x", "c++", source.name)
         translated.write_text(translate(text), "utf-8")
@@ -60,7 +60,7 @@ def build_kernels(source: Path, dtype: DType, scheduler: Path) -> Path:
         # Linked without -fsanitize, so that the scheduler gets the reports.
         _gxx(source, "-shared", "-Wl,--no-undefined", compiled, scheduler, "-o", target)
 
-    key = [scheduler.name, *flags, *ingredients(source)]
+    key: list[str | bytes] = [scheduler.name, *flags, *ingredients(source)]
     return cached(f"{source.stem}-{dtype}.so", key, build)
 
 

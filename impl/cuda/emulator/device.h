@@ -31,33 +31,30 @@ namespace emulator {
 
 // Stands beside a shared variable. The first thread of each block to pass it has the variable poisoned.
 struct SharedOnce {
-  template <class... T>
-  void claim(T&... variables) {
-    if (serial == block_serial) return;
-    serial = block_serial;
-    (claim_shared(&variables, sizeof variables), ...);
-  }
+    template <class... T> void claim(T&... variables) {
+        if (serial == block_serial) return;
+        serial = block_serial;
+        (claim_shared(&variables, sizeof variables), ...);
+    }
 
-  uint64_t serial;
+    uint64_t serial;
 };
 
 inline unsigned lane() {
-  return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % WARP;
+    return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % WARP;
 }
 
-template <class To, class From>
-To same_bits(From from) {
-  To to{};
-  memcpy(static_cast<void*>(&to), &from, sizeof(From) < sizeof(To) ? sizeof(From) : sizeof(To));
-  return to;
+template <class To, class From> To same_bits(From from) {
+    To to{};
+    memcpy(static_cast<void*>(&to), &from, sizeof(From) < sizeof(To) ? sizeof(From) : sizeof(To));
+    return to;
 }
 
 // Lanes form segments of `width`. `offset` counts within one; outside it, a lane keeps its value.
-template <class T>
-T shuffle(unsigned mask, T value, int offset, int width, Site site) {
-  static_assert(KIND<T> != 'V', "CUDA shuffles only numbers");
-  const unsigned source = offset < 0 || offset >= width ? lane() : (lane() & -width) + offset;
-  return same_bits<T>(exchange(mask, same_bits<uint64_t>(value), source, site));
+template <class T> T shuffle(unsigned mask, T value, int offset, int width, Site site) {
+    static_assert(KIND<T> != 'V', "CUDA shuffles only numbers");
+    const unsigned source = offset < 0 || offset >= width ? lane() : (lane() & -width) + offset;
+    return same_bits<T>(exchange(mask, same_bits<uint64_t>(value), source, site));
 }
 
 }  // namespace emulator
@@ -70,29 +67,25 @@ inline int __syncthreads_or(int vote, CALLER) { return emulator::barrier(vote, s
 inline int __syncthreads_and(int vote, CALLER) { return emulator::barrier(!vote, site) == 0; }
 
 inline unsigned __ballot_sync(unsigned mask, int vote, CALLER) {
-  return emulator::exchange(mask, vote != 0, emulator::BALLOT, site);
+    return emulator::exchange(mask, vote != 0, emulator::BALLOT, site);
 }
 inline int __any_sync(unsigned mask, int vote, CALLER) { return __ballot_sync(mask, vote, site) != 0; }
 inline int __all_sync(unsigned mask, int vote, CALLER) { return __ballot_sync(mask, vote, site) == mask; }
 inline void __syncwarp(unsigned mask = ~0u, CALLER) { __ballot_sync(mask, 0, site); }
 
-template <class T>
-T __shfl_sync(unsigned mask, T value, int source, int width = warpSize, CALLER) {
-  return emulator::shuffle(mask, value, source & (width - 1), width, site);
+template <class T> T __shfl_sync(unsigned mask, T value, int source, int width = warpSize, CALLER) {
+    return emulator::shuffle(mask, value, source & (width - 1), width, site);
 }
-template <class T>
-T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warpSize, CALLER) {
-  return emulator::shuffle(mask, value, (emulator::lane() & (width - 1)) - delta % warpSize, width, site);
+template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warpSize, CALLER) {
+    return emulator::shuffle(mask, value, (emulator::lane() & (width - 1)) - delta % warpSize, width, site);
 }
-template <class T>
-T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = warpSize, CALLER) {
-  return emulator::shuffle(mask, value, (emulator::lane() & (width - 1)) + delta % warpSize, width, site);
+template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = warpSize, CALLER) {
+    return emulator::shuffle(mask, value, (emulator::lane() & (width - 1)) + delta % warpSize, width, site);
 }
-template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = warpSize, CALLER) {
-  // Unlike the others, it may read an earlier segment.
-  const unsigned own = emulator::lane(), partner = (own ^ flipped) % warpSize;
-  return emulator::shuffle(mask, value, partner > (own | (width - 1)) ? own : partner, warpSize, site);
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = warpSize, CALLER) {
+    // Unlike the others, it may read an earlier segment.
+    const unsigned own = emulator::lane(), partner = (own ^ flipped) % warpSize;
+    return emulator::shuffle(mask, value, partner > (own | (width - 1)) ? own : partner, warpSize, site);
 }
 
 #undef CALLER
@@ -101,13 +94,12 @@ T __shfl_xor_sync(unsigned mask, T value, int flipped, int width = warpSize, CAL
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 
-#define ATOMIC(name, result)                                \
-  template <class T>                                        \
-  T name(T* address, std::common_type_t<T> value) {         \
-    const T old = *address;                                 \
-    *address = result;                                      \
-    return old;                                             \
-  }
+#define ATOMIC(name, result)                                             \
+    template <class T> T name(T* address, std::common_type_t<T> value) { \
+        const T old = *address;                                          \
+        *address = result;                                               \
+        return old;                                                      \
+    }
 ATOMIC(atomicAdd, old + value)
 ATOMIC(atomicExch, value)
 ATOMIC(atomicMax, old > value ? old : value)
@@ -115,19 +107,14 @@ ATOMIC(atomicMin, old < value ? old : value)
 ATOMIC(atomicOr, old | value)
 #undef ATOMIC
 
-template <class T>
-T __ldg(const T* address) {
-  return *address;
-}
+template <class T> T __ldg(const T* address) { return *address; }
 
 // For floats these are fmin and fmax, which prefer a number to NaN.
-template <class A, class B, class T = std::common_type_t<A, B>>
-T min(A a, B b) {
-  return T(a) < T(b) || b != b ? a : b;
+template <class A, class B, class T = std::common_type_t<A, B>> T min(A a, B b) {
+    return T(a) < T(b) || b != b ? a : b;
 }
-template <class A, class B, class T = std::common_type_t<A, B>>
-T max(A a, B b) {
-  return T(a) > T(b) || b != b ? a : b;
+template <class A, class B, class T = std::common_type_t<A, B>> T max(A a, B b) {
+    return T(a) > T(b) || b != b ? a : b;
 }
 
 // Newer C libraries declare these names too.

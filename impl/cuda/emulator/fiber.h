@@ -5,7 +5,7 @@
 #if defined(__x86_64__) && !defined(PORTABLE_FIBERS)
 
 struct Context {
-  void** stack_pointer;
+    void** stack_pointer;
 };
 
 // Saves the registers that the System V ABI makes the callee's duty. No kernel changes the rounding mode.
@@ -27,11 +27,11 @@ switch_context:
 )");
 
 inline void prepare_context(Context* context, char* stack, size_t bytes, void (*entry)()) {
-  // From the top: a slot that aligns the stack as a call would, the entry, and six registers.
-  void** top = reinterpret_cast<void**>(stack + bytes);
-  top[-1] = nullptr;
-  top[-2] = reinterpret_cast<void*>(entry);
-  context->stack_pointer = top - 8;
+    // From the top: a slot that aligns the stack as a call would, the entry, and six registers.
+    void** top = reinterpret_cast<void**>(stack + bytes);
+    top[-1] = nullptr;
+    top[-2] = reinterpret_cast<void*>(entry);
+    context->stack_pointer = top - 8;
 }
 
 #else
@@ -42,11 +42,11 @@ using Context = ucontext_t;
 inline void switch_context(Context* from, Context* to) { swapcontext(from, to); }
 
 inline void prepare_context(Context* context, char* stack, size_t bytes, void (*entry)()) {
-  getcontext(context);
-  context->uc_stack.ss_sp = stack;
-  context->uc_stack.ss_size = bytes;
-  context->uc_link = nullptr;
-  makecontext(context, entry, 0);
+    getcontext(context);
+    context->uc_stack.ss_sp = stack;
+    context->uc_stack.ss_size = bytes;
+    context->uc_link = nullptr;
+    makecontext(context, entry, 0);
 }
 
 #endif

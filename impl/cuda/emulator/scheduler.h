@@ -9,19 +9,19 @@ namespace emulator {
 constexpr unsigned WARP = 32;
 
 struct Index {
-  unsigned x, y, z;
+    unsigned x, y, z;
 };
 
 struct Site {
-  const char* file;
-  int line;
+    const char* file;
+    int line;
 };
 
 struct Kernel {
-  void (*run)(const uint64_t* arguments);
-  const char* signature;  // see `Parameter` in signature.h
-  size_t parameter_bytes;
-  size_t max_threads;
+    void (*run)(const uint64_t* arguments);
+    const char* signature;  // see `Parameter` in signature.h
+    size_t parameter_bytes;
+    size_t max_threads;
 };
 
 extern Index thread_index, block_index, block_size, grid_size;
