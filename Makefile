@@ -23,7 +23,8 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 deep: .venv/installed-dev
-	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/harness/test_huge.py
+	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/harness/test_huge.py \
+		tests/cuda/test_emulated_place.py
 	$(BIN)/opproof run -n $(JOBS) --effort deep
 
 bench: .venv/installed-dev

@@ -25,11 +25,11 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize((name, "dtype", "seed"), runs)
 
 
-def check(variant, dtype, **options):
+def check(variant, dtype, *, mixed=True, **options):
     if variant.model == "scaler":
         return check_scaler(variant.make, dtypes=[dtype], **options)
     # float32 joins the parameters of another dtype only if it is checked too.
-    dtypes = [dtype, "float32"]
+    dtypes = [dtype, "float32"] if mixed else [dtype]
     return check_optimizer(variant.model, variant.make, dtypes=dtypes, precision=variant.precision, **options)
 
 
@@ -61,9 +61,9 @@ def test_a_planted_bug_is_caught_and_shrunk(planted, dtype, seed):
 
 
 def test_an_honest_one_passes(honest, dtype, seed, request):
-    effort = "standard" if request.config.getoption("deep") else "quick"
+    is_deep = request.config.getoption("deep")
     try:
-        report = check(honest, dtype, seed=seed, effort=effort)
+        report = check(honest, dtype, mixed=is_deep, seed=seed, effort="standard" if is_deep else "quick")
     except ConformanceError as error:
         pytest.fail(str(error), pytrace=False)
     assert report.results[0].status == "passed"

@@ -47,7 +47,8 @@ def optimizer_plan(profile: Profile, effort: str) -> Iterator[Story]:
         if is_thorough:
             long_run = (Event(times=LONG_RUN[effort]), RESUME, Event(times=2))
             stories.append(profile.story(profile.member(0)).then(*long_run))
-        yield from (replace(story, options=options) for story in stories)
+        shared = stories[position % 3 :: 3] if position and effort == "quick" else stories
+        yield from (replace(story, options=options) for story in shared)
 
 
 def other_hyper(profile: Profile, shift: int) -> Mapping[str, Any]:
