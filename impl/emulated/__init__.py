@@ -6,7 +6,7 @@ here does not meet a missing transfer, keyword or dtype on a real card.
 
 from types import SimpleNamespace
 
-from numpy import float32, float64, inf, int32, int64, uint8, uint16, uint32, uint64
+from numpy import float64, inf, int32, int64, uint16
 
 from .arrays import ndarray
 from .creation import arange, array, asarray, ascontiguousarray, asnumpy, empty, empty_like, full, ones, zeros
@@ -82,7 +82,6 @@ __all__ = [
     "expm1",
     "flatnonzero",
     "flip",
-    "float32",
     "float64",
     "full",
     "inf",
@@ -114,10 +113,7 @@ __all__ = [
     "subtract",
     "sum",
     "tanh",
-    "uint8",
     "uint16",
-    "uint32",
-    "uint64",
     "where",
     "zeros",
 ]
