@@ -36,7 +36,7 @@ HOST = np.ones(3, "float32")
     ],
 )
 def test_host_and_device_arrays_do_not_mix(mix):
-    with pytest.raises((TypeError, ValueError), match="device array|NotImplemented"):
+    with pytest.raises((TypeError, ValueError), match=r"device array|NotImplemented"):
         mix(xp.asarray(HOST))
 
 
