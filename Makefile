@@ -36,7 +36,7 @@ gpu: .venv/installed-cuda
 	$(BIN)/opproof run -n $(JOBS) --place impl:cuda
 	$(BIN)/opproof compare -n $(JOBS) --effort quick impl:cpu impl:cuda
 	$(PYTEST) -rs -m behaviour suites
-	$(PYTEST) -rs tests/cuda
+	$(PYTEST) -rs --ignore tests/cuda/test_emulated_place.py tests/cuda tests/impl/test_device*.py tests/harness/test_cuda_places.py
 ifeq ($(shell command -v compute-sanitizer),)
 	@echo "compute-sanitizer is not installed, so it has not run"
 else

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, NoReturn, TypedDict
 
 import numpy as np
 
@@ -76,6 +76,10 @@ class Optimizer(ABC):
             self._parameters, self._SLOTS, align_size if self._is_flat else None, offload=bool(offload)
         )
         self.multi_precision = multi_precision
+
+    def __reduce__(self) -> NoReturn:
+        # Its state is made of views, which a copy would cut loose from the memory that a step updates.
+        raise TypeError("an optimizer cannot be copied or pickled; load its state_dict() into a new one")
 
     @property
     def parameters(self) -> list[Tensor]:

@@ -1,5 +1,7 @@
 """An optimizer's saved state, its schedules, and parameters that are recast under it."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -207,3 +209,8 @@ def test_a_step_uses_the_rate_that_its_schedule_has_reached(schedule, rates):
         used[epoch] = float(param)
         schedule.step()
     assert {epoch: used[epoch] for epoch in rates} == pytest.approx(rates)
+
+
+def test_a_copy_of_an_optimizer_is_refused_because_it_would_save_stale_state():
+    with pytest.raises(TypeError, match="cannot be copied or pickled; load its state_dict"):
+        copy.deepcopy(Adam(0.1, parameters=[Parameter(np.ones(3))]))
