@@ -40,9 +40,12 @@ gpu: .venv/installed-cuda
 ifeq ($(shell command -v compute-sanitizer),)
 	@echo "compute-sanitizer is not installed, so it has not run"
 else
-	for tool in $(SANITIZERS); do compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
+	for tool in $(SANITIZERS); do OPPROOF_NO_MEMORY_POOL=1 \
+		compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
 		$(BIN)/opproof run --place impl:cuda --effort quick $(FUSED:%=--op %) || exit 1; done
 endif
+	@echo "PyTorch's own faults are reported next, and do not stop the run"
+	-$(BIN)/opproof run -n $(JOBS) --effort quick --place torch:cuda --place torch:cuda:tf32
 	$(BIN)/python benchmarks/cuda_kernels.py
 
 # CUDA's libraries are large, so the lack of a GPU is reported before they are fetched.

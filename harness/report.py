@@ -39,9 +39,10 @@ class Agreement:
     elements: int = 0
     differing: int = 0  # in any bit, but for those of a NaN
     ulps: float = 0.0  # the largest difference, in units of the last place of the element itself
-    # The same on unit-scale inputs, and in ulps of the array's largest element. Hard inputs, flushing to zero
-    # and cancellation all inflate the figure above, but not this one.
+    # The same on unit-scale inputs and in ulps of the array's largest element, where the reference fixes at
+    # least half its digits. Hard inputs, flushing to zero and cancellation inflate the figure above.
     ordinary_ulps: float = 0.0
+    non_finite: int = 0  # the differing elements that are NaN or infinite on either side
 
     @property
     def is_bit_identical(self) -> bool:
@@ -53,12 +54,14 @@ class Agreement:
             self.differing + other.differing,
             max(self.ulps, other.ulps),
             max(self.ordinary_ulps, other.ordinary_ulps),
+            self.non_finite + other.non_finite,
         )
 
     def __str__(self) -> str:
         if self.is_bit_identical:
             return "bit-identical"
-        return f"{self.ordinary_ulps:.3g} ulps apart on ordinary values, and at most {self.ulps:.3g}"
+        unlike = f"; {self.non_finite:,} differ in NaN or infinity" if self.non_finite else ""
+        return f"{self.ordinary_ulps:.3g} ulps apart on ordinary values, and at most {self.ulps:.3g}{unlike}"
 
 
 @dataclass(frozen=True)

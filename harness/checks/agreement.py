@@ -47,4 +47,5 @@ def _between(first: Buffer, second: Buffer) -> Agreement:
         differing=int(differs.sum()),
         ulps=float((half_gap / half_ulp).max(initial=0)),
         ordinary_ulps=float(half_gap.max() / half_ulp.max()) if size.size else 0.0,
+        non_finite=int((differs & ~is_finite).sum()),
     )

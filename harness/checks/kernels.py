@@ -44,7 +44,11 @@ def check_op(
         )
         for name in names
     ]
-    results = (search(subject, where=where, effort=effort, seed=seed, huge=huge) for subject in subjects)
+    results = []
+    for subject in subjects:
+        results.append(search(subject, where=where, effort=effort, seed=seed, huge=huge))
+        if results[-1].status == "crashed":  # in this process, so its device is lost
+            break
     report = Report(tuple(results), seed, effort)
     if report.failures:
         raise ConformanceError(report)

@@ -1,8 +1,10 @@
 """The same samples on two places. Each is held to the reference, and the two are held to each other."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..dtypes import FORMATS
 from ..report import Agreement, Failure, Result
 from .agreement import agreements
 from .provenance import with_provenance
@@ -21,8 +23,9 @@ class Pair:
         self._agreement: dict[str, Agreement] = {}
 
     def add(self, trials: Both, *, is_ordinary: bool = True) -> None:
+        settled = _well_determined(trials[0], self.subjects[0].dtype) if is_ordinary else set()
         for name, found in self._agreements(trials).items():
-            agreement = found if is_ordinary else replace(found, ordinary_ulps=0.0)
+            agreement = found if name in settled else replace(found, ordinary_ulps=0.0)
             self._agreement[name] = self._agreement.get(name, Agreement()).merged(agreement)
 
     def remark(self, side: int, trials: Both) -> str:
@@ -50,9 +53,18 @@ class Pair:
         return agreements(self.subjects, (first, second)) if first and second else {}
 
 
+def _well_determined(trial: Trial, dtype: str) -> set[str]:
+    """Elsewhere two honest results are mostly rounding noise, and their difference says nothing."""
+    half_the_digits = math.sqrt(FORMATS[dtype].unit_roundoff)
+    verdicts = {comparison.name: comparison.verdict for comparison in trial.comparisons}
+    return {
+        name for name, v in verdicts.items() if v and not v.blind and (v.tolerance or 0) <= half_the_digits
+    }
+
+
 def _how_alike(agreement: Agreement) -> str:
     if agreement.is_bit_identical:
         return "the two agree bit for bit: comparing them alone would have passed"
-    if 0 < agreement.ordinary_ulps <= _CLOSE:
+    if 0 < agreement.ordinary_ulps <= _CLOSE and not agreement.non_finite:
         return f"the two agree to {agreement.ordinary_ulps:.2g} ulps: comparing them alone would have passed"
     return "the two differ"

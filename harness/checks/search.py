@@ -54,6 +54,12 @@ def search(
             break
         trial = bench.attempt(case)
         tally.add(trial, case)
+        if trial and trial.crashed and not subject.is_place:
+            tally.note(
+                "the device is unusable in this process, so nothing was shrunk and no other fault is shown"
+            )
+            sample = expand(subject.op, case)
+            return tally.result([failure_for(subject, sample, case.describe(), trial.findings, Clues())])
         if trial:
             faults.add(case, trial)
     failures = faults.failures()
@@ -79,11 +85,18 @@ def _invalid_calls(bench: Bench, tally: Tally) -> Iterator[Failure]:
         if not is_allowed:
             tally.note(f"`where` leaves out an invalid call: {case.invalid}")
             continue
+        if bench.subject.device == "cuda" and any(
+            op.role(name) == "index" for name in op.invalid[case.invalid]
+        ):
+            tally.note(f"not tried, since a device-side assertion would spoil this process: {case.invalid}")
+            continue
         sample = expand(op, case)
         trial = attempt(bench.subject, sample)
         tally.add_invalid(trial)
         if trial.findings:
             yield failure_for(bench.subject, sample, case.describe(), trial.findings, Clues())
+        if trial.reply and trial.reply.raised and trial.reply.raised.crashed and not bench.subject.is_place:
+            return
 
 
 def _huge_call(bench: Bench, tally: Tally, seed: int) -> Iterator[Failure]:

@@ -31,6 +31,8 @@ def select(
     chosen_dtypes = [float_name(dtype) for dtype in dtypes] or list(FORMATS)
     for place in chosen_places if against else ():
         checked_pair(place, against)
+    if against and (suites := [name for name in ops if name in suite_names()]):
+        raise UsageError(f"{suites[0]} is a suite, and only ops can be compared; run it on each place")
     known = [*catalogue(), *(() if against else suite_names())]
     chosen_ops = [require_one_of("op", op, known) for op in ops] or known
     targets = dict.fromkeys(itertools.product(chosen_places, chosen_ops, chosen_dtypes))

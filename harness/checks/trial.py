@@ -1,5 +1,6 @@
 """One sample, run on a subject and judged."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,8 @@ from .expectations import Expectations
 from .subject import Subject
 from .ties import unshared_cotangent
 
+_DEVICE_ASSERTION = re.compile("device-side assert|cudaErrorAssert")
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -29,6 +32,10 @@ class Trial:
         """The findings that do not follow from another: one about memory, and the first about results."""
         memory = [finding for finding in self.findings if finding.check == "memory"]
         return memory[:1] + [finding for finding in self.findings if finding.check != "memory"][:1]
+
+    @property
+    def crashed(self) -> bool:
+        return any(finding.about == CRASH for finding in self.findings)
 
     @property
     def blind(self) -> bool:
@@ -92,14 +99,14 @@ def judge_replies(
 
 
 def _judge_invalid(subject: Subject, sample: Sample, reply: Reply) -> Trial:
-    """Any exception is a right answer, and a crash is not."""
+    """Any exception is a right answer, and a crash is not. On a GPU, an assertion is how a kernel refuses."""
     findings = [_describe_damage(subject, damage) for damage in reply.damage]
     if reply.raised is None:
         findings.insert(0, Finding("error", INVALID, "an invalid call returned a result", sample.invalid))
-    elif reply.raised.crashed:
+    elif reply.raised.crashed and not _DEVICE_ASSERTION.search(reply.raised.message):
         detail = f"{sample.invalid}: {reply.raised.message}"
         findings.insert(0, Finding("error", CRASH, "an invalid call crashed the process", detail))
-    return Trial(findings=tuple(findings))
+    return Trial(findings=tuple(findings), reply=reply)
 
 
 def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: Reply) -> Trial:

@@ -40,6 +40,8 @@ def print_comparison(report: Report, first: str, second: str) -> None:
         table.add_row(op, *(_compared(results[first, op, d], results[second, op, d]) for d in dtypes))
     console.print(table)
     print("ulps: the largest difference on plain inputs, at the array's scale (on any, at the element's)")
+    if any(result.overall_agreement.non_finite for result in report.results):
+        print("*: they also differ in NaN or infinity, where the reference allows either")
     _end(report)
 
 
@@ -53,7 +55,7 @@ def _compared(first: Result, second: Result) -> Text:
     closeness = (
         "bit-identical" if alike.is_bit_identical else f"{alike.ordinary_ulps:.2g} ulps ({alike.ulps:.2g})"
     )
-    return Text(closeness, _STYLES["passed"])
+    return Text(closeness + "*" * bool(alike.non_finite), _STYLES["passed"])
 
 
 def _begin(report: Report) -> tuple[Console, list[str]]:

@@ -12,7 +12,15 @@ from ..checks.tally import Tally
 from ..checks.trial import Trial, attempt, request_for
 from ..errors import UsageError
 from ..inputs.sample import Sample
-from ..places.lookup import DEFAULT_PLACE, backend_classes, check_place, parsed, place_names, why_unavailable
+from ..places.lookup import (
+    DEFAULT_PLACE,
+    backend_classes,
+    check_place,
+    open_arrays,
+    parsed,
+    place_names,
+    why_unavailable,
+)
 from ..places.seam import Foreign
 from ..report import ConformanceError, Failure, Report, Result
 from .paddle_names import CPUPlace, CUDAPlace
@@ -44,17 +52,17 @@ def own_places() -> list[str]:
 def subject_on(place: str, setup: Setup, beside: Collection[str] = ()) -> Subject | Result:
     """Or the result that says why there is none. A test that asks for a GPU is skipped without one."""
     op, dtype, (_, device, _) = setup.op, setup.sample.dtype, parsed(place)
-    reason = device != "cpu" and why_unavailable(place)
-    if not reason:
-        check_place(place)
-        if (
-            subject := _python_api(setup, place)
-            if setup.kernel
-            else place_subject(op, dtype, place, beside=beside)
-        ):
-            return subject
-    note = f"cannot run on {place}: {reason}" if reason else f"{place} has no {op.name}"
-    return Result(place, op.name, dtype, "unsupported", notes=(note,))
+
+    def unsupported(note: str) -> Result:
+        return Result(place, op.name, dtype, "unsupported", notes=(note,))
+
+    if device != "cpu" and (reason := why_unavailable(place)):
+        return unsupported(f"cannot run on {place}: {reason}")
+    if not setup.kernel:
+        return place_subject(op, dtype, place, beside=beside) or unsupported(f"{place} has no {op.name}")
+    return _python_api(setup, check_place(place)) or unsupported(
+        f"python_api does not work on {place}'s arrays"
+    )
 
 
 def _is_emulated(place: str) -> bool:
@@ -94,13 +102,17 @@ def _failure(setup: Setup, subject: Subject, sample: Sample, trial: Trial) -> Fa
     )
 
 
-def _python_api(setup: Setup, place: str) -> Subject:
-    """It gets the place's arrays or, if it is written for NumPy or an imported framework, those."""
+def _python_api(setup: Setup, place: str) -> Subject | None:
+    """It gets the place's arrays or, if it is written for NumPy or an imported framework, those.
+
+    None if it was written for the CPU, and the place is another device.
+    """
     assert setup.kernel
     own, device, *_ = place.split(":")
     imported = [name for name, backend in backend_classes().items() if backend.requires in sys.modules]
+    others = ["numpy", *imported] if place in own_places() else []
     errors, wrong_type = [], None
-    for arrays in dict.fromkeys([own, *(["numpy", *imported] if place == DEFAULT_PLACE else [])]):
+    for arrays in dict.fromkeys([own, *(name for name in others if _has_device(name, device))]):
         subject = kernel_subject(setup.op, setup.sample.dtype, setup.kernel, arrays=arrays, device=device)
         reply = subject.run(request_for(subject, setup.sample))[0]
         if reply.raised and reply.raised.message.startswith(("TypeError", "AttributeError")):
@@ -115,6 +127,15 @@ def _python_api(setup: Setup, place: str) -> Subject:
             )
         else:
             return subject
+    if device != "cpu":
+        return None
     if wrong_type is None:
         raise UsageError("\n  ".join(["python_api cannot be called", *errors]))
     return wrong_type
+
+
+def _has_device(arrays: str, device: str) -> bool:
+    try:
+        return open_arrays(arrays, device).device == device
+    except UsageError:
+        return False

@@ -86,6 +86,10 @@ class Backend(ABC):
     def download(self, array: Any) -> Array | None:
         """The values, once the device has finished. None for anything but this framework's arrays."""
 
+    def synchronize(self) -> None:
+        """Wait for the whole device. It raises if a kernel has left the device unusable."""
+        return None
+
     def strays(self, array: Any) -> str | None:
         """The device of an array of this framework, if that is not this backend's."""
         return None

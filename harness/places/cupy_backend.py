@@ -47,7 +47,7 @@ class CupyBackend(Backend):
 
     def upload(self, memory: Array) -> Any:
         uploaded = self._cupy.asarray(_bits(memory)).view(memory.dtype)
-        self._synchronize()
+        self.synchronize()
         return uploaded
 
     def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
@@ -56,16 +56,15 @@ class CupyBackend(Backend):
     def download(self, array: Any) -> Array | None:
         if not isinstance(array, self._cupy.ndarray):
             return None
-        self._synchronize()
+        self.synchronize()
         values: Array = _bits(array).get().view(array.dtype)
         return values
 
     def overwrite(self, memory: Any, values: Array) -> None:
         _bits(memory).set(_bits(values))
-        self._synchronize()
+        self.synchronize()
 
-    def _synchronize(self) -> None:
-        """The whole device, because a kernel may use a stream of its own."""
+    def synchronize(self) -> None:
         self._cupy.cuda.runtime.deviceSynchronize()
 
 

@@ -1,5 +1,6 @@
 """opproof's own implementation as a place."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,9 @@ class ImplBackend(Backend):
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         super().__init__(device, mode)
         self._device = devices.device_named(device)
+        if device == "cuda" and os.environ.get("OPPROOF_NO_MEMORY_POOL"):
+            # compute-sanitizer cannot see an overrun that stays inside a pooled block.
+            self._device.xp.cuda.set_allocator(None)
 
     def kernels(self) -> Mapping[str, Kernel]:
         return {name: getattr(impl.ops, name) for name in impl.ops.__all__}
@@ -54,6 +58,9 @@ class ImplBackend(Backend):
             return None
         devices.device_named(array.place).synchronize()
         return array.numpy()
+
+    def synchronize(self) -> None:
+        self._device.synchronize()
 
     def strays(self, array: Any) -> str | None:
         return array.place if isinstance(array, impl.Tensor) and array.place != self.device else None

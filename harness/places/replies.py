@@ -23,4 +23,10 @@ def foreign(value: Any) -> Foreign:
 
 
 def raised_by(backend: Backend, error: BaseException, *, in_backward: bool = False) -> Raised:
-    return Raised(f"{type(error).__name__}: {error}", in_backward, backend.declines(error))
+    message = f"{type(error).__name__}: {error}"
+    try:
+        backend.synchronize()
+    except Exception:
+        # After an illegal access, a GPU serves only a new process.
+        return Raised(message, in_backward, crashed=True)
+    return Raised(message, in_backward, backend.declines(error))

@@ -31,7 +31,8 @@ class Runner:
         call = _Call(self, request)
         if request.earlier_inputs:
             call.refill(request.earlier_inputs)
-            call.run()
+            if (earlier := call.run()).raised and earlier.raised.crashed:
+                return (earlier,)
             call.refill(request.inputs)
         first = call.run()
         if not request.repeated or first.raised or first.damage:
@@ -75,7 +76,7 @@ class _Call:
                     reply = replace(reply, gradients=dict(zip(self.request.wanted, fetched, strict=True)))
         except (Exception, SystemExit) as error:
             reply = replace(reply, raised=raised_by(self.backend, error, in_backward=bool(reply.outputs)))
-        return self._with_memory(reply)
+        return reply if reply.raised and reply.raised.crashed else self._with_memory(reply)
 
     def _forward(self) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Sequence[Any]] | None]:
         inputs, out = self._arrays("inputs"), tuple(self._arrays("out"))

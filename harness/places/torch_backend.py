@@ -94,12 +94,12 @@ class TorchBackend(Backend):
     def upload(self, memory: Array) -> Any:
         is_bfloat16 = memory.dtype == DTYPES["bfloat16"]
         tensor = self._torch.from_numpy(memory.view(np.int16) if is_bfloat16 else memory).to(self.device)
-        self._synchronize(tensor)
+        self.synchronize()
         return tensor.view(self._torch.bfloat16) if is_bfloat16 else tensor
 
     def overwrite(self, memory: Any, values: Array) -> None:
         super().overwrite(memory, values)
-        self._synchronize(memory)
+        self.synchronize()
 
     def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
         # A storage of its own, so that only an "offset" operand has a storage offset.
@@ -109,7 +109,7 @@ class TorchBackend(Backend):
     def download(self, array: Any) -> Array | None:
         if not isinstance(array, self._torch.Tensor) or array.is_sparse:
             return None
-        self._synchronize(array)
+        self.synchronize()
         if array.dtype == self._torch.bfloat16:
             return array.detach().view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
         return array.numpy(force=True)
@@ -137,7 +137,7 @@ class TorchBackend(Backend):
 
         return returned, pullback if live else None
 
-    def _synchronize(self, tensor: Any) -> None:
-        """The whole device, because a kernel may use a stream of its own."""
-        if tensor.is_cuda:
-            self._torch.cuda.synchronize(tensor.device)
+    def synchronize(self) -> None:
+        # A kernel that was given CPU tensors may still have used the GPU.
+        if self._torch.cuda.is_initialized():
+            self._torch.cuda.synchronize()

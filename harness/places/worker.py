@@ -38,11 +38,15 @@ class Worker:
         return self._kernel_names
 
     def run(self, kernel: str, request: Request) -> tuple[Reply, ...]:
-        return self._ask((kernel, request), lambda crash: (Reply(raised=crash),))
+        replies: tuple[Reply, ...] = self._ask((kernel, request), lambda crash: (Reply(raised=crash),))
+        self._stop_after(replies[-1].raised)
+        return replies
 
     def drive(self, call: Start | Call) -> Observation:
         """A crash loses the live objects, so the next call must be a `Start`."""
-        return self._ask(call, lambda crash: Observation(raised=crash))
+        seen = self._ask(call, lambda crash: Observation(raised=crash))
+        self._stop_after(seen.raised)
+        return seen
 
     def take_launches(self) -> tuple[str, ...]:
         return self._ask(_LAUNCHES, lambda crash: ())
@@ -62,10 +66,11 @@ class Worker:
             # An answer left in the pipe would be taken for that of the next call.
             self.stop()
             raise
-        if isinstance(answer, Raised):
+        return crashed(answer) if isinstance(answer, Raised) else answer
+
+    def _stop_after(self, raised: Raised | None) -> None:
+        if raised and raised.crashed:
             self.stop()
-            return crashed(answer)
-        return answer
 
     def stop(self) -> int:
         """Returns the exit status."""
@@ -154,7 +159,7 @@ def _serve(place: str) -> None:
             try:
                 answered = answer(message)
             except Exception as error:
-                # Not even the operands could be moved. After an illegal access, a GPU needs a new process.
+                # Not even the operands could be moved.
                 answered = Raised(f"{type(error).__name__}: {error}", crashed=True)
             _send(answered, replies)
 

@@ -119,9 +119,10 @@ class ScalerMachine(OptimizerMachine):
     def backward(self) -> None:
         self._play(self._backward())
 
-    @rule(verb=st.sampled_from((calls.UNSCALE, calls.CLAMP, calls.STEP, calls.STEP)))
-    def unscale_or_step(self, verb: str) -> None:
-        self._play(Event(verb, optimizer=self._one(self._drawn.optimizers)))
+    @rule(verbs=st.sampled_from(((calls.STEP,), (calls.UNSCALE,), (calls.UNSCALE, calls.CLAMP, calls.STEP))))
+    def unscale_or_step(self, verbs: tuple[str, ...]) -> None:
+        optimizer = self._one(self._drawn.optimizers)
+        self._play(*(Event(verb, optimizer=optimizer) for verb in verbs))
 
     @rule()
     def update(self) -> None:

@@ -137,6 +137,8 @@ class Search:
         self._notes[note.splitlines()[0]] = None
 
     def _add(self, stage: Stage, performance: Performance | None) -> None:
+        if any(self._is_spoilt(fault.smallest) for fault in self._faults):
+            return
         if performance is None or performance.session.declined:
             self._left_out += 1
             if performance and performance.session.declined:
@@ -157,12 +159,16 @@ class Search:
             # Advice to loosen must hold for the worst story, not only for the smallest.
             fault.passes_loose = fault.passes_loose and passes_loose(stage, performance)
 
+    def _is_spoilt(self, failed: Performance) -> bool:
+        """A crashed device in this very process fails every later story."""
+        return failed.finding.about == CRASH and not self.trainee.is_place
+
     def _attribute(self, stage: Stage, failed: Performance) -> _Fault:
         alike = [fault for fault in self._faults if fault.finding.check == failed.finding.check]
         known = next((fault for fault in alike if fault.explains(failed)), None)
         if known or len(alike) >= _MOST_FAULTS:
             return known or alike[-1]
-        smallest = shrink(stage, failed)
+        smallest = failed if self._is_spoilt(failed) else shrink(stage, failed)
         if known := next((fault for fault in self._faults if fault.shares_a_cause(smallest)), None):
             return known
         self._faults.append(_Fault(stage, smallest, passes_loose(stage, smallest)))

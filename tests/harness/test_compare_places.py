@@ -68,6 +68,21 @@ def test_a_difference_of_one_ulp_is_measured_and_passes(places):
     assert (alike.is_bit_identical, alike.ulps, alike.ordinary_ulps) == (False, 1, 1)
 
 
+def test_a_difference_in_infinity_is_counted_apart_from_the_ulps(places):
+    def saturating(x):
+        return np.where(np.isfinite(x), np.minimum(exp(x), np.finfo(x.dtype).max), exp(x))
+
+    report = compare_places("exp", *places(exp, saturating), **QUICK)
+    alike = report.results[0].agreement["y"]
+    assert (alike.ulps, alike.non_finite) == (0, alike.differing)
+    assert "differ in NaN or infinity" in str(report)
+
+
+def test_noise_around_a_gradient_of_zero_does_not_set_the_ordinary_figure():
+    alike = compare_places("softmax", "impl:cpu", "torch:cpu", **QUICK).results[0].agreement["dx"]
+    assert 0 < alike.ordinary_ulps < 1000 < alike.ulps
+
+
 def test_the_wrong_side_is_named(places):
     report = failing("exp", *places(exp, too_large))
     assert [result.status for result in report.results] == ["passed", "failed"]

@@ -56,25 +56,70 @@ def relu_in(xp):
 
 
 @with_a_gpu
-def test_cupy_and_torch_kernels_pass_on_the_gpu():
+def test_a_cupy_kernel_passes_on_the_gpu():
     assert check_op("relu", relu_in(pytest.importorskip("cupy")), arrays="cupy", **QUICK).passed
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
+def test_a_torch_kernel_passes_on_the_gpu():
     assert check_op("relu", torch.relu, arrays="torch", device="cuda", **QUICK).passed
 
 
 @pytest.fixture
 def stream(monkeypatch):
-    """The emulated arrays under CuPy's name, with a queue of work that only synchronising carries out."""
+    """The emulated arrays in CuPy's place, with a queue of work that only synchronising carries out.
+
+    Work that raises stays queued, as an illegal access keeps failing every later call.
+    """
     queued = []
 
     def synchronize():
         while queued:
-            queued.pop(0)()
+            queued[0]()
+            del queued[0]
 
     cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(deviceSynchronize=synchronize))
-    stand_in = types.SimpleNamespace(asarray=emulated.asarray, ndarray=emulated.ndarray, cuda=cuda)
-    monkeypatch.setitem(sys.modules, "cupy", stand_in)
+
+    def open_on_the_emulation(self, device="cuda"):
+        self.device, self.mode = device, ""
+        self._cupy = types.SimpleNamespace(asarray=emulated.asarray, ndarray=emulated.ndarray, cuda=cuda)
+
+    monkeypatch.setattr(CupyBackend, "__init__", open_on_the_emulation)
     monkeypatch.setattr(CupyBackend, "why_unavailable", lambda device: None)
     return queued
+
+
+def illegal_access():
+    raise RuntimeError("cudaErrorIllegalAddress")
+
+
+def test_a_kernel_that_spoils_the_device_is_reported_with_its_case(stream):
+    def relu(x):
+        stream.extend([illegal_access] * (x.size > 1000))
+        return relu_in(emulated)(x)
+
+    with pytest.raises(ConformanceError, match=r"crashed\n  x \(.*\n.*cudaErrorIllegalAddress") as caught:
+        check_op("relu", relu, arrays="cupy", **QUICK)
+    assert [result.status for result in caught.value.report.results] == ["crashed"]
+
+
+def test_indices_out_of_range_are_kept_from_a_kernel_that_would_assert(stream):
+    def embedding(weight, indices):
+        if weight.ndim != 2 or indices.dtype.kind != "i":
+            raise ValueError("not a table and its indices")
+        stream.extend([illegal_access] * bool((indices.get() >= len(weight)).any()))
+        return emulated.asarray(weight.get()[indices.get()])
+
+    (result,) = check_op("embedding", embedding, arrays="cupy", dtypes="float32", effort="quick").results
+    assert any("device-side assertion" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("python_api", [torch.relu, lambda x: np.maximum(np.asarray(x), 0)])
+def test_a_python_api_for_the_cpu_is_unsupported_on_a_cuda_place(python_api):
+    pytest.importorskip("cupy")  # its arrays are offered too, once it is imported
+    members = {"op_type": "relu", "inputs": {"x": np.ones(3)}, "places": ("impl:cpu", "impl:cuda-emulated")}
+    test = type("OnBoth", (OpTest,), {**members, "python_api": staticmethod(python_api)})()
+    assert [result.status for result in test.check_output().results] == ["passed", "unsupported"]
 
 
 def test_a_cupy_kernel_is_read_only_once_the_device_has_finished(stream):
