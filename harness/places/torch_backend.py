@@ -139,5 +139,5 @@ class TorchBackend(Backend):
 
     def synchronize(self) -> None:
         # A kernel that was given CPU tensors may still have used the GPU.
-        if self._torch.cuda.is_initialized():
+        if self._torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             self._torch.cuda.synchronize()
