@@ -20,7 +20,7 @@ def passes_loose(stage: Stage, failed: Performance) -> bool:
     if trainee.precision(story.model.step.name, story.dtype) == "loose":
         return False
     outcome = replace(stage, trainee=replace(trainee, precision=lambda op, dtype: "loose")).begin(story)
-    return outcome is not None and not outcome.session.is_over
+    return outcome is not None and not outcome.referee.is_over
 
 
 def message_for(title: str, description: str, finding: Finding, advice: str = "") -> str:
@@ -37,7 +37,7 @@ def message_for(title: str, description: str, finding: Finding, advice: str = ""
 
 def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: bool) -> Failure:
     """Also saves the sequence."""
-    trainee, story, session = stage.trainee, failed.story, failed.session
+    trainee, story, referee = stage.trainee, failed.story, failed.referee
     model = "" if suite.endswith(f".{story.model.name}") else f"with the {story.model.name} optimizer\n"
     description = model + story.describe()
     advice = how_to_relax(story.dtype, is_place=trainee.is_place) if passes_loose else ""
@@ -47,8 +47,8 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
         story.dtype,
         description,
         names=tuple(member.name for member in story.members),
-        start=session.start,
-        calls=tuple(session.made),
+        start=referee.start,
+        calls=tuple(referee.made),
         keys=stage.profile.keys,
         label=trainee.label,
         is_place=trainee.is_place,

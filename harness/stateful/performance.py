@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ..checks.bench import Where
 from ..checks.comparison import Finding
 from .profile import Profile, allowed
-from .session import Session
+from .referee import Referee
 from .story import Event, Story
 from .trainee import Trainee
 
@@ -16,15 +16,15 @@ class Performance:
     def __init__(self, trainee: Trainee, profile: Profile, story: Story) -> None:
         self.story = replace(story, events=())
         names = [member.name for member in story.members]
-        self.session = Session(trainee, story.model, profile.keys, story.start(), names)
+        self.referee = Referee(trainee, story.model, profile.keys, story.start(), names)
         for event in story.events:
             self._play(event)
 
     @property
     def finding(self) -> Finding:
         """For one that has failed."""
-        assert self.session.finding
-        return self.session.finding
+        assert self.referee.finding
+        return self.referee.finding
 
     def play(self, *events: Event) -> None:
         for event in events:
@@ -34,11 +34,11 @@ class Performance:
         times = 0
         for calls in self.story.calls(event):
             # Half an iteration would not be what the story says.
-            if not self.session.allows(calls[0]):
+            if not self.referee.allows(calls[0]):
                 break
             times += 1
             for call in calls:
-                self.session.make(call)
+                self.referee.make(call)
         if times:
             self.story = replace(self.story, events=(*self.story.events, replace(event, times=times)))
 

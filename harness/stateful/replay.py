@@ -13,8 +13,8 @@ from ..registry import optimizer_models, scaler_model
 from ..report import Failure, Report, Result
 from .failure import message_for
 from .profile import plain_profile, probed
+from .referee import Referee
 from .saved import SavedSequence, load
-from .session import Session
 from .trainee import Trainee, place_trainee, user_trainee
 
 
@@ -30,13 +30,13 @@ def replay_sequence(path: Path, *, place: str | None = None, make: Make | None =
     # The file's keys and options are those of what failed. Anything else is asked for its own.
     keys = saved.keys if trainee.label == saved.label else probed(trainee, profile, None).keys
     start = saved.start if saved.start.options in profile.options else replace(saved.start, options={})
-    session = Session(trainee, model, keys, start, saved.names)
+    referee = Referee(trainee, model, keys, start, saved.names)
     for call in saved.calls:
-        session.make(call)
-    if session.declined:
-        raise UsageError(f"nothing to check: {trainee.label} declines this sequence ({session.declined})")
-    result = Result(trainee.label, saved.suite, saved.dtype, "passed", cases=1, calls=len(session.made))
-    if finding := session.finding:
+        referee.make(call)
+    if referee.declined:
+        raise UsageError(f"nothing to check: {trainee.label} declines this sequence ({referee.declined})")
+    result = Result(trainee.label, saved.suite, saved.dtype, "passed", cases=1, calls=len(referee.made))
+    if finding := referee.finding:
         message = message_for(f"{saved.suite} {saved.dtype} on {trainee.label}", saved.description, finding)
         status = "crashed" if finding.about == CRASH else "failed"
         result = replace(result, status=status, failures=(Failure(finding.check, message, saved=str(path)),))

@@ -79,7 +79,7 @@ class Search:
 
     def declines(self, stage: Stage, plainest: Story) -> bool:
         performance = stage.begin(plainest)
-        if reason := performance and performance.session.declined:
+        if reason := performance and performance.referee.declined:
             self._note(reason.removeprefix("NotImplementedError: "))
         return bool(reason)
 
@@ -139,21 +139,21 @@ class Search:
     def _add(self, stage: Stage, performance: Performance | None) -> None:
         if any(self._is_spoilt(fault.smallest) for fault in self._faults):
             return
-        if performance is None or performance.session.declined:
+        if performance is None or performance.referee.declined:
             self._left_out += 1
-            if performance and performance.session.declined:
+            if performance and performance.referee.declined:
                 self._refusals.setdefault(
-                    performance.session.declined.partition(":")[0], performance.session.declined
+                    performance.referee.declined.partition(":")[0], performance.referee.declined
                 )
             return
-        session = performance.session
+        referee = performance.referee
         self._stories += 1
-        self._blind += session.is_blind
-        self._calls += len(session.made)
-        for comparison in session.comparisons:
+        self._blind += referee.is_blind
+        self._calls += len(referee.made)
+        for comparison in referee.comparisons:
             if comparison.verdict:
                 self._seen[comparison.name].add(comparison.verdict, None)
-        if session.finding:
+        if referee.finding:
             fault = self._attribute(stage, performance)
             fault.stories += 1
             # Advice to loosen must hold for the worst story, not only for the smallest.

@@ -27,8 +27,8 @@ def shrink(stage: Stage, failed: Performance) -> Performance:
                 continue
             tried.add(text)
             outcome = stage.begin(story)
-            found = outcome and outcome.session.finding
-            spent += len(outcome.session.made) + 1 if outcome else 0
+            found = outcome and outcome.referee.finding
+            spent += len(outcome.referee.made) + 1 if outcome else 0
             spent += _CALLS_FOR_A_CRASH if found and found.about == CRASH else 0
             if outcome and found and found.key == finding.key and found.severity >= least_severity:
                 failed = outcome

@@ -26,7 +26,7 @@ _WHEN = {
 }
 
 
-class Session:
+class Referee:
     """It ends at the first finding, or when the trainee declines a call."""
 
     def __init__(
