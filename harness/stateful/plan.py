@@ -151,6 +151,7 @@ def _sparse(profile: Profile) -> Iterator[Story]:
         for shape in ((7,), (7, 3), (7, 0)):
             for layout in layouts_for(len(shape), writable=True):
                 unusual = replace(table, shape=shape, layout=layout, gradient_layout=layout)
-                yield replace(story, members=(unusual,)).then(STEP)
+                # One row needs no merging, and so may take another path.
+                yield replace(story, members=(unusual,)).then(STEP, Event(rows=1))
     if without_decay != profile.hyper:
         yield replace(story, hypers=(profile.hyper,)).then(Event(times=2))
