@@ -11,7 +11,7 @@ from opproof import reference
 from opproof.harness import OptimizerModel
 from opproof.harness.models import ScalerModel
 
-from .ops.optimizers import OPS, other_corrections
+from .ops.optimizers import OPS, nan_without_decay, other_corrections
 
 _STEPS = {op.name: op for op in OPS}
 
@@ -59,7 +59,9 @@ _adam_model = partial(
 def _adam(name: str, *, is_raw: bool) -> OptimizerModel:
     formula = _with_coupled_decay(is_raw=is_raw)
     lookalikes = other_corrections(formula, is_raw=is_raw) | {"decoupled decay, as in AdamW": reference.adamw}
-    step = replace(_STEPS["adam"], reference=formula, lookalikes=lookalikes)
+    step = replace(
+        _STEPS["adam"], reference=formula, unspecified_where=nan_without_decay, lookalikes=lookalikes
+    )
     return _adam_model(name, step, _RATE | _MOMENTS | _DECAY, neutral=_NO_DECAY)
 
 

@@ -97,6 +97,11 @@ def _raw_in_hat_form(*inputs: Any, epsilon: Any, **attrs: Any) -> Any:
     return reference.adam_raw(*changed, **attrs)
 
 
+def nan_without_decay(param: Any, *others: Any, weight_decay: float, **attrs: Any) -> dict[str, Any]:
+    """A decay of 0 may be skipped, as in PyTorch, or multiplied in, which carries a NaN into the state."""
+    return {"param": np.isnan(param) & (weight_decay == 0)}
+
+
 def _coupled_decay(param: Any, grad: Any, *moments: Any, weight_decay: Any, **attrs: Any) -> Any:
     return reference.adam(param, grad + weight_decay * param, *moments, **attrs)
 
@@ -129,6 +134,7 @@ OPS = (
         _momentum,
         outputs=("param", "velocity"),
         updated=("param", "velocity"),
+        unspecified_where=nan_without_decay,
         lookalikes={
             "Nesterov's step": lambda *inputs, nesterov, **attrs: reference.momentum(
                 *inputs, nesterov=True, **attrs

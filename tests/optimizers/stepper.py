@@ -50,7 +50,9 @@ class Stepper(torch.optim.Optimizer):
         return p.detach().to(wide(p.dtype))
 
     def gradient(self, p):
-        return p.grad.to(wide(p.dtype))
+        g = p.grad.to(wide(p.dtype))
+        # PyTorch squares an uncoalesced tensor term by term, which loses what the duplicates cancel.
+        return g.coalesce() if g.is_sparse and self.model != "sparse_adam" else g
 
     def update(self, w, g, state, group):
         """Advance `state` and return the new weights. `w` and `g` may alias the caller's tensors."""
