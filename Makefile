@@ -2,7 +2,8 @@
 PYTHON ?= python3
 JOBS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count(), 8))")
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n $(JOBS) --dist worksteal
+# The workers fill the cores already, and idle BLAS threads spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 
 FUSED := group_norm instance_norm layer_norm rms_norm softmax adam adamw adam_raw sparse_adam \
 	check_finite_and_unscale optimizer.adam
@@ -24,7 +25,7 @@ lint: .venv/installed-dev
 
 deep: .venv/installed-dev
 	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/harness/test_huge.py \
-		tests/cuda/test_emulated_place.py
+		tests/cuda/test_emulated_place.py tests/harness/test_torch_place.py
 	$(BIN)/opproof run -n $(JOBS) --effort deep
 
 bench: .venv/installed-dev

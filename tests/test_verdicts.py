@@ -10,13 +10,14 @@ PLANTED_SEEDS, HONEST_SEEDS = 5, 20
 
 
 def pytest_generate_tests(metafunc):
+    is_deep = metafunc.config.getoption("deep")
     for name, variants, seeds in (("planted", PLANTED, PLANTED_SEEDS), ("honest", HONEST, HONEST_SEEDS)):
         if name in metafunc.fixturenames:
             runs = [
                 pytest.param(group, op, dtype, seed, id=f"{seed}-{op}-{dtype}")
-                for seed in range(seeds if metafunc.config.getoption("deep") else 1)
-                for op in dict.fromkeys(variant.op for variant in variants)
-                for dtype in FORMATS
+                for seed in range(seeds if is_deep else 1)
+                for position, op in enumerate(dict.fromkeys(variant.op for variant in variants))
+                for dtype in (FORMATS if is_deep or name == "planted" else list(FORMATS)[position % 2 :: 2])
                 if (group := [v for v in variants if v.op == op and dtype in v.dtypes])
             ]
             metafunc.parametrize((name, "op", "dtype", "seed"), runs)

@@ -27,11 +27,19 @@ RIGHT = [
 ]
 
 
+def pytest_generate_tests(metafunc):
+    """Without --deep, an op that is not a sum gets only one of its dtypes."""
+    if metafunc.function is test_a_right_op_passes:
+        by_op = {op: [pair for pair in RIGHT if pair[0] == op] for op, _ in RIGHT}
+        one_each = [pairs[i % len(pairs)] for i, pairs in enumerate(by_op.values())]
+        is_deep = metafunc.config.getoption("deep")
+        metafunc.parametrize(("op", "dtype"), [p for p in RIGHT if is_deep or p[0] in SUMS or p in one_each])
+
+
 def quick(op, dtype):
     return search_place(find_op(op), dtype, "torch:cpu", effort="quick", seed=0)
 
 
-@pytest.mark.parametrize(("op", "dtype"), RIGHT)
 def test_a_right_op_passes(op, dtype):
     result = quick(op, dtype)
     assert result.status == "passed", [failure.message for failure in result.failures]
