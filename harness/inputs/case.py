@@ -9,7 +9,7 @@ import numpy as np
 
 from ..choices import Choices, Dimension, Discrete, Kind, Picker
 from ..declaration import Op
-from ..dtypes import FORMATS, Array, Shape
+from ..dtypes import FORMATS, Array, Shape, is_half
 from ..errors import UsageError
 from ..places.seam import Buffer
 from .entries import entry_patterns
@@ -197,7 +197,7 @@ class Space:
         usual = self.op.dtype_of(name, self.dtype, attrs)
         if self.op.role(name) == "index":
             group, other = "indices", "int32"
-        elif name in self.op.mixed and FORMATS[usual].accumulator.name != usual:
+        elif name in self.op.mixed and is_half(usual):
             group, other = " and ".join(self.op.mixed), FORMATS[usual].accumulator.name
         else:
             return usual

@@ -12,7 +12,7 @@ from ..dtypes import FORMATS, Array, Shape, widened
 from ..errors import UsageError
 from ..places.seam import Buffer, Tiling
 from .case import ONCE, REFILLED, Case, Space, attrs_text
-from .operand import shape_text
+from .operand import Operand, shape_text
 
 _DTYPES_BY_ROLE = {"storage": tuple(FORMATS), "mask": (*FORMATS, "bool"), "index": ("int32", "int64")}
 _SETS_DTYPE = ("storage", "accumulator")
@@ -83,7 +83,7 @@ def expand(op: Op, case: Case) -> Sample:
         sample,
         output_shapes=shapes,
         wanted=tuple(op.inputs.index(name) for name in case.wanted),
-        cotangents=_cotangents(op, shapes, case),
+        cotangents=cotangents_for(op, sample, shapes, case.cotangent, case.seed) if case.cotangent else (),
         earlier_inputs=case.buffers(case.seed + 1) if case.calls == REFILLED else (),
     )
 
@@ -97,13 +97,12 @@ def is_rejected(op: Op, case: Case) -> bool:
     return False
 
 
-def _cotangents(op: Op, shapes: tuple[Shape, ...], case: Case) -> tuple[Buffer | None, ...]:
-    if case.cotangent is None:
-        return ()
+def cotangents_for(
+    op: Op, sample: Sample, shapes: Sequence[Shape], recipe: Operand, seed: int
+) -> tuple[Buffer | None, ...]:
+    """`recipe` in each output's shape and dtype, or None for an output that carries no gradient."""
     return tuple(
-        replace(case.cotangent, shape=shape, dtype=op.dtype_of(name, case.dtype, case.attrs)).buffer(
-            case.seed + i
-        )
+        replace(recipe, shape=shape, dtype=op.dtype_of(name, sample.dtype, sample.attrs)).buffer(seed + i)
         if op.carries_gradient(name)
         else None
         for i, (name, shape) in enumerate(zip(op.outputs, shapes, strict=False))

@@ -13,7 +13,7 @@ from ..checks.trial import attempt
 from ..errors import UsageError
 from ..inputs.case import COTANGENT
 from ..inputs.operand import Operand
-from ..inputs.sample import Sample, plain_outputs
+from ..inputs.sample import Sample, cotangents_for, plain_outputs
 from ..report import ConformanceError, Failure, Report, Result
 from .each_place import Place, own_places, subject_on
 from .gradient_check import RANDOM_COTANGENTS
@@ -77,10 +77,5 @@ def _samples(setup: Setup) -> Iterator[Sample]:
         return
     shapes = [np.shape(output) for output in plain_outputs(op, sample)]
     for pattern in RANDOM_COTANGENTS:
-        cotangents = tuple(
-            Operand(COTANGENT, shape, op.dtype_of(name, sample.dtype, sample.attrs), pattern).buffer(i)
-            if op.carries_gradient(name)
-            else None
-            for i, (name, shape) in enumerate(zip(op.outputs, shapes, strict=False))
-        )
-        yield replace(sample, wanted=wanted, cotangents=cotangents)
+        recipe = Operand(COTANGENT, (), sample.dtype, pattern)
+        yield replace(sample, wanted=wanted, cotangents=cotangents_for(op, sample, shapes, recipe, seed=0))
