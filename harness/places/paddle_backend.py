@@ -1,0 +1,120 @@
+"""Paddle as a place. Its ops are in `paddle_ops`; this module loads without Paddle."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..dtypes import DTYPES, Array, Shape
+from .backend import Backend, Convention, Kernel, as_tuple
+from .paddle_training import PaddleTraining
+from .training import Training
+
+_REFUSALS = re.compile(
+    # The dispatcher has no kernel for the dtype.
+    r"\(NotFound\) The kernel .* is not registered"
+    # The same, found by a static op's Python wrapper.
+    r"|The data type of '\w+' in \w+ must be .* but received (float16|uint16|bfloat16)"
+    r"|don't support weight_decay with sparse parameters"
+)
+_LOOSE: dict[str, tuple[str, ...]] = {"forward": (), "backward": ()}
+_CLIP = Convention(lambda norm, *grads, **attrs: grads, ("grad0", "grad1", "grad2"))
+
+
+@dataclass(frozen=True)
+class _Memory:
+    """NumPy's, which each tensor wraps without a copy."""
+
+    values: Array
+
+
+class PaddleBackend(Backend):
+    places = ("cpu", "cpu:static")
+    requires = "paddle"
+    training = PaddleTraining
+    conventions: ClassVar[Mapping[str, Convention]] = {"clip_by_global_norm": _CLIP}
+    loose: ClassVar[Collection[tuple[str, str, str]]] = {
+        (op, dtype, direction)
+        for direction, ops in _LOOSE.items()
+        for op in ops
+        for dtype in ("float16", "bfloat16")
+    }
+
+    @classmethod
+    def notes(cls, device: str, mode: str) -> tuple[str, ...]:
+        return ("a program has no strides, so strided operands are fed as copies",) * (mode == "static")
+
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        if mode == "static":
+            os.environ.setdefault("GLOG_minloglevel", "2")  # the executor announces itself
+        import paddle
+
+        super().__init__(device, mode)
+        self._paddle = paddle
+
+    def open_training(self) -> Training:
+        if self.mode == "static":
+            raise NotImplementedError("step() and state_dict() are for eager mode; see paddle:cpu")
+        return super().open_training()
+
+    def kernels(self) -> Mapping[str, Kernel]:
+        from .paddle_ops import KERNELS
+        from .paddle_static import as_program
+
+        # Only a place asks for these. Its crashes are reported by the harness, without Paddle's stack dump.
+        self._paddle.disable_signal_handler()
+        self._paddle.set_device(self.device)
+        if self.mode == "static":
+            return {name: partial(as_program, kernel) for name, kernel in KERNELS.items()}
+        return {**KERNELS, "relu_": self._paddle.nn.functional.relu_}
+
+    def upload(self, memory: Array) -> _Memory:
+        return _Memory(memory)
+
+    def overwrite(self, memory: _Memory, values: Array) -> None:
+        memory.values[...] = values
+
+    def view(self, memory: _Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        # A storage of its own, so that only an "offset" operand has a storage offset.
+        values = memory.values[start:]
+        if values.dtype == DTYPES["bfloat16"]:
+            values = values.view(np.uint16)  # which to Paddle means bfloat16
+        storage = self._paddle.Tensor(value=values, place=self._paddle.CPUPlace(), zero_copy=True)
+        return self._paddle.as_strided(storage, shape, strides, offset * values.itemsize).detach()
+
+    def download(self, array: Any) -> Array | None:
+        if isinstance(array, _Memory):
+            return array.values
+        if not isinstance(array, self._paddle.Tensor) or not array.is_dense():
+            return None
+        values: Array = array.numpy()
+        return values.view(DTYPES["bfloat16"]) if array.dtype == self._paddle.bfloat16 else values
+
+    def declines(self, error: BaseException) -> bool:
+        return super().declines(error) or bool(_REFUSALS.search(str(error)))
+
+    def differentiate(
+        self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
+    ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
+        if self.mode == "static":
+            from .paddle_static import as_program, gradients
+
+            return as_program(function, *inputs), partial(gradients, function, inputs, wanted)
+        leaves = [inputs[position] for position in wanted]
+        for leaf in leaves:
+            leaf.stop_gradient = False
+        with self._paddle.enable_grad():
+            returned = function(*inputs)
+        outputs = as_tuple(returned)
+        live = [i for i, output in enumerate(outputs) if not getattr(output, "stop_gradient", True)]
+
+        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+            used = [i for i in live if cotangents[i] is not None]
+            roots, seeds = [outputs[i] for i in used], [cotangents[i] for i in used]
+            return list(self._paddle.grad(roots, leaves, seeds, allow_unused=True))
+
+        return returned, pullback if live else None
