@@ -1,5 +1,7 @@
 """The dispatcher's autocast layer: it casts a call's operands to the dtype that the active policy chooses."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
@@ -7,7 +9,7 @@ from .definition import Call, Op, Run, Tensors
 from .dtypes import ACCUMULATOR, FLOAT32, FLOAT64, DType
 from .tensor import Tensor
 
-NEVER_CAST = frozenset({"cast", "embedding", "transfer"})
+NEVER_CAST = frozenset({"cast", "embedding", "gather_rows", "transfer"})
 """A cast of a table would copy all of it to read a few rows, and would make its gradient dense."""
 
 NORMS = frozenset({"batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"})
@@ -40,6 +42,16 @@ regions: ContextVar[tuple[Policy | None, ...]] = ContextVar("regions", default=(
 def active_policy() -> Policy | None:
     """The policy of the innermost `auto_cast` region in this thread or task, or None if nothing is cast."""
     return regions.get()[-1]
+
+
+@contextmanager
+def uncast() -> Iterator[None]:
+    """For calls whose dtypes have been chosen already."""
+    token = regions.set((None,))
+    try:
+        yield
+    finally:
+        regions.reset(token)
 
 
 def cast_operands(call: Call, run: Run) -> Tensors:

@@ -19,6 +19,10 @@ Wanted: TypeAlias = tuple[Shape | None, ...]
 """For each operand, its shape if it needs a gradient, else None."""
 
 
+DEFINED: dict[str, Op] = {}
+"""Each op by name. Later ones of that name are variants, which differ only in what they write."""
+
+
 @dataclass(frozen=True)
 class Op:
     """An op, defined once for every dtype and array namespace.
@@ -41,6 +45,9 @@ class Op:
     writes: tuple[int | None, ...] = ()
     native: bool = False
     dtypes: tuple[DType, ...] = tuple(ACCUMULATOR)
+
+    def __post_init__(self) -> None:
+        DEFINED.setdefault(self.name, self)
 
     @property
     def written(self) -> tuple[int, ...]:

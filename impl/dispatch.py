@@ -16,8 +16,13 @@ from .casting import cast_operands
 from .definition import Arrays, Call, Namespace, Op, Run, Tensors
 from .devices import CPU, Device
 from .dtypes import ACCUMULATOR, DType, widen
+from .rewriting import rewrite
 from .tape import record
 from .tensor import Tensor
+from .tracing.layer import capture, examples
+from .tracing.variable import capturing
+
+_NO_FLOATS = np.empty(0)
 
 
 def dispatch(op: Op, *operands: Tensor | None, **attrs: Any) -> tuple[Any, ...]:
@@ -34,14 +39,24 @@ def dispatch_one(op: Op, *operands: Tensor | None, **attrs: Any) -> Tensor:
 def _validate(call: Call, run: Run) -> Tensors:
     try:
         _check_one_place(call.operands)
-        if call.op.check:
-            call.op.check(*call.operands, **call.attrs)
-        if call.op.writes:
-            check_writable(call)
+        if capturing.get():
+            _check_examples(call)
+        else:
+            if call.op.check:
+                call.op.check(*call.operands, **call.attrs)
+            if call.op.writes:
+                check_writable(call)
     except (TypeError, ValueError, IndexError) as error:
         error.args = (f"{call.op.name}: {error}",)
         raise
     return run(call)
+
+
+def _check_examples(call: Call) -> None:
+    """All that can be checked before a program runs."""
+    if call.op.check:
+        for example in examples(call):
+            call.op.check(*example.operands, **example.attrs)
 
 
 def _check_one_place(operands: Tensors) -> None:
@@ -58,7 +73,8 @@ def _fused_kernel(device: Device, op: str) -> Callable[..., Arrays] | None:
 def _execute(call: Call) -> Tensors:
     arrays = tuple(None if operand is None else operand._storage.array for operand in call.operands)
     device = next(operand._storage.device for operand in call.operands if operand is not None)
-    first = next(array for array in arrays if array is not None and array.dtype in ACCUMULATOR)
+    # Only a native op can do without a float operand.
+    first = next((array for array in arrays if array is not None and array.dtype in ACCUMULATOR), _NO_FLOATS)
     if first.dtype not in call.op.dtypes:
         raise NotImplementedError(f"{call.op.name} has no {first.dtype} kernel")
     fused = _fused_kernel(device, call.op.name) if first.size else None
@@ -96,7 +112,7 @@ def _output(call: Call, position: int, result: Any) -> Tensor | None:
     return Tensor(result)
 
 
-_LAYERS = (cast_operands, _validate, record)  # outermost first
+_LAYERS = (cast_operands, _validate, record, rewrite, capture)  # outermost first
 
 _run: Run = _execute
 for _layer in reversed(_LAYERS):

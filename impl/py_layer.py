@@ -1,6 +1,6 @@
 """Functions whose gradient the user writes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from .devices import Device, check_same_place
 from .dtypes import ACCUMULATOR, DType, Shape
 from .gradients import copied, dense
+from .nests import tensors_in
 from .tape import CustomCall, CustomOutput, Saved, is_recording, no_grad, source_of
 from .tensor import Tensor
 
@@ -51,7 +52,7 @@ class PyLayer:
         inputs = [argument for argument in args if isinstance(argument, Tensor)]
         sources = tuple(source_of(tensor) if is_recording() else None for tensor in inputs)
         others = [*(argument for argument in args if not isinstance(argument, Tensor)), kwargs]
-        if is_recording() and not all(tensor.stop_gradient for tensor in _tensors_in(others)):
+        if is_recording() and not all(tensor.stop_gradient for tensor in tensors_in(others)):
             raise TypeError(f"{cls.__name__}: a tensor that needs a gradient must be a positional argument")
 
         ctx = PyLayerContext(cls.__name__)
@@ -136,11 +137,3 @@ def _fresh(output: Any, inputs: list[Tensor]) -> Any:
         return output
     borrowed = not output.stop_gradient or any(output._storage is tensor._storage for tensor in inputs)
     return copied(output, output.dtype) if borrowed else output.detach()
-
-
-def _tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple | dict):
-            yield from _tensors_in(value.values() if isinstance(value, dict) else value)

@@ -9,6 +9,7 @@ from .dtypes import Array, DType, Shape, converted
 from .ops._checks import check_count, check_float, check_integers, check_range, check_rank
 from .ops._sums import row_totals
 from .tensor import Tensor
+from .tracing.variable import Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,8 @@ class SparseRows:
         check_count("height", self.height, least=0)
         if self.values.shape[:1] != self.rows.shape:
             raise ValueError(f"values {self.values.shape} must have a row for each of rows {self.rows.shape}")
-        check_range("rows", self.rows.numpy(), self.height)
+        if not isinstance(self.rows, Variable):
+            check_range("rows", self.rows.numpy(), self.height)
 
     @property
     def shape(self) -> Shape:
@@ -97,11 +99,10 @@ def _gather_rows_backward(xp: Namespace, dy: Array, indices: Array, *, wanted: W
     return indices.flatten(), dy.copy().reshape(indices.size, *dy.shape[indices.ndim :])
 
 
-# It shares the dense lookup's name, so that autocast leaves this table alone too.
 _GATHER_ROWS = Op(
-    "embedding",
+    "gather_rows",
     lambda xp, table, indices: (table[indices.ravel()].reshape((*indices.shape, *table.shape[1:])),),
     _check_gather_rows,
-    RowsBackward(Op("embedding_sparse_backward", _gather_rows_backward, native=True), operands=(1,)),
+    RowsBackward(Op("gather_rows_backward", _gather_rows_backward, native=True), operands=(1,)),
     native=True,
 )

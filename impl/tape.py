@@ -13,6 +13,7 @@ from .definition import Backward, Call, Op, Run, Tensors
 from .dtypes import DType, Shape
 from .hooks import Hooks
 from .tensor import Tensor
+from .tracing.layer import traced
 
 _recording = ContextVar("recording", default=True)
 _clock = itertools.count()
@@ -30,7 +31,7 @@ class Saved:
     @staticmethod
     def of(tensors: Iterable[Tensor | None]) -> Saved:
         # Detached, or an output would hold itself in a cycle and wait for the garbage collector.
-        kept = tuple(None if tensor is None else tensor.detach() for tensor in tensors)
+        kept = tuple(None if tensor is None else traced(tensor).detach() for tensor in tensors)
         return Saved(kept, _versions(kept))
 
     def is_stale(self) -> bool:

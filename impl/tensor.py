@@ -53,6 +53,9 @@ class Tensor:
             kind = type(array).__name__
             raise TypeError(f"Tensor wraps a device's array or a NumPy array, not {kind}; to_tensor converts")
         self._storage = Storage(np.asarray(array) if device is CPU else array, device)
+        self._start(stop_gradient)
+
+    def _start(self, stop_gradient: bool) -> None:
         self._node: Node | None = None
         self._hooks: Hooks = {}
         self.grad: Tensor | SparseRows | None = None
@@ -126,6 +129,10 @@ class Tensor:
             raise ValueError("a hook needs a tensor whose stop_gradient is False")
         return HookHandle(self._hooks if self._node is None else self._node._hooks, hook)
 
+    def _example(self, trial: int) -> Tensor:
+        """Zeros of this form, on which an op can be tried. `trial` chooses any dynamic sizes."""
+        return Tensor(self._device.xp.zeros(self.shape, self.dtype), stop_gradient=self.stop_gradient)
+
     def _recast(self, dtype: DTypeLike) -> None:
         """Change the dtype of this very object, and of its gradient. A graph keeps the old values."""
         target = float_dtype("dtype", dtype)
@@ -188,9 +195,10 @@ class Tensor:
         return float(self._storage.array.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        array = self._storage.array
         if self._device is not CPU:
             raise TypeError(f"a tensor on {self.place} does not convert implicitly: call .numpy()")
-        return np.array(self._storage.array, dtype=dtype, copy=copy)
+        return np.array(array, dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")

@@ -13,6 +13,7 @@ from ..definition import Arrays, Namespace, Op, Wanted, differentiable
 from ..dispatch import dispatch_one
 from ..dtypes import Array
 from ..tensor import Tensor
+from ..tracing.values import Size
 from ._bits import comparable
 from ._checks import check_broadcast, check_float, check_operand
 from ._sums import unbroadcast
@@ -53,11 +54,15 @@ def minimum(a: Tensor | float, b: Tensor | float) -> Tensor:
 
 def _apply(op: Op, a: Any, b: Any) -> Tensor:
     scalar = None
-    if isinstance(b, Real):
-        b, scalar = None, float(b)
-    elif isinstance(a, Real):
-        a, scalar = None, float(a)
+    if isinstance(b, Real | Size):
+        b, scalar = None, _as_float(b)
+    elif isinstance(a, Real | Size):
+        a, scalar = None, _as_float(a)
     return dispatch_one(op, a, b, scalar=scalar)
+
+
+def _as_float(number: Any) -> Any:
+    return number * 1.0 if isinstance(number, Size) else float(number)
 
 
 def _check(a: Tensor, b: Tensor, *, scalar: float | None) -> None:

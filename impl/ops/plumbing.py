@@ -1,0 +1,32 @@
+"""Private ops for what the library would otherwise do to arrays, where no program could record it."""
+
+from ..definition import Op
+from ..dispatch import dispatch_one
+from ..tensor import Tensor
+from ._checks import check_operand
+
+IDENTITY = Op("identity", lambda xp, x: (x,), lambda x: None, native=True)
+"""Gives a value of a program a second name."""
+
+_ASSIGN = Op(
+    "assign",
+    lambda xp, target, source: (source,),
+    lambda target, source: check_operand("source", source, target.dtype, target.shape),
+    writes=(0,),
+    native=True,
+)
+_ONES_LIKE = Op("ones_like", lambda xp, x: (xp.ones(x.shape, x.dtype),), native=True)
+_EITHER = Op("logical_or", lambda xp, a, b: (a | b,), native=True)
+
+
+def assign(target: Tensor, source: Tensor) -> Tensor:
+    """Store the values of `source` in `target`, and return that."""
+    return dispatch_one(_ASSIGN, target, source)
+
+
+def ones_like(x: Tensor) -> Tensor:
+    return dispatch_one(_ONES_LIKE, x)
+
+
+def logical_or(a: Tensor, b: Tensor) -> Tensor:
+    return dispatch_one(_EITHER, a, b)

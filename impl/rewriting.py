@@ -1,0 +1,42 @@
+"""The dispatcher's decomposition layer: it answers a composite op by calling simpler ones."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias
+
+from .casting import uncast
+from .definition import Call, Run, Tensors
+from .tape import no_grad
+from .tensor import Tensor
+
+Rules: TypeAlias = Mapping[str, Callable[..., Sequence[Tensor | None]]]
+"""By the name of an op or a backward op: `rule(*operands, **attrs)` gives all of its outputs."""
+
+_rules: ContextVar[Rules | None] = ContextVar("decomposition", default=None)
+
+
+@contextmanager
+def rewritten_by(rules: Rules) -> Iterator[None]:
+    token = _rules.set(rules)
+    try:
+        yield
+    finally:
+        _rules.reset(token)
+
+
+def rewrite(call: Call, run: Run) -> Tensors:
+    rules = _rules.get()
+    if not rules or call.op.name not in rules:
+        return run(call)
+    from .ops.plumbing import assign  # late, because the ops are built on the dispatcher
+
+    # Autograd has recorded the composite, whose backward op has a rule of its own.
+    with no_grad(), uncast():
+        outputs = list(rules[call.op.name](*call.operands, **call.attrs))
+        for position, written in enumerate(call.op.writes):
+            if written is not None:
+                target, result = call.operands[written], outputs[position]
+                assert target is not None and result is not None
+                outputs[position] = assign(target, result)
+    return tuple(outputs)

@@ -1,0 +1,1 @@
+"""What the dispatcher needs to record ops into a program. `static` builds on it."""

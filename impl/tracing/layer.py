@@ -1,0 +1,82 @@
+"""The dispatcher's capture layer: it appends each call to the open program, in place of running it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..definition import Call, Run, Tensors
+from ..tensor import Tensor
+from .program import Node, Program
+from .values import TRIALS, Value, evaluated, sized_by
+from .variable import Variable, capturing
+
+
+def traced(tensor: Tensor) -> Tensor:
+    """What the open program, if there is one, knows this tensor as."""
+    program = capturing.get()
+    return program._traced(tensor) if program else tensor
+
+
+def examples(call: Call) -> list[Call]:
+    """The call on zeros: once, or once for each trial if it has a dynamic size."""
+    is_dynamic = any(sized_by(call.attrs)) or any(_is_dynamic(operand) for operand in call.operands)
+    return [_example(call, trial) for trial in range(len(TRIALS) if is_dynamic else 1)]
+
+
+def _is_dynamic(operand: Any) -> bool:
+    if isinstance(operand, Variable):
+        return None in operand._value.shape
+    return isinstance(operand, Tensor) and any(sized_by(operand.shape))
+
+
+def _example(call: Call, trial: int) -> Call:
+    operands = tuple(each._example(trial) if isinstance(each, Tensor) else each for each in call.operands)
+    return Call(call.op, operands, evaluated(call.attrs, lambda value: value.trials[trial]))
+
+
+def capture(call: Call, run: Run) -> Tensors:
+    program = capturing.get()
+    if program is None:
+        return run(call)
+    from ..tape import is_recording  # late, because the tape saves variables
+
+    operands = [None if each is None else program._traced(each) for each in call.operands]
+    trials = examples(call)
+    results = [run(trial) for trial in trials]
+    given = {id(example): variable for example, variable in zip(trials[0].operands, operands, strict=True)}
+    name = program._unused_name(call.op.name)
+    outputs = tuple(
+        None
+        if found[0] is None
+        else given.get(id(found[0])) or _new(program, call, f"{name}.{at}" if at else name, found)
+        for at, found in enumerate(zip(*results, strict=True))
+    )
+    flows = tuple(is_recording() and each is not None and not each.stop_gradient for each in call.operands)
+    program._append(Node(call.op, _values(operands), dict(call.attrs), _values(outputs), flows))
+    return outputs
+
+
+def _values(variables: Sequence[Variable | None]) -> tuple[Value | None, ...]:
+    return tuple(None if variable is None else variable._value for variable in variables)
+
+
+def _new(program: Program, call: Call, name: str, found: Sequence[Any]) -> Variable:
+    first, last = found[0], found[-1]
+    varying = _varying_axis(call)
+    shape = tuple(
+        size if size == other and axis != varying else None
+        for axis, (size, other) in enumerate(zip(first.shape, last.shape, strict=True))
+    )
+    name = program._unused_name(name) if name in program._variables else name
+    return program._add(Value(name, first.dtype, first._device, shape, (first.shape, last.shape)))
+
+
+def _varying_axis(call: Call) -> int | None:
+    """An axis of the outputs that is dynamic even if the trials agree on it."""
+    if call.op.name == "merge_rows":
+        return 0
+    x = call.operands[0]
+    if call.op.name == "slice" and x is not None:
+        axis: int = call.attrs["axis"] % x.ndim
+        is_sliced_dynamic = isinstance(x, Variable) and x._value.shape[axis] is None
+        return axis if is_sliced_dynamic or any(sized_by(call.attrs)) else None
+    return None

@@ -1,0 +1,184 @@
+"""A program: a list of ops over named inputs, the tensors that it holds, and what the ops make."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..definition import Op
+from ..devices import Device
+from ..dtypes import DType, Shape
+from ..tensor import Storage, Tensor
+from .values import TRIALS, CaptureError, Value
+from .variable import Variable
+
+GRADIENT_SUFFIX = "@GRAD"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One op of a program. An output that is stored in an operand is that operand's value."""
+
+    op: Op
+    operands: tuple[Value | None, ...]
+    attrs: Mapping[str, Any]
+    outputs: tuple[Value | None, ...]
+    flows: tuple[bool, ...] = ()  # for each operand, whether autograd leads back to it
+
+    @property
+    def type(self) -> str:
+        return self.op.name
+
+    def __str__(self) -> str:
+        outputs = (
+            "_" if value is None else value.name if value in self.operands else f"{value.name}: {value.form}"
+            for value in self.outputs
+        )
+        arguments = [
+            *("None" if value is None else value.name for value in self.operands),
+            *(f"{name}={attribute!r}" for name, attribute in self.attrs.items()),
+        ]
+        return f"{', '.join(outputs)} = {self.type}({', '.join(arguments)})"
+
+
+class Program:
+    """Filled under `program_guard`, or by `to_static`. It holds parameters by reference, not as copies."""
+
+    def __init__(self) -> None:
+        self._nodes: list[Node] = []
+        self._variables: dict[str, Variable] = {}
+        self._inputs: dict[str, Variable] = {}
+        self._held: dict[Value, Tensor] = {}
+        self._stand_ins: dict[Storage, Variable] = {}
+        self._suggested_names: dict[Storage, str] = {}
+        self._renewals: dict[object, tuple[list[Value], Callable[[], Mapping[str, Tensor]]]] = {}
+        self._differentiated: set[Value] = set()  # the held values that needed a gradient when captured
+        self._name_counts: Counter[str] = Counter()
+        self._writes: Counter[Value] = Counter()
+        self._forward_length: int | None = None  # once a backward pass has been appended
+        self._named_gradients: dict[str, Any] = {}
+        # The `.grad` of each leaf: the program's while it is closed, and the eager one while it is open.
+        self._other_gradients: dict[Tensor, Any] = {}
+        self._layers: dict[int, tuple[object, dict[str, Any]]] = {}  # each with its attributes, as captured
+        self._rules: Mapping[str, Any] = {}  # for decomposing whatever is appended
+        self._cache: dict[Any, Any] = {}
+
+    @property
+    def ops(self) -> list[Node]:
+        """In the order that they run. Each has a `type`, which is the op's name, and `attrs`."""
+        return list(self._nodes)
+
+    @property
+    def inputs(self) -> dict[str, Variable]:
+        return dict(self._inputs)
+
+    @property
+    def parameters(self) -> dict[str, Tensor]:
+        """Every tensor that the program holds: parameters, buffers, constants and an optimizer's state."""
+        return {value.name: tensor for value, tensor in self._current_held().items()}
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                *(f"input {name}: {variable._value.form}" for name, variable in self._inputs.items()),
+                *(f"parameter {value.name}: {value.form}" for value in self._held),
+                *map(str, self._nodes),
+            ]
+        )
+
+    def _unused_name(self, stem: str) -> str:
+        while True:
+            name = f"{stem}_{self._name_counts[stem]}"
+            self._name_counts[stem] += 1
+            if name not in self._variables:
+                return name
+
+    def _add(self, value: Value, *, stop_gradient: bool = True) -> Variable:
+        if value.name in self._variables:
+            raise ValueError(f"the program already has a variable named {value.name!r}")
+        variable = self._variables[value.name] = Variable(value, stop_gradient=stop_gradient)
+        return variable
+
+    def _declare(
+        self, name: str, shape: tuple[int | None, ...], dtype: DType, device: Device, *, stop_gradient: bool
+    ) -> Variable:
+        trials = tuple(tuple(trial if size is None else size for size in shape) for trial in TRIALS)
+        self._inputs[name] = self._add(Value(name, dtype, device, shape, trials), stop_gradient=stop_gradient)
+        return self._inputs[name]
+
+    def _append(self, node: Node) -> None:
+        self._nodes.append(node)
+        self._writes.update(value for at in node.op.written if (value := node.operands[at]))
+        self._cache.clear()
+
+    def _traced(self, tensor: Tensor, name: str | None = None) -> Variable:
+        """The variable for a tensor. A real one is held from now on."""
+        if isinstance(tensor, Variable):
+            own = self._variables.get(tensor.name)
+            if own is None or own._value is not tensor._value:
+                raise CaptureError(f"{tensor.name} is a variable of another program")
+            return tensor
+        storage = tensor._storage
+        if storage not in self._stand_ins:
+            name = name or self._suggested_names.get(storage)
+            if name is None or name in self._variables:
+                name = self._unused_name("constant" if tensor.stop_gradient else "parameter")
+            shape: Shape = tensor.shape
+            value = Value(name, tensor.dtype, tensor._device, shape, (shape,) * len(TRIALS))
+            self._stand_ins[storage], self._held[value] = self._add(value), tensor
+        variable = self._stand_ins[storage]
+        if not tensor.stop_gradient:  # a detached alias may have come first
+            self._held[variable._value] = tensor
+            self._differentiated.add(variable._value)
+        return variable
+
+    def _hold_current(self, owner: object, tensors: Callable[[], Mapping[str, Tensor]]) -> None:
+        """Hold the tensors of an owner that may replace them. Each run asks it for them again."""
+        stem = self._unused_name(type(owner).__name__.lower())
+        values = [self._traced(tensor, f"{stem}.{name}")._value for name, tensor in tensors().items()]
+        self._renewals[stem] = values, tensors
+
+    def _current_held(self) -> dict[Value, Tensor]:
+        held = dict(self._held)
+        for stem, (values, tensors) in self._renewals.items():
+            current = tensors()
+            if len(current) != len(values):
+                raise CaptureError(f"{stem} keeps other state than when it was captured: capture it again")
+            held.update(zip(values, current.values(), strict=True))
+        return held
+
+    def _meet_layer(self, layer: Any) -> None:
+        if id(layer) not in self._layers:
+            stem = self._unused_name(type(layer).__name__.lower())
+            for key, tensor, _ in layer._state():
+                self._suggested_names.setdefault(tensor._storage, f"{stem}.{key}")
+            for each in layer.sublayers(include_self=True):
+                self._layers.setdefault(id(each), (each, dict(vars(each))))
+
+    def _take_gradients(self, leaves: Iterable[Tensor]) -> None:
+        """Set the eager gradients aside until the program is closed. Each run starts without any."""
+        for leaf in leaves:
+            if leaf not in self._other_gradients:
+                is_traced = isinstance(getattr(leaf.grad, "values", leaf.grad), Variable)
+                self._other_gradients[leaf] = None if is_traced else leaf.grad
+                leaf.grad = leaf.grad if is_traced else None
+
+    def _swap_gradients(self) -> None:
+        for leaf, other in self._other_gradients.items():
+            leaf.grad, self._other_gradients[leaf] = other, leaf.grad
+
+    def _end_forward(self) -> None:
+        if self._forward_length is None:
+            self._forward_length = len(self._nodes)
+
+    def _fork(self, nodes: Sequence[Node]) -> Program:
+        """A program with the same variables and these ops. What is appended to one leaves the other alone."""
+        fork = Program()
+        vars(fork).update({name: copy.copy(member) for name, member in vars(self).items()})
+        fork._nodes, fork._writes, fork._cache = [], Counter(), {}
+        for node in nodes:
+            fork._append(node)
+        return fork
