@@ -9,6 +9,7 @@ import pytest
 
 from .errors import UsageError
 from .files import require_writable, write_atomically
+from .places.isolation import variables_for
 from .report import Report, Result, result_from_dict
 
 _RESULT = "opproof"
@@ -25,13 +26,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--opproof-effort", default="standard", metavar="EFFORT", help="quick, standard or deep")
     option("--opproof-seed", type=int, default=0, metavar="N", help="fixes the generated inputs")
     option("--opproof-huge", action="store_true", help="add a call past 2^31 elements for each op")
+    option("--opproof-python", metavar="EXE", help="another environment to run the framework in")
+    option("--opproof-timeout", metavar="SECONDS", help="the longest that one call in a worker may take")
+    option("--opproof-memory", metavar="SIZE", help="the most that a worker may hold, as in 4G")
     option("--opproof-json", type=Path, metavar="FILE", help="where to write the conformance report")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "behaviour(id): the required behaviour that a test shows")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(_JsonWriter(config), "opproof-json")
+    options, patch = config.option, pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    try:
+        variables = variables_for(options.opproof_python, options.opproof_timeout, options.opproof_memory)
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        if not hasattr(config, "workerinput"):
+            config.pluginmanager.register(_JsonWriter(config), "opproof-json")
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from error
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -103,10 +115,7 @@ class _JsonWriter(Collector):
         super().__init__()
         self._options = config.option
         if self._options.opproof_json:
-            try:
-                require_writable(self._options.opproof_json)
-            except UsageError as error:
-                raise pytest.UsageError(str(error)) from error
+            require_writable(self._options.opproof_json)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         report = self.report(self._options.opproof_seed, self._options.opproof_effort)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ..dtypes import FORMATS, float_name
 from ..errors import UsageError, require_one_of
-from ..places.lookup import DEFAULT_PLACE, check_place
+from ..places.lookup import DEFAULT_PLACE, check_place, require_use_for_python
 from ..registry import catalogue, optimizer_models
 
 # How many cases are drawn at random, after the planned ones.
@@ -31,6 +31,7 @@ def select(
     chosen_dtypes = [float_name(dtype) for dtype in dtypes] or list(FORMATS)
     for place in chosen_places if against else ():
         checked_pair(place, against)
+    require_use_for_python([*chosen_places, *([against] if against else [])])
     if against and (suites := [name for name in ops if name in suite_names()]):
         raise UsageError(f"{suites[0]} is a suite, and only ops can be compared; run it on each place")
     known = [*catalogue(), *(() if against else suite_names())]

@@ -12,6 +12,7 @@ from ..errors import UsageError, require_one_of
 from ..inputs.sample import Sample
 from ..oracle.model import MARGINS
 from ..places.backend import Backend, Convention, Kernel
+from ..places.caller import Caller
 from ..places.lookup import check_place, open_arrays, open_place, parsed
 from ..places.runner import Runner
 from ..places.seam import Reply, Request
@@ -88,7 +89,7 @@ def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
 
 def _in_worker(place: str, kernel: str, beside: Collection[str]) -> Run | None:
     worker = worker_for(place, beside)
-    return partial(worker.run, kernel) if kernel in worker.kernel_names() else None
+    return partial(Caller(worker).run, kernel) if kernel in worker.kernel_names() else None
 
 
 def _in_process(place: str, kernel: str) -> Run | None:

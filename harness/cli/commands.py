@@ -1,6 +1,7 @@
 """The subcommands. Each imports what it needs, so that `--help` is quick."""
 
 import json
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -11,6 +12,7 @@ from typer import Argument, Option
 
 from ..errors import UsageError
 from ..files import require_writable, write_atomically
+from ..places.isolation import DEFAULT_TIMEOUT, variables_for
 from ..report import Report
 
 CONFORMS, DOES_NOT_CONFORM, COULD_NOT_RUN = 0, 1, 2
@@ -28,6 +30,19 @@ Effort = Annotated[str, Option(help="quick, standard or deep.")]
 Seed = Annotated[int, Option(help="Fixes the generated inputs.")]
 Workers = Annotated[int, Option("-n", min=1, help="Processes to run in.")]
 JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report here.")]
+Python = Annotated[
+    str | None, Option(metavar="EXE", help="Run the framework in this environment, which needs no opproof.")
+]
+Timeout = Annotated[
+    str | None,
+    Option(metavar="SECONDS", help=f"The longest a call may take.  [default: {DEFAULT_TIMEOUT:g}]"),
+]
+Memory = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE", help="The most a worker may hold, as in 4G.  [default: half the machine's, to 16G]"
+    ),
+]
 
 
 @app.command()
@@ -39,12 +54,16 @@ def run(
     seed: Seed = 0,
     workers: Workers = 1,
     huge: Annotated[bool, Option("--huge", help="Add a call past 2^31 elements for each op.")] = False,
+    python: Python = None,
+    timeout: Timeout = None,
+    memory: Memory = None,
     json_file: JsonFile = None,
 ) -> None:
     """Run the conformance suite."""
     from .suite_run import run_suite
     from .summary import print_summary
 
+    os.environ.update(variables_for(python, timeout, memory))
     if json_file:
         require_writable(json_file)
     report = run_suite(
@@ -63,12 +82,16 @@ def compare(
     effort: Effort = "standard",
     seed: Seed = 0,
     workers: Workers = 1,
+    python: Python = None,
+    timeout: Timeout = None,
+    memory: Memory = None,
     json_file: JsonFile = None,
 ) -> None:
     """Run the same cases on two places, and hold each to the reference."""
     from .suite_run import run_suite
     from .summary import print_comparison
 
+    os.environ.update(variables_for(python, timeout, memory))
     if json_file:
         require_writable(json_file)
     report = run_suite(
@@ -86,16 +109,20 @@ def replay(
         str | None, Option(metavar="FILE.py:FUNCTION", help="A kernel or class to run.")
     ] = None,
     vjp: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="That kernel's backward.")] = None,
+    python: Python = None,
+    timeout: Timeout = None,
+    memory: Memory = None,
     json_file: JsonFile = None,
 ) -> None:
     """Run a saved failure again."""
+    from ..places.user_code import load_function
     from ..targets import replay_file
-    from .user_code import load_function
 
     if (place and kernel) or (vjp and not kernel):
         raise UsageError("pass either --place, or --kernel with or without --vjp")
     if json_file and json_file.resolve() == case.resolve():
         raise UsageError(f"--json would overwrite {case}")
+    os.environ.update(variables_for(python, timeout, memory))
     if json_file:
         require_writable(json_file)
     functions = {

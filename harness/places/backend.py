@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
@@ -30,6 +31,7 @@ class Backend(ABC):
     places: ClassVar[tuple[str, ...]] = ("cpu",)  # each "device" or "device:mode"
     array_devices: ClassVar[tuple[str, ...]] = ()  # for arrays that have no places: where they can be
     requires: ClassVar[str | None] = None  # the module to import
+    distribution: ClassVar[str | None] = None  # its name on PyPI, if that is another
     extra: ClassVar[str | None] = None  # the extra that installs it, if that has another name
     in_process: ClassVar[Collection[str]] = ()  # the devices whose places need no worker process
     emulated: ClassVar[Collection[str]] = ()  # the devices that only stand in for an accelerator
@@ -55,6 +57,16 @@ class Backend(ABC):
         return (
             f"{cls.requires} is not installed; install the extra opproof[{extra}] (in a checkout: {command})"
         )
+
+    @classmethod
+    def installed_version(cls) -> str | None:
+        """Of the framework, in this interpreter."""
+        name = cls.distribution or cls.requires
+        try:
+            return version(name) if name else None
+        except PackageNotFoundError:
+            # A build for an accelerator often has a name of its own.
+            return next(map(version, packages_distributions().get(cls.requires or "", ())), None)
 
     @classmethod
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:

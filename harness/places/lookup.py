@@ -1,11 +1,14 @@
 """From the name of a place, `backend:device[:mode]`, to a backend that is ready to run."""
 
 import warnings
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import entry_points
 
 from ..errors import UsageError, require_one_of
 from .backend import Backend
+from .interpreter import Installation
+from .isolation import python_for
 
 DEFAULT_PLACE = "impl:cpu"
 
@@ -34,9 +37,13 @@ def parsed(place: str) -> tuple[type[Backend], str, str]:
     return backend_classes()[name], device, mode
 
 
-def why_unavailable(place: str) -> str | None:
+def installation_of(place: str) -> Installation:
     backend, device, _ = parsed(place)
-    return backend.why_unavailable(device)
+    return Installation(backend, None if device in backend.in_process else python_for(place.split(":")[0]))
+
+
+def why_unavailable(place: str) -> str | None:
+    return installation_of(place).why_unavailable(parsed(place)[1])
 
 
 def check_place(place: str) -> str:
@@ -44,6 +51,13 @@ def check_place(place: str) -> str:
     if reason := why_unavailable(place):
         raise UsageError(f"cannot run on {place}: {reason}")
     return place
+
+
+def require_use_for_python(places: Sequence[str]) -> None:
+    """Results from this interpreter must not be taken for those of the one that was asked for."""
+    asked = any(python_for(place.split(":")[0]) for place in places)
+    if asked and not any(installation_of(place).python for place in places):
+        raise UsageError(f"{places[0]} runs in this process, so --python has no use; choose a --place")
 
 
 @cache

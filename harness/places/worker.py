@@ -1,105 +1,112 @@
-"""A place in a process of its own, so that a crash in a framework costs one case and not the run."""
+"""A place or a user's code in a process of its own, so that a crash costs one case and not the run."""
 
 import atexit
 import contextlib
-import os
-import pickle
-import signal
-import subprocess
-import sys
-import warnings
-from collections.abc import Callable, Collection
-from functools import cache
-from typing import IO, Any, TypeVar
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import UsageError
-from .calls import Call, Observation, Start
-from .driver import Driver
-from .lookup import open_place
-from .runner import Runner
-from .seam import Raised, Reply, Request
+from . import isolation
+from .calls import Start
+from .interpreter import Installation
+from .lookup import installation_of, parsed
+from .memory import default_limit
+from .process import SECONDS_TO_START, Died, Process
+from .seam import Raised
+from .wire import Load, Open, Run, TakeLaunches
 
-_SECONDS_TO_EXIT = 5
-_LAUNCHES = "launches"
+_SECONDS_TO_IMPORT = 10  # on top of the timeout, which may be far shorter than any import
+_SECONDS_BETWEEN_WEIGHINGS = 0.05
 
-Answer = TypeVar("Answer")
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # the place, or the user's function
+    installation: Installation
+    device: str
+    mode: str = ""
+    user_code: Mapping[str, str] = field(default_factory=dict)  # as in `Load`
 
 
 class Worker:
-    """Starts on first use, and again after a crash. The process ends when its input closes."""
+    """Starts on first use, and again after a crash."""
 
-    def __init__(self, place: str) -> None:
-        self.place = place
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._process: Process | None = None
         self._kernel_names: list[str] = []
-
-    def kernel_names(self) -> list[str]:
-        self._running()
-        return self._kernel_names
-
-    def run(self, kernel: str, request: Request) -> tuple[Reply, ...]:
-        replies: tuple[Reply, ...] = self._ask((kernel, request), lambda crash: (Reply(raised=crash),))
-        self._stop_after(replies[-1].raised)
-        return replies
-
-    def drive(self, call: Start | Call) -> Observation:
-        """A crash loses the live objects, so the next call must be a `Start`."""
-        seen = self._ask(call, lambda crash: Observation(raised=crash))
-        self._stop_after(seen.raised)
-        return seen
-
-    def take_launches(self) -> tuple[str, ...]:
-        return self._ask(_LAUNCHES, lambda crash: ())
+        self._first_size, self._weighed = 0, 0.0
 
     @property
     def is_running(self) -> bool:
         return self._process is not None
 
-    def _ask(self, message: object, crashed: Callable[[Raised], Answer]) -> Answer:
-        requests, replies = self._running()
-        try:
-            _send(message, requests)
-            answer: Answer | Raised = pickle.load(replies)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            return crashed(Raised(_cause_of_death(self.stop()), crashed=True))
-        except BaseException:
-            # An answer left in the pipe would be taken for that of the next call.
-            self.stop()
-            raise
-        return crashed(answer) if isinstance(answer, Raised) else answer
+    def kernel_names(self) -> list[str]:
+        self._running()
+        return self._kernel_names
 
-    def _stop_after(self, raised: Raised | None) -> None:
-        if raised and raised.crashed:
+    def ask(self, message: object, seconds: float, memory: int) -> Any:
+        """Raises Died. That loses any live objects, so a sequence of calls must begin again."""
+        if isinstance(message, Run | Start):
+            self._shed_what_has_piled_up(memory)
+        process, self._process = self._running(), None
+        answer = process.ask(message, seconds, memory)
+        self._process = process
+        if isinstance(answer, Raised):
             self.stop()
+            raise Died(answer.message)
+        return answer
 
-    def stop(self) -> int:
-        """Returns the exit status."""
+    def take_launches(self) -> tuple[str, ...]:
+        launches: tuple[str, ...] = ()
+        with contextlib.suppress(Died):
+            launches = self.ask(TakeLaunches(), isolation.timeout(), memory_limit())
+        return launches
+
+    def stop(self) -> None:
         process, self._process = self._process, None
-        if process is None:
-            return 0
-        try:
-            process.communicate(timeout=_SECONDS_TO_EXIT)
-        except subprocess.TimeoutExpired:
-            process.kill()
-        return process.wait()
+        if process:
+            process.stop()
 
-    def _running(self) -> tuple[IO[bytes], IO[bytes]]:
-        starting = self._process is None
-        if self._process is None:
-            # -P keeps the current folder off the path, where a user's files could shadow a framework's.
-            command = [sys.executable, "-P", "-m", __name__, self.place]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests and replies
-        if starting:
-            greeting: list[str] | str = "its process ended at once"
-            with contextlib.suppress(EOFError):
-                greeting = pickle.load(replies)
-            if isinstance(greeting, str):
+    def _shed_what_has_piled_up(self, limit: int) -> None:
+        """Caches and leaks grow over many calls, and the one that meets the limit is not to blame."""
+        if self._process and time.monotonic() - self._weighed > _SECONDS_BETWEEN_WEIGHINGS:
+            if self._process.gauge.exceeds((self._first_size + limit) / 2):
                 self.stop()
-                raise UsageError(f"cannot start {self.place}: {greeting}")
-            self._kernel_names = greeting
-        return requests, replies
+            self._weighed = time.monotonic()
+
+    def _running(self) -> Process:
+        if self._process is None:
+            self._process = self._start()
+        return self._process
+
+    def _start(self) -> Process:
+        job, memory, timeout = self.job, memory_limit(), isolation.timeout()
+        to_open = max(timeout, SECONDS_TO_START)
+        steps = (
+            (Open(job.installation.address, job.device, job.mode), to_open),
+            (Load(job.user_code), timeout + _SECONDS_TO_IMPORT if job.user_code else to_open),
+        )
+        failure = f"cannot start {job.name}"
+        try:
+            process = job.installation.start()
+            for message, seconds in steps:
+                if job.user_code and isinstance(message, Load):
+                    failure = f"cannot import {job.name}"
+                if isinstance(answer := process.ask(message, seconds, memory), Raised):
+                    process.stop()
+                    raise Died(answer.message)
+        except Died as death:
+            where = f" in {job.installation.python}" if job.installation.python else ""
+            raise UsageError(f"{failure}{where}: {death}") from None
+        self._kernel_names, self._first_size = answer, process.gauge.resident()
+        return process
+
+
+def memory_limit() -> int:
+    return isolation.memory_limit() or default_limit()
 
 
 _workers: dict[str, Worker] = {}
@@ -110,59 +117,21 @@ def running_worker(place: str) -> Worker | None:
 
 
 def worker_for(place: str, beside: Collection[str] = ()) -> Worker:
-    """No other process runs but those of `beside`, since a framework may hold a lot of memory."""
-    for worker in _workers.values():
-        if worker.place not in (place, *beside):
+    _, device, mode = parsed(place)
+    return worker_on(Job(place, installation_of(place), device, mode), beside)
+
+
+def worker_on(job: Job, beside: Collection[str] = ()) -> Worker:
+    """No other process runs but those of the places in `beside`, since a framework may hold much memory."""
+    for name, worker in _workers.items():
+        if worker.job != job and (name == job.name or name not in beside):
             worker.stop()
-    if place not in _workers:
-        _workers[place] = Worker(place)
-        atexit.register(_workers[place].stop)
-    return _workers[place]
+    if job.name not in _workers or _workers[job.name].job != job:
+        _workers[job.name] = Worker(job)
+    return _workers[job.name]
 
 
-def _cause_of_death(status: int) -> str:
-    return signal.strsignal(-status) or f"signal {-status}" if status < 0 else f"exit status {status}"
-
-
-def _send(message: Any, pipe: IO[bytes]) -> None:
-    pickle.dump(message, pipe)
-    pipe.flush()
-
-
-def _serve(place: str) -> None:
-    # Whatever a kernel prints must not land among the replies.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Empty and invalid calls are made on purpose.
-    warnings.simplefilter("ignore")
-    try:
-        backend = open_place(place)
-        kernels = backend.kernels()
-    except Exception as error:
-        _send(f"{type(error).__name__}: {error}", replies)
-        return
-    _send(list(kernels), replies)
-    driver = cache(lambda: Driver(backend.open_training()))
-
-    def answer(message: Any) -> Any:
-        if isinstance(message, Start | Call):
-            return driver()(message)
-        if message == _LAUNCHES:
-            return backend.take_launches()
-        kernel, request = message
-        return Runner(backend, kernels[kernel])(request)
-
-    with contextlib.suppress(EOFError, BrokenPipeError):
-        while True:
-            message = pickle.load(sys.stdin.buffer)
-            try:
-                answered = answer(message)
-            except Exception as error:
-                # Not even the operands could be moved.
-                answered = Raised(f"{type(error).__name__}: {error}", crashed=True)
-            _send(answered, replies)
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1])
+@atexit.register
+def stop_workers() -> None:
+    for worker in _workers.values():
+        worker.stop()

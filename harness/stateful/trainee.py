@@ -7,6 +7,7 @@ from functools import partial
 from ..checks.subject import address_of, declared_precision
 from ..errors import UsageError, require_one_of
 from ..oracle.model import MARGINS
+from ..places.caller import Caller
 from ..places.calls import Call, Observation, Start
 from ..places.driver import Driver
 from ..places.lookup import backend_classes, check_place, open_arrays, open_place, parsed
@@ -35,7 +36,9 @@ def place_trainee(place: str) -> Trainee | None:
     if backend.training is None:
         return None
     drive = (
-        Driver(open_place(place).open_training()) if device in backend.in_process else worker_for(place).drive
+        Driver(open_place(place).open_training())
+        if device in backend.in_process
+        else Caller(worker_for(place)).drive
     )
     precision = partial(declared_precision, place, direction="forward")
     return Trainee(

@@ -72,7 +72,7 @@ def test_only_plain_data_crosses_the_seam():
     ("statement", "absent"),
     [
         (
-            "from opproof.harness.places import worker; worker.open_place('torch:cpu')",
+            "from opproof.harness.places import lookup; lookup.open_place('torch:cpu')",
             "hypothesis scipy numba pytest",
         ),
         ("import opproof.harness.plugin", "numpy scipy torch"),

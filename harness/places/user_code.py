@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ..errors import UsageError, unknown
-from ..places.backend import Kernel
+from .backend import Kernel
 
 
 def load_function(address: str) -> Kernel:

@@ -1,0 +1,60 @@
+"""How much memory a worker holds, and how much there is. Frameworks reserve far more than they touch."""
+
+import contextlib
+import time
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+_MOST_BY_DEFAULT = 16 * 2**30
+_SECONDS_BETWEEN_CENSUSES = 1.0
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@cache
+def machine_memory() -> int:
+    sizes = [psutil.virtual_memory().total]
+    for file in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(Path(file).read_text()))
+    return min(sizes)
+
+
+def default_limit() -> int:
+    return min(machine_memory() // 2, _MOST_BY_DEFAULT)
+
+
+def size_text(size: int) -> str:
+    return f"{size / 2**30:.3g} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+
+
+class Gauge:
+    """For all the processes below one."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._counted = pid, 0.0
+        self._processes: list[psutil.Process] = []
+
+    def exceeds(self, limit: float) -> bool:
+        # Forks share pages, which the quick measure counts once for each.
+        return self.resident() > limit and (len(self._processes) == 1 or self._without_sharing() > limit)
+
+    def resident(self) -> int:
+        if not self._processes or time.monotonic() - self._counted > _SECONDS_BETWEEN_CENSUSES:
+            with contextlib.suppress(psutil.Error):
+                self._processes = psutil.Process(self._pid).children(recursive=True)
+            self._counted = time.monotonic()
+        total = 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_info().rss
+        return total
+
+    def _without_sharing(self) -> int:
+        total = 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                sizes = process.memory_full_info()
+                total += getattr(sizes, "pss", sizes.uss)
+        return total

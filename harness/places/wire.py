@@ -1,0 +1,84 @@
+"""What a parent and its worker say to each other, and how that is written as bytes."""
+
+import io
+import pickle
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import DTYPES, name_of
+from .seam import Request
+
+LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class Inquire:
+    """Answered with why the device is unavailable, if it is, and the framework's version."""
+
+    backend: str  # MODULE:CLASS
+    device: str
+
+
+@dataclass(frozen=True)
+class Open:
+    backend: str
+    device: str
+    mode: str
+
+
+@dataclass(frozen=True)
+class Load:
+    """Answered with the names of the kernels: the backend's own, unless a user's code stands in for them."""
+
+    user_code: Mapping[str, str]  # FILE.py:NAME, for any of "kernel", "vjp", "make" and "make_scaler"
+
+
+@dataclass(frozen=True)
+class Run:
+    kernel: str
+    request: Request
+
+
+@dataclass(frozen=True)
+class TakeLaunches:
+    pass
+
+
+def encode(message: object) -> bytes:
+    """With its length in front."""
+    stream = io.BytesIO()
+    _Pickler(stream, protocol=5).dump(message)
+    return LENGTH.pack(stream.tell()) + stream.getbuffer()
+
+
+def decode(body: bytes | bytearray) -> Any:
+    return pickle.loads(body)
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(DTYPES.get(name, name))
+
+
+def _array(dtype: str, shape: tuple[int, ...], data: bytes) -> Any:
+    return np.ndarray(shape, _dtype(dtype), bytearray(data))
+
+
+def _scalar(dtype: str, data: bytes) -> Any:
+    return _array(dtype, (), data)[()]
+
+
+class _Pickler(pickle.Pickler):
+    """An attribute may be a NumPy value, whose own pickle in NumPy 2 names modules that NumPy 1 lacks."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return _scalar, (name_of(value.dtype), np.asarray(value).tobytes())
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return _array, (name_of(value.dtype), value.shape, value.tobytes())
+        if isinstance(value, np.dtype):
+            return _dtype, (name_of(value),)
+        return NotImplemented
