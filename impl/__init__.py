@@ -2,6 +2,7 @@
 
 from . import amp, nn, ops, optimizer
 from .autograd import grad
+from .batching.transform import vmap
 from .checkpoint import CheckpointError, load, restore, save
 from .devices import on
 from .loader import DataLoader
@@ -36,4 +37,5 @@ __all__ = [
     "save",
     "seed",
     "to_tensor",
+    "vmap",
 ]

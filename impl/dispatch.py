@@ -12,6 +12,7 @@ import numpy as np
 
 from . import cpu, cuda
 from .aliasing import check_writable
+from .batching.layer import batch
 from .casting import cast_operands
 from .definition import Arrays, Call, Namespace, Op, Run, Tensors
 from .devices import CPU, Device
@@ -112,7 +113,7 @@ def _output(call: Call, position: int, result: Any) -> Tensor | None:
     return Tensor(result)
 
 
-_LAYERS = (cast_operands, _validate, record, rewrite, capture)  # outermost first
+_LAYERS = (cast_operands, batch, _validate, record, rewrite, capture)  # outermost first
 
 _run: Run = _execute
 for _layer in reversed(_LAYERS):
