@@ -2,12 +2,58 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
 from typing import Any
 
 FORMAT = 1
 EMULATED = "emulated on the CPU: this is not a GPU run"
+KNOWN_NOTE = "known failures: "  # how a note about the lists begins
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An entry for a list of known failures, fitted to the cases of one search."""
+
+    fails: Sequence[str]
+    when: str
+    message: str = ""
+    at_most: float | None = None
+    failing: int = 1  # the cases that meet its condition with this failure
+    others: int = 0  # and without
+
+
+@dataclass(frozen=True)
+class Listed:
+    """What became of one entry of a list of known failures. Each number counts cases."""
+
+    entry: str  # the file, and the entry's number in it
+    fault: str | None
+    reason: str
+    met: int = 0  # ran, and met its condition
+    matched: int = 0  # of those, failed as it says
+    too_wrong: int = 0  # failed as it says, but by more than it allows
+    passed: int = 0
+    left_out: int = 0  # met its condition and were not run, since they would crash
+
+    @property
+    def no_longer_fails(self) -> bool:
+        return self.passed > 0 and not (self.matched or self.too_wrong)
+
+    def merged(self, other: "Listed") -> "Listed":
+        counts = ("met", "matched", "too_wrong", "passed", "left_out")
+        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in counts})
+
+    def __str__(self) -> str:
+        title = self.entry + (f" ({self.fault})" if self.fault else "")
+        cases = f"the {self.met} case{'s' * (self.met != 1)} that met its condition"
+        if not self.met:
+            return f"{title}: no case met its condition"
+        if self.no_longer_fails:
+            return f"{title} no longer fails: {self.passed} of {cases} passed"
+        further = ((self.too_wrong, "are more wrong than it allows"), (self.left_out, "more were left out"))
+        counts = "".join(f"; {count} {what}" for count, what in further if count)
+        return f"{title} matched {self.matched} of {cases}{counts}"
 
 
 @dataclass(frozen=True)
@@ -16,6 +62,7 @@ class Failure:
     message: str
     cases: int = 1  # how many failed for this reason
     saved: str | None = None  # the file that replays it
+    draft: Draft | None = None
 
 
 @dataclass(frozen=True)
@@ -69,11 +116,11 @@ class Result:
     place: str
     op: str
     dtype: str
-    status: str  # "passed", "failed", "crashed" or "unsupported"
+    status: str  # "passed", "known", "failed", "crashed" or "unsupported"
     cases: int = 0
     failures: tuple[Failure, ...] = ()
     blind: int = 0  # cases in which zeros would have passed, which are no evidence
-    left_out: int = 0  # cases refused by `where` or with NotImplementedError
+    left_out: int = 0  # cases refused by `where` or with NotImplementedError, and known crashes
     gradients_checked: tuple[str, ...] = ()
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -84,6 +131,7 @@ class Result:
     device_kernels: tuple[str, ...] = ()  # the hand-written ones that ran
     compared_with: str | None = None  # another place that ran the same cases
     agreement: Mapping[str, Agreement] = field(default_factory=dict)  # with it, by output and gradient
+    known: tuple[Listed, ...] = ()  # the entries that apply to this place, op and dtype
 
     @property
     def overall_agreement(self) -> Agreement:
@@ -109,7 +157,7 @@ class Result:
         if self.median_tolerance:
             counts.append(f"median tolerance {self.median_tolerance:.1e}")
         headline = f"{self.op} {self.dtype} on {self.place}: {self.status} ({', '.join(counts)})"
-        lines = [EMULATED] * self.emulated + list(self.notes)
+        lines = [EMULATED] * self.emulated + [*self.notes, *map(str, self.known)]
         lines += [f"device kernels: {', '.join(self.device_kernels)}"] if self.device_kernels else []
         lines += [f"beside {self.compared_with}: {self.overall_agreement}"] if self.agreement else []
         return "\n  ".join([headline, *lines])
@@ -127,25 +175,46 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Something was judged, and nothing failed."""
-        return not self.failures and any(result.status == "passed" for result in self.results)
+        """Something was judged, and nothing failed that is not listed as known."""
+        return not self.failures and any(result.status in ("passed", "known") for result in self.results)
+
+    @property
+    def known(self) -> list[tuple[str, Listed]]:
+        """Each op and entry, over all the places and dtypes on which cases ran."""
+        totals: dict[tuple[str, str], Listed] = {}
+        for result in self.results:
+            for listed in result.known if result.cases else ():
+                key = result.op, listed.entry
+                totals[key] = totals[key].merged(listed) if key in totals else listed
+        return [(op, listed) for (op, _), listed in totals.items()]
 
     def __str__(self) -> str:
         summary = "\n".join(map(str, self.results))
         return "\n\n".join([*(failure.message for failure in self.failures), summary])
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=2, allow_nan=False) + "\n"
+        entries = [({"op": op, "entry": listed.entry}, listed) for op, listed in self.known]
+        idle = {
+            "no_longer_failing": [named for named, listed in entries if listed.no_longer_fails],
+            "never_met": [named for named, listed in entries if not listed.met],
+        }
+        return json.dumps({"format": FORMAT, **asdict(self), **idle}, indent=2, allow_nan=False) + "\n"
 
 
 def result_from_dict(fields: Mapping[str, Any]) -> Result:
     """The inverse of `asdict`, for results that have crossed from another process."""
     rebuilt = {
-        "failures": tuple(Failure(**failure) for failure in fields["failures"]),
+        "failures": tuple(map(_failure_from_dict, fields["failures"])),
+        "known": tuple(Listed(**listed) for listed in fields.get("known", ())),
         "evidence": {name: Evidence(**seen) for name, seen in fields["evidence"].items()},
         "agreement": {name: Agreement(**alike) for name, alike in fields["agreement"].items()},
     }
     return Result(**{**fields, **rebuilt})
+
+
+def _failure_from_dict(fields: Mapping[str, Any]) -> Failure:
+    draft = fields.get("draft")
+    return Failure(**{**fields, "draft": draft and Draft(**{**draft, "fails": tuple(draft["fails"])})})
 
 
 class ConformanceError(AssertionError):

@@ -10,6 +10,7 @@ from .checks.replay import replay
 from .checks.search import search_place
 from .checks.selection import AUTOCAST_SUITE, suite_names
 from .errors import UsageError
+from .known.lists import NOTHING_KNOWN, Known
 from .places.backend import Kernel
 from .registry import find_op
 from .report import Report, Result
@@ -18,20 +19,24 @@ from .stateful.doors import search_suite
 from .stateful.replay import replay_sequence
 
 
-def search_target(place: str, name: str, dtype: str, *, effort: str, seed: int, huge: bool) -> Result:
-    return with_provenance(_search(place, name, dtype, effort, seed, huge))
+def search_target(
+    place: str, name: str, dtype: str, *, effort: str, seed: int, huge: bool, known: Known = NOTHING_KNOWN
+) -> Result:
+    return with_provenance(_search(place, name, dtype, effort, seed, huge, known))
 
 
-def compare_target(places: tuple[str, str], name: str, dtype: str, *, effort: str, seed: int) -> list[Result]:
-    return search_pair(find_op(name), places, dtype, effort=effort, seed=seed)
+def compare_target(
+    places: tuple[str, str], name: str, dtype: str, *, effort: str, seed: int, known: Known = NOTHING_KNOWN
+) -> list[Result]:
+    return search_pair(find_op(name), places, dtype, effort=effort, seed=seed, known=known)
 
 
-def _search(place: str, name: str, dtype: str, effort: str, seed: int, huge: bool) -> Result:
+def _search(place: str, name: str, dtype: str, effort: str, seed: int, huge: bool, known: Known) -> Result:
     if name == AUTOCAST_SUITE:
-        return search_autocast(place, dtype, seed=seed)
+        return search_autocast(place, dtype, seed=seed, known=known)
     if name in suite_names():
-        return search_suite(name, dtype, place, effort=effort, seed=seed)
-    return search_place(find_op(name), dtype, place, effort=effort, seed=seed, huge=huge)
+        return search_suite(name, dtype, place, effort=effort, seed=seed, known=known)
+    return search_place(find_op(name), dtype, place, effort=effort, seed=seed, huge=huge, known=known)
 
 
 def replay_file(

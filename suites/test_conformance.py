@@ -10,5 +10,7 @@ def test_op_conforms(opproof_target: tuple[str, str, str], opproof_search: Calla
     results = opproof_search(*opproof_target)
     if messages := [failure.message for result in results for failure in result.failures]:
         pytest.fail("\n\n".join(messages), pytrace=False)
+    if reasons := [listed.reason for result in results for listed in result.known if listed.matched]:
+        pytest.xfail("; ".join(dict.fromkeys(reasons)))
     if results[0].status == "unsupported":
         pytest.skip("; ".join(results[0].notes))

@@ -3,24 +3,34 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..declaration import Op
 from ..dtypes import FORMATS, cast
 from ..inputs.case import REFILLED, Space
 from ..inputs.sample import Sample, expand
+from ..known.conditions import Facts, facts_from
+from ..known.drafting import Sighting
+from ..known.listing import Listing
+from ..known.lists import Known, listing_for
+from ..known.questions import row_of
 from ..places.lookup import parsed
 from ..places.regions import INSIDE, SITUATIONS
 from ..places.seam import Buffer, Region, Reply
 from ..registry import catalogue
 from ..report import Failure, Result
-from .comparison import CRASH, Finding
+from .comparison import Finding
 from .expectations import Expectations
+from .listed import symptom_of
+from .screen import Screen
 from .search import derive_seed
 from .selection import AUTOCAST_SUITE
+from .status import status_for
 from .subject import Subject, place_subject
 from .trial import Trial, attempt, judge_replies, request_for
 
 LOW, FLOAT32, WIDEST, INPUT = "low", "float32", "widest", "input"
+_LACKING = "the place does not have the op"
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,11 @@ class _Case:
         widest = FLOAT32 if FLOAT32 in self.given[: 1 if self.op.mixed else 2] else self.region.dtype
         return {LOW: self.region.dtype, FLOAT32: FLOAT32, WIDEST: widest}[self.rule]
 
+    def facts(self) -> Facts:
+        operands = {"first_dtype": self.given[0], "other_dtype": self.given[1], "refilled": self.is_refilled}
+        region = {"situation": self.region.situation, "level": self.region.level}
+        return facts_from({"op": self.op.name, **region, **operands})
+
     def describe(self) -> str:
         first, others = self.given
         operands = f"{first} operands" if first == others else f"a {first} operand and then {others} ones"
@@ -47,7 +62,7 @@ class _Case:
         return f"{self.op.name} of {operands}, {self.region.situation}, at {self.region.level}{refilled}"
 
 
-def search_autocast(place: str, dtype: str, *, seed: int) -> Result:
+def search_autocast(place: str, dtype: str, *, seed: int, known: Known | None = None) -> Result:
     backend, device, _ = parsed(place)
     cases = list(_cases(backend.training.autocast_policies(device) if backend.training else {}, dtype))
     proofs = (case for case in cases if case.rule == LOW and case.given == (FLOAT32, FLOAT32))
@@ -55,28 +70,40 @@ def search_autocast(place: str, dtype: str, *, seed: int) -> Result:
         note = f"autocast is inactive on {place}: no op turned float32 into {dtype}"
         return Result(place, AUTOCAST_SUITE, dtype, "unsupported", notes=(note,))
 
-    trials = [(case, _attempt(place, case, derive_seed(seed, case.op.name))) for case in cases]
-    judged = [(case, trial) for case, trial in trials if trial and not trial.unsupported]
-    faults: dict[object, list[tuple[_Case, Finding]]] = {}
-    # An op that is wrong in a plain region would be wrong in every other situation too.
-    broken = {case.op.name for case, trial in judged if trial.findings and case.region.situation == INSIDE}
-    for case, trial in judged:
-        is_plain = case.region.situation == INSIDE
-        if trial.findings and (is_plain or case.op.name not in broken):
-            cause = (case.op.name, trial.findings[0].key) if is_plain else case.region.situation
-            faults.setdefault(cause, []).append((case, trial.findings[0]))
-    only_crashes = all(alike[0][1].about == CRASH for alike in faults.values())
+    screen = Screen(listing_for(known, place, AUTOCAST_SUITE, dtype))
+    trials = [
+        (case, screen.judged(case.facts, partial(_attempt, place, case, seed), case.facts)) for case in cases
+    ]
+    judged = [(case, trial) for case, trial in trials if not trial.unsupported]
+    faults, listed = _by_cause([failed for failed in judged if failed[1].findings]), screen.listing.outcomes()
+    abouts = [alike[0][1].findings[0].about for alike in faults]
+    reasons = (trial.unsupported for _, trial in trials if trial.unsupported not in (None, _LACKING))
     return Result(
         place,
         AUTOCAST_SUITE,
         dtype,
-        status="passed" if not faults else "crashed" if only_crashes else "failed",
+        status=status_for(failed=bool(faults), abouts=abouts, is_judged=bool(judged), known=listed),
         cases=len(judged),
-        failures=tuple(_failure(place, seed, *alike[0], len(alike)) for alike in faults.values()),
+        failures=tuple(_failure(place, seed, alike, screen.listing) for alike in faults),
         blind=sum(trial.blind for _, trial in judged),
         left_out=len(trials) - len(judged),
-        notes=tuple(dict.fromkeys(trial.unsupported for _, trial in trials if trial and trial.unsupported)),
+        notes=(*dict.fromkeys(filter(None, reasons)), *screen.listing.notes()),
+        known=listed,
     )
+
+
+def _by_cause(failed: list[tuple[_Case, Trial]]) -> list[list[tuple[_Case, Trial]]]:
+    """An op that is wrong in a plain region would be wrong in every other situation too."""
+    faults: dict[object, list[tuple[_Case, Trial]]] = {}
+    broken: dict[str, object] = {}
+    for case, trial in sorted(failed, key=lambda pair: pair[0].region.situation != INSIDE):
+        cause: object = (case.op.name, trial.findings[0].key)
+        if case.region.situation == INSIDE:
+            broken.setdefault(case.op.name, cause)
+        else:
+            cause = broken.get(case.op.name, case.region.situation)
+        faults.setdefault(cause, []).append((case, trial))
+    return list(faults.values())
 
 
 def _cases(policies: Mapping[str, Mapping[str, str]], low: str) -> Iterator[_Case]:
@@ -104,11 +131,12 @@ def _changes_dtype(place: str, case: _Case) -> bool:
     return any(isinstance(output, Buffer) and output.dtype != FLOAT32 for output in outputs[:1])
 
 
-def _attempt(place: str, case: _Case, seed: int) -> Trial | None:
+def _attempt(place: str, case: _Case, seed: int) -> Trial:
     """The place gets the operands as given. The reference gets them as the policy should have cast them."""
     op, subject = case.op, place_subject(case.op, case.dtype, place)
     if subject is None:
-        return None
+        return Trial(unsupported=_LACKING)
+    seed = derive_seed(seed, op.name)
     wide = "float64" if case.dtype == "float64" else FLOAT32
     choices = {"kernel.calls": REFILLED} if case.is_refilled else {}
     drawn, ours = (
@@ -161,7 +189,7 @@ def _wrong_dtypes(
         operand, name = given[position], case.op.inputs[position]
         if operand and isinstance(gradient, Buffer) and gradient.dtype != operand.dtype:
             detail = f"d{name} is {gradient.dtype}, but {name} is {operand.dtype}"
-            yield Finding("gradient", name, "a gradient has the wrong dtype", detail)
+            yield Finding("gradient", f"d{name}", "a gradient has the wrong dtype", detail)
 
 
 def _converted(buffer: Buffer | None, dtype: str) -> Buffer:
@@ -169,7 +197,8 @@ def _converted(buffer: Buffer | None, dtype: str) -> Buffer:
     return replace(buffer, dtype=dtype, data=cast(buffer.values(), dtype).tobytes())
 
 
-def _failure(place: str, seed: int, case: _Case, finding: Finding, count: int) -> Failure:
+def _failure(place: str, seed: int, alike: list[tuple[_Case, Trial]], listing: Listing) -> Failure:
+    case, finding = alike[0][0], alike[0][1].findings[0]
     dtype = case.region.dtype
     command = [
         "opproof",
@@ -189,4 +218,6 @@ def _failure(place: str, seed: int, case: _Case, finding: Finding, count: int) -
         *finding.detail.splitlines(),
         f"rerun: {shlex.join(command)}",
     ]
-    return Failure(finding.check, "\n  ".join(lines), cases=count)
+    sightings = [Sighting(row_of(c.facts()), list(map(symptom_of, trial.findings))) for c, trial in alike]
+    draft = listing.draft(sightings, ("op", "situation"))
+    return Failure(finding.check, "\n  ".join(lines), cases=len(alike), draft=draft)

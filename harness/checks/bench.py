@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..choices import Choices
 from ..inputs.case import Case, Space
 from ..inputs.plan import bases
-from ..inputs.sample import expand
+from ..inputs.sample import Sample, expand
+from ..known.conditions import Facts
+from ..known.listing import Listing
 from ..places.seam import Reply
 from .examiner import Examiner
+from .listed import call_facts
+from .screen import Screen
 from .subject import Subject
 from .trial import Trial, request_for
 
@@ -22,14 +27,32 @@ class Bench:
     where: Where | None = None
     notes: tuple[str, ...] = ()
     examiner: Examiner = field(default_factory=Examiner)
+    screen: Screen = field(default_factory=Screen)
 
     def allows(self, case: Case) -> bool:
         return self.where is None or bool(self.where(case))
 
+    def examine(self, case: Case) -> Trial | None:
+        """One of the search's own cases, without the findings that are listed. None if `where` refuses it."""
+        if not self.allows(case):
+            return None
+        return self.screen.judged(*self._ready(expand(self.subject.op, case)), partial(self.facts, case))
+
+    def examine_sample(self, sample: Sample) -> Trial:
+        return self.screen.judged(*self._ready(sample))
+
     def attempt(self, case: Case) -> Trial | None:
-        """None for a case that `where` refuses."""
+        """A case near a failure. None if `where` refuses it, or if it fails only as listed."""
         return (
-            self.examiner.attempt(self.subject, expand(self.subject.op, case)) if self.allows(case) else None
+            self.screen.explored(*self._ready(expand(self.subject.op, case))) if self.allows(case) else None
+        )
+
+    def facts(self, case: Case) -> Facts:
+        return call_facts(self.subject.op, expand(self.subject.op, case))
+
+    def _ready(self, sample: Sample) -> tuple[Callable[[], Facts], Callable[[], Trial]]:
+        return partial(call_facts, self.subject.op, sample), partial(
+            self.examiner.attempt, self.subject, sample
         )
 
     def around(self, case: Case) -> "Bench":
@@ -45,8 +68,9 @@ class Bench:
         return self.subject.run(request_for(self.subject, expand(self.subject.op, case)))[0]
 
 
-def set_up(subject: Subject, where: Where | None) -> Bench:
-    return _with_gradients(_with_base(Bench(subject, Space(subject.op, subject.dtype), where)))
+def set_up(subject: Subject, where: Where | None, listing: Listing | None = None) -> Bench:
+    screen = Screen(listing, is_isolated=subject.is_place)
+    return _with_gradients(_with_base(Bench(subject, Space(subject.op, subject.dtype), where, screen=screen)))
 
 
 def _with_base(bench: Bench) -> Bench:

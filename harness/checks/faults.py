@@ -1,18 +1,21 @@
 """Sorting failing cases into distinct faults, each shrunk and diagnosed once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..choices import Dimension, Kind
 from ..inputs.case import Case
 from ..inputs.patterns import family_of
 from ..inputs.sample import expand
+from ..known.drafting import Sighting
+from ..known.questions import row_of
 from ..report import Failure
 from .bench import Bench
 from .comparison import CRASH, Finding
 from .diagnosis import Diagnosis, diagnose
 from .failure import Clues, failure_for, passes_relaxed
+from .listed import symptom_of, trigger_facts
 from .lookalikes import matching_formulas
 from .shrinking import shrink
 from .trial import Trial
@@ -33,6 +36,7 @@ class _Fault:
     # The case as it was found. What few elements fit by chance, it rules out.
     first: tuple[Case, Finding]
     cases: int = 0
+    sightings: list[Sighting] = field(default_factory=list)
 
 
 class Faults:
@@ -44,6 +48,11 @@ class Faults:
         for finding in trial.causes:
             fault = self._attribute(case, trial, finding)
             fault.cases += 1
+            if self._bench.screen.listing.drafts:
+                effects = [f for f in trial.findings if (f.check == "memory") == (finding.check == "memory")]
+                fault.sightings.append(
+                    Sighting(row_of(self._bench.facts(case)), list(map(symptom_of, effects)))
+                )
             # Advice to loosen must hold for the worst case, not only for the smallest.
             fault.passes_relaxed = fault.passes_relaxed and self._passes_relaxed(case)
 
@@ -57,7 +66,7 @@ class Faults:
         return len(self._found)
 
     def _attribute(self, case: Case, trial: Trial, finding: Finding) -> _Fault:
-        """A known fault explains a case if the case passes once that fault's triggers are taken out."""
+        """An earlier fault explains a case if the case passes once that fault's triggers are taken out."""
         alike = [fault for fault in self._found if fault.finding.check == finding.check]
         for fault in alike:
             if known := _covering(alike, finding):
@@ -108,9 +117,11 @@ class Faults:
             self._remark(fault.case),
         )
         findings = [fault.finding, *(other for other in fault.trial.findings if other is not fault.finding)]
-        return replace(
-            failure_for(subject, sample, fault.case.describe(), findings, clues), cases=fault.cases
+        failure = failure_for(subject, sample, fault.case.describe(), findings, clues)
+        draft = self._bench.screen.listing.draft(
+            fault.sightings, trigger_facts(fault.case, fault.diagnosis.triggers)
         )
+        return replace(failure, cases=fault.cases, draft=draft)
 
 
 def _covering(faults: list[_Fault], finding: Finding) -> _Fault | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..dtypes import FORMATS
+from ..known.listing import Listing
 from ..report import Agreement, Failure, Result
 from .agreement import agreements
 from .provenance import with_provenance
@@ -17,9 +18,11 @@ _CLOSE = 16  # ulps; only for the wording of a failure, never for a verdict
 
 
 class Pair:
-    def __init__(self, first: Subject, second: Subject) -> None:
+    def __init__(
+        self, first: Subject, second: Subject, listings: Sequence[Listing | None] = (None, None)
+    ) -> None:
         self.subjects = (first, second)
-        self.tallies = (Tally(first), Tally(second))
+        self.tallies = (Tally(first, listings[0]), Tally(second, listings[1]))
         self._agreement: dict[str, Agreement] = {}
 
     def add(self, trials: Both, *, is_ordinary: bool = True) -> None:

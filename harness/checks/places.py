@@ -7,12 +7,14 @@ from functools import partial
 from ..declaration import Op
 from ..errors import UsageError, require_one_of
 from ..inputs.case import Case
+from ..known.lists import Known, listing_for
 from ..oracle.model import MARGINS
 from ..registry import find_op
 from ..report import ConformanceError, Report, Result
 from .bench import Bench, Where, set_up
 from .faults import Faults
 from .pairing import Pair
+from .screen import Screen
 from .search import all_cases
 from .selection import checked_pair, checked_request
 from .subject import Subject, place_subject
@@ -59,6 +61,7 @@ def search_pair(
     where: Where | None = None,
     effort: str,
     seed: int,
+    known: Known | None = None,
 ) -> list[Result]:
     subjects = [place_subject(op, dtype, place, beside=places) for place in places]
     if not (subjects[0] and subjects[1]):
@@ -69,16 +72,20 @@ def search_pair(
             Result(place, op.name, dtype, "unsupported", notes=notes, compared_with=other)
             for place, other in (places, places[::-1])
         ]
-    benches = _on_common_ground(*(set_up(_at(precision, s), where) for s in (subjects[0], subjects[1])))
-    pair = Pair(benches[0].subject, benches[1].subject)
+    listings = [listing_for(known, place, op.name, dtype) for place in places]
+    benches = _on_common_ground(
+        set_up(_at(precision, subjects[0]), where, listings[0]),
+        set_up(_at(precision, subjects[1]), where, listings[1]),
+    )
+    pair = Pair(benches[0].subject, benches[1].subject, listings)
 
     def remark(side: int, case: Case) -> str:
-        first, second = (bench.attempt(case) or Trial() for bench in benches)
+        first, second = (replace(bench, screen=Screen()).attempt(case) or Trial() for bench in benches)
         return pair.remark(side, (first, second))
 
     faults = [Faults(bench, remark=partial(remark, side)) for side, bench in enumerate(benches)]
     for case in all_cases(benches[0].space, effort, seed):
-        first, second = (bench.attempt(case) for bench in benches)
+        first, second = (bench.examine(case) for bench in benches)
         if not (first and second) or first.unsupported or second.unsupported:
             for tally in pair.tallies:
                 tally.add(None)

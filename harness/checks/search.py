@@ -11,15 +11,19 @@ from ..inputs.case import Case, Space
 from ..inputs.draws import drawn
 from ..inputs.huge import huge_sample
 from ..inputs.plan import planned
-from ..inputs.sample import expand, is_rejected
+from ..inputs.sample import Sample, expand, is_rejected
+from ..known.drafting import draft_for
+from ..known.lists import Known, listing_for
 from ..report import Failure, Result
 from .bench import Bench, Where, set_up
 from .failure import Clues, failure_for
 from .faults import Faults
+from .listed import symptom_of
 from .selection import DRAWS
+from .status import spoils_the_process
 from .subject import Subject, place_subject
 from .tally import Tally
-from .trial import attempt
+from .trial import Trial
 
 
 def all_cases(space: Space, effort: str, seed: int) -> Iterator[Case]:
@@ -42,19 +46,26 @@ def derive_seed(*parts: object) -> int:
 
 
 def search(
-    subject: Subject, *, where: Where | None = None, effort: str, seed: int, huge: bool = False
+    subject: Subject,
+    *,
+    where: Where | None = None,
+    effort: str,
+    seed: int,
+    huge: bool = False,
+    known: Known | None = None,
 ) -> Result:
-    bench = set_up(subject, where)
-    tally, faults = Tally(subject), Faults(bench)
+    """With `known`, even an empty one, each failure carries a draft of an entry for it."""
+    bench = set_up(subject, where, listing_for(known, subject.label, subject.op.name, subject.dtype))
+    tally, faults = Tally(subject, bench.screen.listing), Faults(bench)
     # An unwanted gradient reaches a kernel as a null pointer, and an invalid call may send it out of bounds.
     # A user's kernel shares this process, so these come last, and are not risked once there is a failure.
     for case in sorted(all_cases(bench.space, effort, seed), key=lambda case: case.withholds_a_gradient):
         if case.withholds_a_gradient and faults and not subject.is_place:
             tally.note("subsets of the gradients are tried only while nothing has failed")
             break
-        trial = bench.attempt(case)
+        trial = bench.examine(case)
         tally.add(trial, case)
-        if trial and trial.crashed and not subject.is_place:
+        if trial and spoils_the_process(trial.findings, is_isolated=subject.is_place):
             tally.note(
                 "the device is unusable in this process, so nothing was shrunk and no other fault is shown"
             )
@@ -91,10 +102,14 @@ def _invalid_calls(bench: Bench, tally: Tally) -> Iterator[Failure]:
             tally.note(f"not tried, since a device-side assertion would spoil this process: {case.invalid}")
             continue
         sample = expand(op, case)
-        trial = attempt(bench.subject, sample)
+        trial = bench.examine_sample(sample)
+        if trial.unsupported:
+            tally.note(f"not tried, as {trial.unsupported}: {case.invalid}")
+            continue
         tally.add_invalid(trial)
         if trial.findings:
-            yield failure_for(bench.subject, sample, case.describe(), trial.findings, Clues())
+            yield _lone_failure(bench, sample, case.describe(), trial, f"invalid == {case.invalid!r}")
+        # An assertion on the device is a right answer, which spoils it all the same.
         if trial.reply and trial.reply.raised and trial.reply.raised.crashed and not bench.subject.is_place:
             return
 
@@ -107,7 +122,7 @@ def _huge_call(bench: Bench, tally: Tally, seed: int) -> Iterator[Failure]:
         )
         return
     case, sample = found
-    trial = attempt(bench.subject, sample)
+    trial = bench.examine_sample(sample)
     if trial.unsupported:
         tally.note(f"no huge call: {trial.unsupported}")
         return
@@ -117,13 +132,21 @@ def _huge_call(bench: Bench, tally: Tally, seed: int) -> Iterator[Failure]:
         description = (
             f"{case.describe()}; these rows {sample.tiling.copies:,} times, judged on a sample of rows"
         )
-        yield failure_for(
-            bench.subject, sample, description, trial.findings, Clues(trial.findings[0].footprint)
-        )
+        yield _lone_failure(bench, sample, description, trial, "huge")
 
 
-def search_place(op: Op, dtype: str, place: str, *, effort: str, seed: int, huge: bool = False) -> Result:
+def _lone_failure(bench: Bench, sample: Sample, description: str, trial: Trial, when: str) -> Failure:
+    """For a call that has no neighbours to shrink to. `when` is the condition that singles it out."""
+    failure = failure_for(
+        bench.subject, sample, description, trial.findings, Clues(trial.findings[0].footprint)
+    )
+    return replace(failure, draft=draft_for(list(map(symptom_of, trial.findings)), when))
+
+
+def search_place(
+    op: Op, dtype: str, place: str, *, effort: str, seed: int, huge: bool = False, known: Known | None = None
+) -> Result:
     subject = place_subject(op, dtype, place)
     if subject is None:
         return Result(place, op.name, dtype, "unsupported", notes=(f"{place} has no {op.name}",))
-    return search(subject, effort=effort, seed=seed, huge=huge)
+    return search(subject, effort=effort, seed=seed, huge=huge, known=known)

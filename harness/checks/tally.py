@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from ..errors import UsageError
 from ..inputs.case import Case
+from ..known.listing import Listing
 from ..report import Failure, Result
-from .comparison import CRASH
 from .evidence import Seen
+from .status import status_for
 from .subject import Subject
 from .trial import Trial
 
@@ -16,10 +17,10 @@ _NOTABLE_SHARE = 0.05
 
 
 class Tally:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, subject: Subject, listing: Listing | None = None) -> None:
+        self.subject, self._listing = subject, listing or Listing()
         self.cases = self.blind = self.left_out = self.invalid_calls = self.huge_calls = 0
-        self._only_crashes = True
+        self._abouts: set[str] = set()
         self.notes: dict[str, None] = {}
         self._seen: dict[str, Seen] = defaultdict(Seen)
         for direction, precision in (
@@ -42,7 +43,7 @@ class Tally:
             return
         self.cases += 1
         self.blind += trial.blind
-        self._only_crashes &= all(finding.about == CRASH for finding in trial.findings)
+        self._abouts.update(finding.about for finding in trial.findings)
         self.notes.update(dict.fromkeys(trial.notes))
         for comparison in trial.comparisons:
             if comparison.verdict:
@@ -50,24 +51,28 @@ class Tally:
 
     def add_invalid(self, trial: Trial) -> None:
         self.invalid_calls += 1
-        self._only_crashes &= all(finding.about == CRASH for finding in trial.findings)
+        self._abouts.update(finding.about for finding in trial.findings)
 
     def result(self, failures: Sequence[Failure]) -> Result:
         subject, judged = self.subject, {name.removesuffix(" by differences") for name in self._seen}
+        known = self._listing.outcomes()
         return Result(
             subject.label,
             subject.op.name,
             subject.dtype,
-            status=self._status(failures),
+            status=status_for(
+                failed=bool(failures), abouts=self._abouts, is_judged=self.cases > 0, known=known
+            ),
             cases=self.cases,
             failures=tuple(failures),
             blind=self.blind,
             left_out=self.left_out,
             gradients_checked=tuple(name for name in subject.op.inputs if f"d{name}" in judged),
             evidence={name: seen.evidence() for name, seen in self._seen.items()},
-            notes=tuple(self.notes),
+            notes=(*self.notes, *self._listing.notes()),
             invalid_calls=self.invalid_calls,
             huge_calls=self.huge_calls,
+            known=known,
         )
 
     def require_evidence(self) -> None:
@@ -91,8 +96,3 @@ class Tally:
     def warn(self, note: str) -> None:
         self.note(note)
         warnings.warn(note, stacklevel=4)
-
-    def _status(self, failures: Sequence[Failure]) -> str:
-        if failures:
-            return "crashed" if self._only_crashes else "failed"
-        return "passed" if self.cases else "unsupported"

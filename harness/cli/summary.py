@@ -8,10 +8,17 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..dtypes import FORMATS
-from ..report import EMULATED, Report, Result
+from ..report import EMULATED, KNOWN_NOTE, Report, Result
 
-_STYLES = {"passed": "green", "failed": "bold red", "crashed": "bold red", "unsupported": "dim"}
+_STYLES = {
+    "passed": "green",
+    "known": "yellow",
+    "failed": "bold red",
+    "crashed": "bold red",
+    "unsupported": "dim",
+}
 _MOST_UNSUPPORTED_ROWS = 10
+_MOST_REMARKS = 5
 _TABLE_WIDTH = 110  # room for the longest op name beside four statuses, so that none is cut short
 
 
@@ -51,6 +58,8 @@ def _compared(first: Result, second: Result) -> Text:
         return Text(f"{wrong[0]} is wrong" if len(wrong) == 1 else "both are wrong", _STYLES["failed"])
     if first.status == "unsupported":
         return Text(first.status, _STYLES[first.status])
+    if known := [result.place for result in (first, second) if result.status == "known"]:
+        return Text(f"known on {known[0] if len(known) == 1 else 'both'}", _STYLES["known"])
     alike = first.overall_agreement
     closeness = (
         "bit-identical" if alike.is_bit_identical else f"{alike.ordinary_ulps:.2g} ulps ({alike.ulps:.2g})"
@@ -77,12 +86,35 @@ def _end(report: Report) -> None:
     for result in report.results:
         for note in filter(lambda note: note.startswith("no huge call"), result.notes):
             print(f"{result.op} {result.dtype} on {result.place}: {note}")
+    _print_known(report)
     counts = Counter(result.status for result in report.results)
     shown = [status for status in _STYLES if counts[status] or status in ("passed", "failed")]
     print(
         ", ".join(f"{counts[status]} {status}" for status in shown),
         f"({report.effort} effort, seed {report.seed})",
     )
+
+
+def _print_known(report: Report) -> None:
+    entries = report.known
+    notes = (note for result in report.results for note in result.notes if note.startswith(KNOWN_NOTE))
+    _print_few(list(dict.fromkeys(notes)))
+    _print_few([f"{op}: {listed}" for op, listed in entries if listed.too_wrong])
+    _print_few([f"{op}: {listed}" for op, listed in entries if listed.no_longer_fails])
+    _print_few([f"{op}: {listed}" for op, listed in entries if not listed.met])
+    if matching := [listed for _, listed in entries if listed.matched]:
+        left_out = sum(listed.left_out for listed in matching)
+        print(
+            f"{KNOWN_NOTE}{len(matching)} of {len(entries)} entries matched"
+            + (f"; {left_out:,} cases were left out as known crashes" if left_out else "")
+        )
+
+
+def _print_few(lines: list[str]) -> None:
+    for line in lines[:_MOST_REMARKS]:
+        print(line)
+    if len(lines) > _MOST_REMARKS:
+        print(f"  and {len(lines) - _MOST_REMARKS} more, which --json lists")
 
 
 def _cells(results: list[Result], dtypes: list[str]) -> list[str | Text]:

@@ -6,6 +6,7 @@ from ..checks.bench import Where
 from ..checks.selection import OPTIMIZER_PREFIX, SCALER_SUITE, checked_request
 from ..dtypes import FORMATS
 from ..errors import UsageError, require_one_of
+from ..known.lists import Known, listing_for
 from ..models import MASTER, OptimizerModel
 from ..places.training import Make
 from ..registry import optimizer_models
@@ -77,11 +78,14 @@ def check_scaler(
     return _verdict(search, names, seed, effort)
 
 
-def search_suite(suite: str, dtype: str, place: str, *, effort: str, seed: int) -> Result:
+def search_suite(
+    suite: str, dtype: str, place: str, *, effort: str, seed: int, known: Known | None = None
+) -> Result:
     trainee = place_trainee(place)
     if trainee is None:
         return Result(place, suite, dtype, "unsupported", notes=(f"{place} has no optimizers",))
-    search, companion = Search(trainee, suite, dtype, seed), _companion(dtype, list(FORMATS))
+    search = Search(trainee, suite, dtype, seed, listing_for(known, place, suite, dtype))
+    companion = _companion(dtype, list(FORMATS))
     if suite == SCALER_SUITE:
         return search_scaler(search, _models(), companion=companion, effort=effort)
     return search_optimizer(search, _find_model(suite), companion=companion, effort=effort)

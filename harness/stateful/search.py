@@ -2,21 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..checks.bench import Where
-from ..checks.comparison import CRASH, Finding
+from ..checks.comparison import Finding
 from ..checks.evidence import Seen
 from ..checks.search import derive_seed
+from ..checks.status import status_for
 from ..errors import UsageError
+from ..known.drafting import Sighting
+from ..known.listing import Listing
+from ..known.questions import row_of
 from ..models import OptimizerModel
-from ..report import Result
+from ..report import Failure, Result
 from .failure import failure_for, passes_loose
 from .machines import OptimizerMachine, ScalerMachine, run_machine
 from .performance import Performance, Stage
 from .plan import optimizer_plan
 from .profile import plain_profile, probe_story, probed
 from .scaler_plan import scaler_plan, skipped_steps
+from .screen import ScreenedPerformance, ScreenedStage, likeliest, trigger_facts
 from .shrinking import needs, shrink
 from .story import Story
 from .trainee import Trainee
@@ -32,6 +37,7 @@ class _Fault:
     smallest: Performance
     passes_loose: bool
     stories: int = 0
+    sightings: list[Sighting] = field(default_factory=list)
 
     @property
     def finding(self) -> Finding:
@@ -50,10 +56,13 @@ class _Fault:
 class Search:
     """Adds up stories into one result."""
 
-    def __init__(self, trainee: Trainee, suite: str, dtype: str, seed: int) -> None:
+    def __init__(
+        self, trainee: Trainee, suite: str, dtype: str, seed: int, listing: Listing | None = None
+    ) -> None:
+        self._listing, self._is_spoilt = listing or Listing(), False
         self.trainee, self._suite, self._dtype = trainee, suite, dtype
         self.seed = derive_seed(seed, suite, dtype)
-        self._stories = self._blind = self._left_out = self._calls = 0
+        self._stories = self._blind = self._left_out = self._failed = self._calls = 0
         self._seen: dict[str, Seen] = defaultdict(Seen)
         self._notes: dict[str, None] = {}
         self._refusals: dict[str, str] = {}  # the first of each type of exception
@@ -65,7 +74,7 @@ class Search:
         if profile is None:
             return None
         profile = probed(self.trainee, replace(profile, companion=companion), where)
-        stage = Stage(self.trainee, profile, where)
+        stage = ScreenedStage(self.trainee, profile, where, self._listing)
         if self.declines(stage, probe_story(profile, where)):
             return None
         if profile.unseen_slots:
@@ -78,7 +87,7 @@ class Search:
         return stage
 
     def declines(self, stage: Stage, plainest: Story) -> bool:
-        performance = stage.begin(plainest)
+        performance = Stage(stage.trainee, stage.profile, stage.where).begin(plainest)
         if reason := performance and performance.referee.declined:
             self._note(reason.removeprefix("NotImplementedError: "))
         return bool(reason)
@@ -98,35 +107,35 @@ class Search:
         self._notes.clear()
 
     def result(self) -> Result:
-        failures = [
-            replace(
-                failure_for(f.stage, self._suite, f.smallest, passes_loose=f.passes_loose), cases=f.stories
-            )
-            for f in self._faults
-        ]
-        findings = [fault.finding for fault in self._faults]
-        status = "passed" if self._stories > self._blind else "unsupported"
-        if findings:
-            status = "crashed" if all(finding.about == CRASH for finding in findings) else "failed"
+        abouts, known = [fault.finding.about for fault in self._faults], self._listing.outcomes()
+        refusals = (f"left out: {why.splitlines()[0]}" for why in self._refusals.values())
         return Result(
             self.trainee.label,
             self._suite,
             self._dtype,
-            status,
+            status_for(
+                failed=bool(abouts), abouts=abouts, is_judged=self._stories > self._blind, known=known
+            ),
             cases=self._stories,
-            failures=tuple(failures),
+            failures=tuple(map(self._failure, self._faults)),
             blind=self._blind,
             left_out=self._left_out,
             evidence={name: seen.evidence() for name, seen in self._seen.items()},
-            notes=(*self._notes, *(f"left out: {why.splitlines()[0]}" for why in self._refusals.values())),
+            notes=(*self._notes, *refusals, *self._listing.notes()),
             calls=self._calls,
+            known=known,
         )
+
+    def _failure(self, fault: _Fault) -> Failure:
+        failure = failure_for(fault.stage, self._suite, fault.smallest, passes_loose=fault.passes_loose)
+        draft = self._listing.draft(fault.sightings, trigger_facts(fault.smallest.story))
+        return replace(failure, cases=fault.stories, draft=draft)
 
     def _search_without_state(self, stage: Stage) -> None:
         """Wrong state matches no slot. It shows in the parameters, while its error can be carried along."""
-        stories, known = optimizer_plan(stage.profile, "quick"), len(self._faults)
+        stories, failed_before = optimizer_plan(stage.profile, "quick"), self._failed
         self.run_planned(stage, (s for s in stories if sum(e.times for e in s.events) <= _MOST_CARRIED_STEPS))
-        if len(self._faults) == known:
+        if self._failed == failed_before:
             slot = stage.profile.unseen_slots[0]
             raise UsageError(
                 f"short runs of {self.trainee.label} are right in {self._dtype}, but no entry of its state "
@@ -137,7 +146,7 @@ class Search:
         self._notes[note.splitlines()[0]] = None
 
     def _add(self, stage: Stage, performance: Performance | None) -> None:
-        if any(self._is_spoilt(fault.smallest) for fault in self._faults):
+        if self._is_spoilt:
             return
         if performance is None or performance.referee.declined:
             self._left_out += 1
@@ -153,22 +162,32 @@ class Search:
         for comparison in referee.comparisons:
             if comparison.verdict:
                 self._seen[comparison.name].add(comparison.verdict, None)
+        assert isinstance(stage, ScreenedStage) and isinstance(performance, ScreenedPerformance)
+        symptoms = [performance.symptom] if referee.finding else []
+        self._listing.count(performance.met(), symptoms)
+        for facts in (*performance.chronicle.first_steps, performance.chronicle.latest[-1]):
+            self._listing.remember(facts, symptoms)
         if referee.finding:
-            fault = self._attribute(stage, performance)
-            fault.stories += 1
-            # Advice to loosen must hold for the worst story, not only for the smallest.
-            fault.passes_loose = fault.passes_loose and passes_loose(stage, performance)
+            self._add_failure(replace(stage, explores=True), performance)
 
-    def _is_spoilt(self, failed: Performance) -> bool:
-        """A crashed device in this very process fails every later story."""
-        return failed.finding.about == CRASH and not self.trainee.is_place
+    def _add_failure(self, stage: Stage, failed: ScreenedPerformance) -> None:
+        self._failed += 1
+        if failed.fails_as_listed:
+            return
+        self._is_spoilt = failed.spoils_the_process
+        fault = self._attribute(stage, failed)
+        fault.stories += 1
+        # Advice to loosen must hold for the worst story, not only for the smallest.
+        fault.passes_loose = fault.passes_loose and passes_loose(stage, failed)
+        if self._listing.drafts:
+            fault.sightings.append(Sighting(row_of(likeliest(failed, fault.smallest)), [failed.symptom]))
 
     def _attribute(self, stage: Stage, failed: Performance) -> _Fault:
         alike = [fault for fault in self._faults if fault.finding.check == failed.finding.check]
         known = next((fault for fault in alike if fault.explains(failed)), None)
         if known or len(alike) >= _MOST_FAULTS:
             return known or alike[-1]
-        smallest = failed if self._is_spoilt(failed) else shrink(stage, failed)
+        smallest = failed if self._is_spoilt else shrink(stage, failed)
         if known := next((fault for fault in self._faults if fault.shares_a_cause(smallest)), None):
             return known
         self._faults.append(_Fault(stage, smallest, passes_loose(stage, smallest)))

@@ -1,0 +1,128 @@
+"""The calls of one sequence, followed as the facts that a list of known failures can ask about."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..known.arrays import ArrayFacts
+from ..known.conditions import Facts, facts_from
+from ..known.entry import Entry
+from ..known.listing import LEFT_OUT, Listing
+from ..known.vocabulary import START
+from ..places import calls
+from ..places.calls import Call, Gradient, Held, Observation, Start
+from ..places.seam import Buffer, Raised
+
+_KEPT_STEPS = 3
+_EVENTS = {calls.RESUME: "resumed", calls.SET_RATE: "rate_changed", calls.OVERWRITE: "overwritten"}
+
+
+class Chronicle:
+    """It stands between a referee and a trainee, and stops a call that is listed as a crash."""
+
+    def __init__(self, drive: Callable[[Start | Call], Observation], listing: Listing, *, explores: bool):
+        self._drive, self._listing, self._explores = drive, listing, explores
+        self.met: dict[Entry, None] = {}  # at any call
+        # What gives the facts of each parameter at the latest call, and of one at each of the first steps.
+        self.latest: list[Callable[[], Facts]] = []
+        self.first_steps: list[Callable[[], Facts]] = []
+
+    def __call__(self, call: Start | Call) -> Observation:
+        if isinstance(call, Start):
+            self._begin(call)
+        else:
+            self._follow(call)
+        self.latest = self._moments(call)
+        if isinstance(call, Call) and call.verb == calls.STEP and len(self.first_steps) < _KEPT_STEPS:
+            self.first_steps.append(self.latest[len(self.first_steps) % len(self.latest)])
+        met = self._newly_met()
+        if any(e.lists_a_crash for e in met) if self._explores else self._listing.leaves_out(met):
+            return Observation(raised=Raised(LEFT_OUT, unsupported=True))
+        self.met |= dict.fromkeys(met)
+        seen = self._drive(call)
+        self._note(call, seen)
+        return seen
+
+    def _newly_met(self) -> list[Entry]:
+        waiting = [entry for entry in self._listing.entries if entry not in self.met]
+        moments = [facts() for facts in self.latest] if waiting else []
+        return [entry for entry in waiting if any(map(entry.is_met_by, moments))]
+
+    def _begin(self, start: Start) -> None:
+        self._start, self._params, self._factor = start, list[Held](start.params), 1.0
+        self._gradients: tuple[Gradient | None, ...] = (None,) * len(start.params)
+        self._overflowed: set[int] = set()
+        self._stepped: set[int] = set()  # optimizers, since the scaler's last update
+        self._counts = [Counter(step=0, missed=0, overflows=0) for _ in start.params]
+        self._shared = {
+            "optimizer": start.model,
+            "options": tuple(name.lower() for name, value in start.options.items() if value),
+            "params": len(start.params),
+            "groups": len(start.groups),
+            "optimizers": len(start.optimizers),
+            "mixed_dtypes": len({param.dtype for param in start.params}) > 1,
+            "scaler": bool(start.scaler),
+            **(start.scaler or {}),
+            **dict.fromkeys(_EVENTS.values(), False),
+        }
+
+    def _follow(self, call: Call) -> None:
+        start = self._start
+        if call.verb in _EVENTS:
+            self._shared = {**self._shared, _EVENTS[call.verb]: True}
+        if call.verb == calls.SET_RATE:
+            self._factor = call.factor
+        elif call.verb == calls.BACKWARD:
+            self._gradients = call.gradients
+            spoilt = (i for i, gradient in enumerate(call.gradients) if start.scaler and _overflows(gradient))
+            self._overflowed = {i for s in spoilt for i in start.members_of(start.group_of(s).optimizer)}
+        elif call.verb == calls.CLAMP:
+            self._gradients = tuple(n or old for n, old in zip(call.gradients, self._gradients, strict=True))
+        elif call.verb == calls.STEP and call.optimizer not in self._stepped:
+            self._stepped |= {call.optimizer} if start.scaler else set()
+            for i in start.members_of(call.optimizer):
+                outcome = "overflows" if i in self._overflowed else "step" if self._gradients[i] else "missed"
+                self._counts[i][outcome] += 1
+
+    def _note(self, call: Start | Call, seen: Observation) -> None:
+        self._params = list(seen.params) or self._params
+        if isinstance(call, Call) and call.verb in (calls.UPDATE, calls.RESUME):
+            self._gradients, self._overflowed, self._stepped = (None,) * len(self._params), set(), set()
+
+    def _moments(self, call: Start | Call) -> list[Callable[[], Facts]]:
+        shared = {**self._shared, "call": START if isinstance(call, Start) else call.verb}
+        return [
+            partial(
+                _facts,
+                self._start,
+                i,
+                self._params[i],
+                self._gradients[i],
+                self._factor,
+                {**shared, **counts, "overflow": i in self._overflowed},
+            )
+            for i, counts in enumerate(self._counts)
+        ]
+
+
+def _overflows(gradient: Gradient | None) -> bool:
+    return gradient is not None and not np.isfinite(gradient.values.values()).all()
+
+
+def _facts(
+    start: Start, member: int, held: Held, gradient: Gradient | None, factor: float, rest: dict[str, Any]
+) -> Facts:
+    """A parameter comes back contiguous, so its layout is the one that it was given."""
+    first, hyper = start.params[member], start.group_of(member).hyper
+    is_alike = isinstance(held, Buffer) and (held.shape, held.dtype) == (first.shape, first.dtype)
+    values = held if isinstance(held, Buffer) and is_alike else first
+    arrays = {
+        "param": ArrayFacts(Buffer.of(values.values(), first.strides, first.offset)),
+        "grad": gradient and ArrayFacts(gradient.values),
+        "rows": gradient and gradient.rows and ArrayFacts(gradient.rows),
+        "sparse": bool(gradient and gradient.rows),
+    }
+    return facts_from({**arrays, **hyper, "lr": hyper["lr"] * factor, **rest})
