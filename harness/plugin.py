@@ -4,15 +4,20 @@ import json
 from collections.abc import Callable, Generator
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from .errors import UsageError
-from .files import require_writable, write_atomically
 from .places.isolation import variables_for
 from .report import Report, Result, result_from_dict
+from .report_files import ReportFiles, chosen_known
+
+if TYPE_CHECKING:
+    from .known import Known
 
 _RESULT = "opproof"
+_KNOWN = pytest.StashKey["Known"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,6 +34,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--opproof-python", metavar="EXE", help="another environment to run the framework in")
     option("--opproof-timeout", metavar="SECONDS", help="the longest that one call in a worker may take")
     option("--opproof-memory", metavar="SIZE", help="the most that a worker may hold, as in 4G")
+    option(
+        "--opproof-known",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="known failures, besides the bundled ones; repeatable",
+    )
+    option("--opproof-no-known", action="store_true", help="use no list of known failures")
+    option("--opproof-write-known", type=Path, metavar="FILE", help="where to write a starting list")
     option("--opproof-json", type=Path, metavar="FILE", help="where to write the conformance report")
 
 
@@ -40,10 +55,19 @@ def pytest_configure(config: pytest.Config) -> None:
         variables = variables_for(options.opproof_python, options.opproof_timeout, options.opproof_memory)
         for name, value in variables.items():
             patch.setenv(name, value)
+        if options.opproof_known:
+            _known(config)
         if not hasattr(config, "workerinput"):
-            config.pluginmanager.register(_JsonWriter(config), "opproof-json")
+            config.pluginmanager.register(_ReportWriter(config), "opproof-report")
     except UsageError as error:
         raise pytest.UsageError(str(error)) from error
+
+
+def _known(config: pytest.Config) -> "Known":
+    if _KNOWN not in config.stash:
+        options = config.option
+        config.stash[_KNOWN] = chosen_known(options.opproof_known, no_known=options.opproof_no_known)
+    return config.stash[_KNOWN]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -82,7 +106,11 @@ def opproof_search(request: pytest.FixtureRequest) -> Callable[[str, str, str], 
 
     def search(place: str, op: str, dtype: str) -> list[Result]:
         options = request.config.option
-        how = {"effort": options.opproof_effort, "seed": options.opproof_seed}
+        how = {
+            "effort": options.opproof_effort,
+            "seed": options.opproof_seed,
+            "known": _known(request.config),
+        }
         if options.opproof_against:
             results = compare_target((place, options.opproof_against), op, dtype, **how)
         else:
@@ -110,17 +138,15 @@ class Collector:
         return Report(tuple(sorted(self.results, key=lambda r: (r.place, r.op, r.dtype))), seed, effort)
 
 
-class _JsonWriter(Collector):
+class _ReportWriter(Collector):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__()
         self._options = config.option
-        if self._options.opproof_json:
-            require_writable(self._options.opproof_json)
+        files = ReportFiles(self._options.opproof_json, self._options.opproof_write_known)
+        self._files = files.checked(self._options.opproof_known)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        report = self.report(self._options.opproof_seed, self._options.opproof_effort)
-        if self._options.opproof_json:
-            write_atomically(self._options.opproof_json, report.to_json().encode())
+        self._files.write(self.report(self._options.opproof_seed, self._options.opproof_effort))
         if self._judged_nothing() and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
 

@@ -12,6 +12,7 @@ from .checks.selection import AUTOCAST_SUITE, suite_names
 from .errors import UsageError
 from .known.lists import NOTHING_KNOWN, Known
 from .places.backend import Kernel
+from .places.user_code import Address
 from .registry import find_op
 from .report import Report, Result
 from .stateful import saved
@@ -40,7 +41,11 @@ def _search(place: str, name: str, dtype: str, effort: str, seed: int, huge: boo
 
 
 def replay_file(
-    path: Path, *, place: str | None = None, kernel: Kernel | None = None, vjp: Kernel | None = None
+    path: Path,
+    *,
+    place: str | None = None,
+    kernel: Kernel | Address | None = None,
+    vjp: Kernel | Address | None = None,
 ) -> Report:
     if kind_of(path) != saved.KIND:
         return replay(path, place=place, kernel=kernel, vjp=vjp)

@@ -14,7 +14,7 @@ from ..known.drafting import Sighting
 from ..known.listing import Listing
 from ..known.lists import Known, listing_for
 from ..known.questions import row_of
-from ..places.lookup import parsed
+from ..places.lookup import parsed, worker_options
 from ..places.regions import INSIDE, SITUATIONS
 from ..places.seam import Buffer, Region, Reply
 from ..registry import catalogue
@@ -211,6 +211,7 @@ def _failure(place: str, seed: int, alike: list[tuple[_Case, Trial]], listing: L
         dtype,
         "--seed",
         str(seed),
+        *(word for option in worker_options(place).items() for word in option),
     ]
     lines = [
         f"{AUTOCAST_SUITE} {dtype} on {place}: {finding.headline}",

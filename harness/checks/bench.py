@@ -69,7 +69,7 @@ class Bench:
 
 
 def set_up(subject: Subject, where: Where | None, listing: Listing | None = None) -> Bench:
-    screen = Screen(listing, is_isolated=subject.is_place)
+    screen = Screen(listing, is_isolated=subject.is_isolated)
     return _with_gradients(_with_base(Bench(subject, Space(subject.op, subject.dtype), where, screen=screen)))
 
 

@@ -45,6 +45,10 @@ class Faults:
         self._found: list[_Fault] = []
 
     def add(self, case: Case, trial: Trial) -> None:
+        with self._bench.subject.exploring(a_crash=trial.crashed):
+            self._add(case, trial)
+
+    def _add(self, case: Case, trial: Trial) -> None:
         for finding in trial.causes:
             fault = self._attribute(case, trial, finding)
             fault.cases += 1
@@ -60,7 +64,8 @@ class Faults:
         ordered = sorted(
             self._found, key=lambda fault: (_CHECKS.index(fault.finding.check), not fault.finding.is_clear)
         )
-        return [self._failure(fault) for fault in ordered]
+        with self._bench.subject.exploring(a_crash=False):
+            return [self._failure(fault) for fault in ordered]
 
     def __len__(self) -> int:
         return len(self._found)

@@ -1,10 +1,12 @@
-"""`check_op`: a whole conformance test of a user's kernel."""
+"""A whole conformance test of a user's kernel: `check_op` in this process, `opproof check` in a worker."""
 
 from collections.abc import Iterable
 
 from ..declaration import Op
 from ..errors import UsageError
+from ..known.lists import Known
 from ..places.backend import Kernel
+from ..places.user_code import Address
 from ..registry import find_op
 from ..report import ConformanceError, Report
 from .bench import Where
@@ -52,7 +54,35 @@ def check_op(
     report = Report(tuple(results), seed, effort)
     if report.failures:
         raise ConformanceError(report)
-    if all(result.cases == result.blind for result in report.results):
+    require_evidence(report)
+    return report
+
+
+def check_file(
+    op: str,
+    kernel: Address,
+    *,
+    arrays: str,
+    device: str,
+    dtypes: Iterable[object] | None,
+    vjp: Address | None,
+    out: bool,
+    precision: str,
+    effort: str,
+    seed: int,
+    huge: bool,
+    known: Known,
+) -> Report:
+    declaration, results = find_op(op), []
+    for name in checked_request(dtypes, None, effort):
+        subject = kernel_subject(
+            declaration, name, kernel, arrays=arrays, device=device, vjp=vjp, out=out, precision=precision
+        )
+        results.append(search(subject, effort=effort, seed=seed, huge=huge, known=known))
+    return Report(tuple(results), seed, effort)
+
+
+def require_evidence(report: Report) -> None:
+    if not report.failures and all(result.cases == result.blind for result in report.results):
         cause = "`where` or NotImplementedError left no case that a wrong kernel could fail"
         raise UsageError(f"nothing to check: {cause}\n{report}")
-    return report

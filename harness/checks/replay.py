@@ -9,7 +9,8 @@ from ..declaration import Op
 from ..errors import UsageError
 from ..inputs.sample import Sample, given_sample, plain_outputs
 from ..places.backend import Kernel
-from ..places.lookup import place_names
+from ..places.lookup import place_names, require_use_for_python
+from ..places.user_code import Address
 from ..registry import find_op
 from ..report import Failure, Report
 from .failure import clues_in, message_for
@@ -20,7 +21,11 @@ from .trial import attempt
 
 
 def replay(
-    path: Path, *, place: str | None = None, kernel: Kernel | None = None, vjp: Kernel | None = None
+    path: Path,
+    *,
+    place: str | None = None,
+    kernel: Kernel | Address | None = None,
+    vjp: Kernel | Address | None = None,
 ) -> Report:
     """By default on the place where it failed. A file never names code to run: a kernel must be passed."""
     saved = load(path)
@@ -48,6 +53,7 @@ def replay(
             f"or --place with one of {', '.join(place_names())}"
         )
     elif found := place_subject(op, sample.dtype, place):
+        require_use_for_python([place])
         subject = found
     else:
         raise UsageError(f"nothing to check: {place} has no {op.name}")

@@ -58,14 +58,14 @@ def search(
     bench = set_up(subject, where, listing_for(known, subject.label, subject.op.name, subject.dtype))
     tally, faults = Tally(subject, bench.screen.listing), Faults(bench)
     # An unwanted gradient reaches a kernel as a null pointer, and an invalid call may send it out of bounds.
-    # A user's kernel shares this process, so these come last, and are not risked once there is a failure.
+    # A user's kernel may share this process, so these come last, and are not risked once there is a failure.
     for case in sorted(all_cases(bench.space, effort, seed), key=lambda case: case.withholds_a_gradient):
-        if case.withholds_a_gradient and faults and not subject.is_place:
+        if case.withholds_a_gradient and faults and not subject.is_isolated:
             tally.note("subsets of the gradients are tried only while nothing has failed")
             break
         trial = bench.examine(case)
         tally.add(trial, case)
-        if trial and spoils_the_process(trial.findings, is_isolated=subject.is_place):
+        if trial and spoils_the_process(trial.findings, is_isolated=subject.is_isolated):
             tally.note(
                 "the device is unusable in this process, so nothing was shrunk and no other fault is shown"
             )
@@ -74,7 +74,7 @@ def search(
         if trial:
             faults.add(case, trial)
     failures = faults.failures()
-    if tally.cases and (subject.is_place or not failures):
+    if tally.cases and (subject.is_isolated or not failures):
         failures += _invalid_calls(bench, tally)
     if huge and tally.cases and not failures:
         failures += _huge_call(bench, tally, derive_seed(seed, subject.op.name))
@@ -96,9 +96,10 @@ def _invalid_calls(bench: Bench, tally: Tally) -> Iterator[Failure]:
         if not is_allowed:
             tally.note(f"`where` leaves out an invalid call: {case.invalid}")
             continue
-        if bench.subject.device == "cuda" and any(
-            op.role(name) == "index" for name in op.invalid[case.invalid]
-        ):
+        if bench.subject.caller and bench.subject.caller.refusal():
+            return
+        shares_a_gpu = bench.subject.device == "cuda" and not bench.subject.is_isolated
+        if shares_a_gpu and any(op.role(name) == "index" for name in op.invalid[case.invalid]):
             tally.note(f"not tried, since a device-side assertion would spoil this process: {case.invalid}")
             continue
         sample = expand(op, case)
@@ -110,7 +111,12 @@ def _invalid_calls(bench: Bench, tally: Tally) -> Iterator[Failure]:
         if trial.findings:
             yield _lone_failure(bench, sample, case.describe(), trial, f"invalid == {case.invalid!r}")
         # An assertion on the device is a right answer, which spoils it all the same.
-        if trial.reply and trial.reply.raised and trial.reply.raised.crashed and not bench.subject.is_place:
+        if (
+            trial.reply
+            and trial.reply.raised
+            and trial.reply.raised.crashed
+            and not bench.subject.is_isolated
+        ):
             return
 
 

@@ -4,6 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,12 +12,14 @@ from ..declaration import Op
 from ..errors import UsageError, require_one_of
 from ..inputs.sample import Sample
 from ..oracle.model import MARGINS
-from ..places.backend import Backend, Convention, Kernel
+from ..places.backend import Convention, Kernel
 from ..places.caller import Caller
-from ..places.lookup import check_place, open_arrays, open_place, parsed
+from ..places.isolation import options_for
+from ..places.lookup import check_place, open_arrays, open_place, parsed, worker_options
 from ..places.runner import Runner
 from ..places.seam import Reply, Request
-from ..places.worker import worker_for
+from ..places.user_code import Address
+from ..places.worker import worker_for, worker_with
 
 Run = Callable[[Request], tuple[Reply, ...]]
 
@@ -36,8 +39,18 @@ class Subject:
     out: bool = False
     is_place: bool = False
     has_vjp: bool = False
-    # The options that let `opproof replay` find a user's kernel again. None if it cannot be named.
+    # The options that let `opproof replay` make the call again. None if a user's kernel cannot be named.
     replay_options: Mapping[str, str | None] | None = field(default_factory=dict)
+    caller: Caller | None = None  # if it runs in a worker
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether the search can go on after a crash."""
+        return self.is_place or self.caller is not None
+
+    def exploring(self, *, a_crash: bool) -> AbstractContextManager[None]:
+        """For the calls that shrink and diagnose a failure."""
+        return self.caller.exploring(a_crash=a_crash) if self.caller else nullcontext()
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -68,14 +81,16 @@ def place_subject(
     """None if the place does not have the op. The workers of the places in `beside` keep running."""
     backend, device, mode = parsed(check_place(place))
     kernel = op.name + "_" * in_place
-    run = _in_process(place, kernel) if device in backend.in_process else _in_worker(place, kernel, beside)
+    caller = None if device in backend.in_process else Caller(worker_for(place, beside))
+    run = _in_worker(caller, kernel) if caller else _in_process(place, kernel)
     if run is None:
         return None
     if scratch := backend.scratch.get((mode, op.name), ()):
         op = replace(op, updated=op.updated + scratch)
     forward, backward = (declared_precision(place, op.name, dtype, way) for way in ("forward", "backward"))
     arrays, convention = place.partition(":")[0], backend.conventions.get(op.name)
-    return Subject(op, dtype, place, run, arrays, forward, backward, convention, is_place=True)
+    subject = Subject(op, dtype, place, run, arrays, forward, backward, convention, is_place=True)
+    return replace(subject, caller=caller, replay_options=worker_options(place))
 
 
 def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
@@ -87,9 +102,8 @@ def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
     )
 
 
-def _in_worker(place: str, kernel: str, beside: Collection[str]) -> Run | None:
-    worker = worker_for(place, beside)
-    return partial(Caller(worker).run, kernel) if kernel in worker.kernel_names() else None
+def _in_worker(caller: Caller, kernel: str) -> Run | None:
+    return partial(caller.run, kernel) if kernel in caller.worker.kernel_names() else None
 
 
 def _in_process(place: str, kernel: str) -> Run | None:
@@ -101,34 +115,52 @@ def _in_process(place: str, kernel: str) -> Run | None:
 def kernel_subject(
     op: Op,
     dtype: str,
-    kernel: Kernel,
+    kernel: Kernel | Address,
     *,
     arrays: str,
     device: str = "cpu",
-    vjp: Kernel | None = None,
+    vjp: Kernel | Address | None = None,
     out: bool = False,
     precision: str = "strict",
 ) -> Subject:
+    """A function runs in this process. One that is given by its address runs in a worker."""
     require_one_of("precision", precision, MARGINS)
-    for name, function in (("kernel", kernel), ("vjp", vjp or kernel)):
-        if not callable(function):
-            raise UsageError(f"{name} must be callable, not {type(function).__name__}")
-    backend: Backend = open_arrays(arrays, device)
-    on_device = "" if backend.device == "cpu" else f" on {backend.device}"
-    options = {"--kernel": address_of(kernel), **({"--vjp": address_of(vjp)} if vjp else {})}
+    functions = {"kernel": kernel, **({} if vjp is None else {"vjp": vjp})}
+    options: dict[str, str | None]
+    if isinstance(kernel, Address):
+        addresses = {role: address for role, address in functions.items() if isinstance(address, Address)}
+        assert addresses == functions
+        caller = Caller(worker_with(addresses, arrays, device))
+        run: Run = partial(caller.run, "kernel")
+        name, device = kernel.name, caller.worker.job.device
+        options = {f"--{role}": str(address) for role, address in addresses.items()}
+        options.update(options_for(arrays))
+    else:
+        callables = {role: _required_callable(role, function) for role, function in functions.items()}
+        backend, caller = open_arrays(arrays, device), None
+        run = Runner(backend, kernel, callables.get("vjp"))
+        name, device = getattr(kernel, "__name__", type(kernel).__name__), backend.device
+        options = {f"--{role}": address_of(function) for role, function in callables.items()}
     return Subject(
         op,
         dtype,
-        label=f"{arrays} kernel {getattr(kernel, '__name__', type(kernel).__name__)}{on_device}",
-        device=backend.device,
-        run=Runner(backend, kernel, vjp),
+        label=f"{arrays} kernel {name}{'' if device == 'cpu' else f' on {device}'}",
+        device=device,
+        run=run,
         arrays=arrays,
         forward_precision=precision,
         backward_precision=precision,
         out=out,
         has_vjp=vjp is not None,
         replay_options=options if all(options.values()) else None,
+        caller=caller,
     )
+
+
+def _required_callable(role: str, function: object) -> Kernel:
+    if not callable(function):
+        raise UsageError(f"{role} must be callable, not {type(function).__name__}")
+    return function
 
 
 def address_of(function: Kernel) -> str | None:

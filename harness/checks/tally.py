@@ -69,7 +69,7 @@ class Tally:
             left_out=self.left_out,
             gradients_checked=tuple(name for name in subject.op.inputs if f"d{name}" in judged),
             evidence={name: seen.evidence() for name, seen in self._seen.items()},
-            notes=(*self.notes, *self._listing.notes()),
+            notes=(*self.notes, *(subject.caller.notes if subject.caller else ()), *self._listing.notes()),
             invalid_calls=self.invalid_calls,
             huge_calls=self.huge_calls,
             known=known,

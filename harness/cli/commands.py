@@ -11,9 +11,9 @@ import typer
 from typer import Argument, Option
 
 from ..errors import UsageError
-from ..files import require_writable, write_atomically
 from ..places.isolation import DEFAULT_TIMEOUT, variables_for
 from ..report import Report
+from ..report_files import ReportFiles, chosen_known
 
 CONFORMS, DOES_NOT_CONFORM, COULD_NOT_RUN = 0, 1, 2
 
@@ -43,6 +43,15 @@ Memory = Annotated[
         metavar="SIZE", help="The most a worker may hold, as in 4G.  [default: half the machine's, to 16G]"
     ),
 ]
+Huge = Annotated[bool, Option("--huge", help="Add a call past 2^31 elements for each op.")]
+KnownFiles = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="Known failures, besides the bundled ones; repeatable.")
+]
+NoKnown = Annotated[bool, Option("--no-known", help="Use no list of known failures.")]
+WriteKnown = Annotated[
+    Path | None, Option(metavar="FILE", help="Write a starting list of the failures here.")
+]
+Vjp = Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="The kernel's backward.")]
 
 
 @app.command()
@@ -53,10 +62,13 @@ def run(
     effort: Effort = "standard",
     seed: Seed = 0,
     workers: Workers = 1,
-    huge: Annotated[bool, Option("--huge", help="Add a call past 2^31 elements for each op.")] = False,
+    huge: Huge = False,
     python: Python = None,
     timeout: Timeout = None,
     memory: Memory = None,
+    known: KnownFiles = None,
+    no_known: NoKnown = False,
+    write_known: WriteKnown = None,
     json_file: JsonFile = None,
 ) -> None:
     """Run the conformance suite."""
@@ -64,13 +76,68 @@ def run(
     from .summary import print_summary
 
     os.environ.update(variables_for(python, timeout, memory))
-    if json_file:
-        require_writable(json_file)
+    files = ReportFiles(json_file, write_known).checked(known or ())
     report = run_suite(
-        place or [], op or [], dtype or [], effort=effort, seed=seed, workers=workers, huge=huge
+        place or [],
+        op or [],
+        dtype or [],
+        effort=effort,
+        seed=seed,
+        workers=workers,
+        huge=huge,
+        known=known or (),
+        no_known=no_known,
     )
     print_summary(report)
-    _finish(report, json_file)
+    _finish(report, files)
+
+
+@app.command()
+def check(
+    op: Annotated[str, Argument(metavar="OP", help="The op that the kernel computes.")],
+    kernel: Annotated[str, Argument(metavar="FILE.py:FUNCTION", help="Called as the op's reference is.")],
+    arrays: Annotated[str, Option(help="What the kernel takes: numpy, torch, jax and so on.")] = "numpy",
+    device: Annotated[str, Option(help="Where those arrays are.")] = "cpu",
+    vjp: Vjp = None,
+    out: Annotated[bool, Option("--out", help="Allocate the outputs, and pass them as out=.")] = False,
+    precision: Annotated[str, Option(help="strict, loose or tf32.")] = "strict",
+    dtype: Dtypes = None,
+    effort: Effort = "standard",
+    seed: Seed = 0,
+    huge: Huge = False,
+    python: Python = None,
+    timeout: Timeout = None,
+    memory: Memory = None,
+    known: KnownFiles = None,
+    no_known: NoKnown = False,
+    write_known: WriteKnown = None,
+    json_file: JsonFile = None,
+) -> None:
+    """Check a kernel of your own, in a process that it may crash."""
+    from ..checks.kernels import check_file, require_evidence
+    from ..places.user_code import Address
+
+    os.environ.update(variables_for(python, timeout, memory))
+    forward, backward = Address.parse(kernel), None if vjp is None else Address.parse(vjp)
+    sources = [Path(address.file) for address in (forward, backward) if address]
+    files = ReportFiles(json_file, write_known).checked([*sources, *(known or ())])
+    report = check_file(
+        op,
+        forward,
+        arrays=arrays,
+        device=device,
+        dtypes=dtype or None,
+        vjp=backward,
+        out=out,
+        precision=precision,
+        effort=effort,
+        seed=seed,
+        huge=huge,
+        known=chosen_known(known or (), no_known=no_known),
+    )
+    require_evidence(report)
+    print(report)
+    _finish(report, files)
 
 
 @app.command()
@@ -85,6 +152,9 @@ def compare(
     python: Python = None,
     timeout: Timeout = None,
     memory: Memory = None,
+    known: KnownFiles = None,
+    no_known: NoKnown = False,
+    write_known: WriteKnown = None,
     json_file: JsonFile = None,
 ) -> None:
     """Run the same cases on two places, and hold each to the reference."""
@@ -92,13 +162,20 @@ def compare(
     from .summary import print_comparison
 
     os.environ.update(variables_for(python, timeout, memory))
-    if json_file:
-        require_writable(json_file)
+    files = ReportFiles(json_file, write_known).checked(known or ())
     report = run_suite(
-        [first], op or [], dtype or [], effort=effort, seed=seed, workers=workers, against=second
+        [first],
+        op or [],
+        dtype or [],
+        effort=effort,
+        seed=seed,
+        workers=workers,
+        against=second,
+        known=known or (),
+        no_known=no_known,
     )
     print_comparison(report, first, second)
-    _finish(report, json_file)
+    _finish(report, files)
 
 
 @app.command()
@@ -108,29 +185,24 @@ def replay(
     kernel: Annotated[
         str | None, Option(metavar="FILE.py:FUNCTION", help="A kernel or class to run.")
     ] = None,
-    vjp: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="That kernel's backward.")] = None,
+    vjp: Vjp = None,
     python: Python = None,
     timeout: Timeout = None,
     memory: Memory = None,
     json_file: JsonFile = None,
 ) -> None:
     """Run a saved failure again."""
-    from ..places.user_code import load_function
+    from ..places.user_code import Address
     from ..targets import replay_file
 
     if (place and kernel) or (vjp and not kernel):
         raise UsageError("pass either --place, or --kernel with or without --vjp")
-    if json_file and json_file.resolve() == case.resolve():
-        raise UsageError(f"--json would overwrite {case}")
     os.environ.update(variables_for(python, timeout, memory))
-    if json_file:
-        require_writable(json_file)
-    functions = {
-        name: load_function(address) for name, address in (("kernel", kernel), ("vjp", vjp)) if address
-    }
-    report = replay_file(case, place=place, **functions)
+    addresses = {role: Address.parse(text) for role, text in (("kernel", kernel), ("vjp", vjp)) if text}
+    files = ReportFiles(json_file).checked([case, *(Path(address.file) for address in addresses.values())])
+    report = replay_file(case, place=place, **addresses)
     print(report)
-    _finish(report, json_file)
+    _finish(report, files)
 
 
 @app.command("list")
@@ -160,9 +232,8 @@ def new(op: Annotated[str, Argument(metavar="OP", help="The name of your op.")])
     print(f"wrote {path}; run it with: pytest {path}")
 
 
-def _finish(report: Report, json_file: Path | None) -> None:
-    if json_file:
-        write_atomically(json_file, report.to_json().encode())
+def _finish(report: Report, files: ReportFiles) -> None:
+    files.write(report)
     if not report.failures and not report.passed:
         reasons = dict.fromkeys(note for result in report.results for note in result.notes)
         raise UsageError(f"nothing to check: {'; '.join(reasons)}")

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -15,6 +16,7 @@ from .. import plugin
 from ..checks.selection import select
 from ..errors import UsageError
 from ..report import Report
+from ..report_files import chosen_known
 
 
 class _Watcher(plugin.Collector):
@@ -43,7 +45,10 @@ def run_suite(
     workers: int,
     huge: bool = False,
     against: str | None = None,
+    known: Sequence[Path] = (),
+    no_known: bool = False,
 ) -> Report:
+    chosen_known(known, no_known=no_known)
     total = len(select(places, ops, dtypes, effort, against)) * (2 if against else 1)
     suites = files("opproof.suites")
     arguments = [
@@ -67,6 +72,8 @@ def run_suite(
         f"--opproof-seed={seed}",
         *(("--opproof-huge",) if huge else ()),
         *((f"--opproof-against={against}",) if against else ()),
+        *(f"--opproof-known={path}" for path in known),
+        *(("--opproof-no-known",) if no_known else ()),
     ]
     transcript = io.StringIO()
     with (

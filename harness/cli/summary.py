@@ -8,6 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..dtypes import FORMATS
+from ..places.caller import GAVE_UP
 from ..report import EMULATED, KNOWN_NOTE, Report, Result
 
 _STYLES = {
@@ -84,7 +85,7 @@ def _end(report: Report) -> None:
         if launching := dict.fromkeys(result.op for result in results if result.device_kernels):
             print(f"ran a CUDA kernel of ours on {place}: {', '.join(launching)}")
     for result in report.results:
-        for note in filter(lambda note: note.startswith("no huge call"), result.notes):
+        for note in filter(lambda note: note.startswith("no huge call") or GAVE_UP in note, result.notes):
             print(f"{result.op} {result.dtype} on {result.place}: {note}")
     _print_known(report)
     counts = Counter(result.status for result in report.results)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
@@ -61,6 +60,9 @@ class Backend(ABC):
     @classmethod
     def installed_version(cls) -> str | None:
         """Of the framework, in this interpreter."""
+        # Slow to import, and every crash costs a new worker.
+        from importlib.metadata import PackageNotFoundError, packages_distributions, version
+
         name = cls.distribution or cls.requires
         try:
             return version(name) if name else None

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from ..errors import UsageError, require_one_of
 from .backend import Backend
 from .interpreter import Installation
-from .isolation import python_for
+from .isolation import options_for, python_for
 
 DEFAULT_PLACE = "impl:cpu"
 
@@ -42,6 +42,12 @@ def installation_of(place: str) -> Installation:
     return Installation(backend, None if device in backend.in_process else python_for(place.split(":")[0]))
 
 
+def worker_options(place: str) -> dict[str, str]:
+    """Those that a command needs, to run the place as it runs now."""
+    backend, device, _ = parsed(place)
+    return {} if device in backend.in_process else options_for(place.split(":")[0])
+
+
 def why_unavailable(place: str) -> str | None:
     return installation_of(place).why_unavailable(parsed(place)[1])
 
@@ -67,11 +73,22 @@ def open_place(place: str) -> Backend:
 
 
 def open_arrays(arrays: str, device: str = "cpu") -> Backend:
-    """The backend that gives a user's own kernel its kind of array."""
+    """The backend that gives a user's own kernel its kind of array, in this process."""
+    installation, device = _arrays_in(None, arrays, device)
+    return installation.backend(device)
+
+
+def arrays_installation(arrays: str, device: str) -> tuple[Installation, str]:
+    """The same for a worker, with the device."""
+    return _arrays_in(python_for(arrays), arrays, device)
+
+
+def _arrays_in(python: str | None, arrays: str, device: str) -> tuple[Installation, str]:
     backend = backend_classes()[require_one_of("kind of arrays", arrays, backend_classes())]
     devices = backend.array_devices or tuple({place.partition(":")[0] for place in backend.places})
     # "cpu" is the default, and means nothing to arrays that have one device only.
     device = devices[0] if len(devices) == 1 and device == "cpu" else device
-    if reason := backend.why_unavailable(require_one_of(f"device for {arrays} arrays", device, devices)):
+    installation = Installation(backend, python)
+    if reason := installation.why_unavailable(require_one_of(f"device for {arrays} arrays", device, devices)):
         raise UsageError(f"cannot make {arrays} arrays on {device}: {reason}")
-    return backend(device)
+    return installation, device

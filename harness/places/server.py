@@ -16,7 +16,7 @@ from .calls import Call, Start
 from .driver import Driver
 from .runner import Runner
 from .seam import Raised
-from .user_code import load_function
+from .user_code import load_functions
 from .wire import LENGTH, Inquire, Load, Open, Run, TakeLaunches, decode, encode
 
 
@@ -59,7 +59,7 @@ class _Session:
             case Open(backend, device, mode):
                 self._backend = pkgutil.resolve_name(backend)(device, mode)
             case Load(user_code):
-                self._user_code = {role: load_function(address) for role, address in user_code.items()}
+                self._user_code = dict(zip(user_code, load_functions([*user_code.values()]), strict=True))
                 self._kernels = self._user_code or self._backend.kernels()
                 return list(self._kernels)
         return None

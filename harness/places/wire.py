@@ -11,6 +11,7 @@ import numpy as np
 
 from ..dtypes import DTYPES, name_of
 from .seam import Request
+from .user_code import Address
 
 LENGTH = struct.Struct("<Q")
 
@@ -34,7 +35,7 @@ class Open:
 class Load:
     """Answered with the names of the kernels: the backend's own, unless a user's code stands in for them."""
 
-    user_code: Mapping[str, str]  # FILE.py:NAME, for any of "kernel", "vjp", "make" and "make_scaler"
+    user_code: Mapping[str, Address]  # for any of "kernel", "vjp", "make" and "make_scaler"
 
 
 @dataclass(frozen=True)

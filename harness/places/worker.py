@@ -11,10 +11,11 @@ from ..errors import UsageError
 from . import isolation
 from .calls import Start
 from .interpreter import Installation
-from .lookup import installation_of, parsed
+from .lookup import arrays_installation, installation_of, parsed
 from .memory import default_limit
 from .process import SECONDS_TO_START, Died, Process
 from .seam import Raised
+from .user_code import Address
 from .wire import Load, Open, Run, TakeLaunches
 
 _SECONDS_TO_IMPORT = 10  # on top of the timeout, which may be far shorter than any import
@@ -27,7 +28,7 @@ class Job:
     installation: Installation
     device: str
     mode: str = ""
-    user_code: Mapping[str, str] = field(default_factory=dict)  # as in `Load`
+    user_code: Mapping[str, Address] = field(default_factory=dict)  # as in `Load`
 
 
 class Worker:
@@ -38,6 +39,7 @@ class Worker:
         self._process: Process | None = None
         self._kernel_names: list[str] = []
         self._first_size, self._weighed = 0, 0.0
+        self.slowest_answer = 0.0  # in seconds
 
     @property
     def is_running(self) -> bool:
@@ -52,8 +54,9 @@ class Worker:
         if isinstance(message, Run | Start):
             self._shed_what_has_piled_up(memory)
         process, self._process = self._running(), None
+        began = time.monotonic()
         answer = process.ask(message, seconds, memory)
-        self._process = process
+        self._process, self.slowest_answer = process, max(self.slowest_answer, time.monotonic() - began)
         if isinstance(answer, Raised):
             self.stop()
             raise Died(answer.message)
@@ -118,10 +121,18 @@ def running_worker(place: str) -> Worker | None:
 
 def worker_for(place: str, beside: Collection[str] = ()) -> Worker:
     _, device, mode = parsed(place)
-    return worker_on(Job(place, installation_of(place), device, mode), beside)
+    return _worker_on(Job(place, installation_of(place), device, mode), beside)
 
 
-def worker_on(job: Job, beside: Collection[str] = ()) -> Worker:
+def worker_with(user_code: Mapping[str, Address], arrays: str, device: str) -> Worker:
+    """Started, so that a file that cannot be imported is refused at once."""
+    name = " and ".join(map(str, user_code.values()))
+    worker = _worker_on(Job(name, *arrays_installation(arrays, device), user_code=user_code))
+    worker.kernel_names()
+    return worker
+
+
+def _worker_on(job: Job, beside: Collection[str] = ()) -> Worker:
     """No other process runs but those of the places in `beside`, since a framework may hold much memory."""
     for name, worker in _workers.items():
         if worker.job != job and (name == job.name or name not in beside):

@@ -64,5 +64,6 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
     if optimizer_models().get(story.model.name) is not story.model:
         return Failure(failed.finding.check, f"{message}\n  saved: {path}", saved=str(path))
     own_class = [] if trainee.is_place else ["--kernel", trainee.address or "FILE.py:CLASS"]
-    command = shlex.join(["opproof", "replay", str(path), *own_class])
+    settings = (word for option in trainee.worker_options.items() for word in option)
+    command = shlex.join(["opproof", "replay", str(path), *own_class, *settings])
     return Failure(failed.finding.check, f"{message}\n  rerun: {command}", saved=str(path))

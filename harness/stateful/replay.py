@@ -9,6 +9,7 @@ from ..errors import UsageError, require_one_of
 from ..models import OptimizerModel
 from ..places.calls import Start
 from ..places.training import Make
+from ..places.user_code import Address
 from ..registry import optimizer_models, scaler_model
 from ..report import Failure, Report, Result
 from .failure import message_for
@@ -18,7 +19,7 @@ from .saved import SavedSequence, load
 from .trainee import Trainee, place_trainee, user_trainee
 
 
-def replay_sequence(path: Path, *, place: str | None = None, make: Make | None = None) -> Report:
+def replay_sequence(path: Path, *, place: str | None = None, make: Make | Address | None = None) -> Report:
     """By default on the place where it failed. A file never names code to run: a class must be passed."""
     saved = load(path)
     trainee = _trainee(path, saved, place, make)
@@ -50,7 +51,7 @@ def _has_settings(start: Start, model: OptimizerModel) -> bool:
     return hypers_are_whole and (start.scaler is None or set(start.scaler) == set(scaler_model().settings))
 
 
-def _trainee(path: Path, saved: SavedSequence, place: str | None, make: Make | None) -> Trainee:
+def _trainee(path: Path, saved: SavedSequence, place: str | None, make: Make | Address | None) -> Trainee:
     if make:
         return user_trainee(
             make,

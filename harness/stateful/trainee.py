@@ -7,12 +7,14 @@ from functools import partial
 from ..checks.subject import address_of, declared_precision
 from ..errors import UsageError, require_one_of
 from ..oracle.model import MARGINS
+from ..places.backend import Backend
 from ..places.caller import Caller
 from ..places.calls import Call, Observation, Start
 from ..places.driver import Driver
-from ..places.lookup import backend_classes, check_place, open_arrays, open_place, parsed
+from ..places.lookup import backend_classes, check_place, open_arrays, open_place, parsed, worker_options
 from ..places.training import Make, Training
-from ..places.worker import worker_for
+from ..places.user_code import Address
+from ..places.worker import worker_for, worker_with
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Trainee:
     keys: Mapping[str, str] = field(default_factory=dict)  # the user's own word on where the state is
     device: str = "cpu"
     address: str | None = None  # FILE.py:NAME of the user's class
+    worker_options: Mapping[str, str] = field(default_factory=dict)  # what a rerun needs to be told
 
 
 def place_trainee(place: str) -> Trainee | None:
@@ -50,11 +53,12 @@ def place_trainee(place: str) -> Trainee | None:
         backend.training.scale_has_floor,
         is_place=True,
         device=device,
+        worker_options=worker_options(place),
     )
 
 
 def user_trainee(
-    make: Make,
+    make: Make | Address,
     arrays: str,
     device: str = "cpu",
     *,
@@ -63,26 +67,38 @@ def user_trainee(
     keys: Mapping[str, str] | None = None,
     floor: bool | None = None,
 ) -> Trainee:
+    """A class runs in this process. One that is given by its address runs in a worker."""
     require_one_of("precision", precision, MARGINS)
-    if not callable(make):
+    role = "make_scaler" if is_scaler else "make"
+    drive: Callable[[Start | Call], Observation]
+    if isinstance(make, Address):
+        conventions = _training_of(backend_classes().get(arrays), arrays)
+        drive, name = Caller(worker_with({role: make}, arrays, device)).drive, make.name
+    elif callable(make):
+        backend = open_arrays(arrays, device)
+        conventions = _training_of(type(backend), arrays)
+        drive = Driver(backend.open_training(), **{role: make})
+        name = getattr(getattr(make, "func", make), "__name__", type(make).__name__)
+    else:
         raise UsageError(f"make must be a class or a function that builds one, not {type(make).__name__}")
-    backend = open_arrays(arrays, device)
-    if backend.training is None:
-        able = sorted(name for name, candidate in backend_classes().items() if candidate.training)
-        raise UsageError(f"{arrays} arrays have no optimizers; choose from {', '.join(able)}")
-    training = backend.open_training()
-    name = getattr(getattr(make, "func", make), "__name__", type(make).__name__)
     return Trainee(
         f"{arrays} {'scaler' if is_scaler else 'optimizer'} {name}",
         arrays,
-        Driver(training, make_scaler=make) if is_scaler else Driver(training, make),
-        backend.training,
+        drive,
+        conventions,
         partial(declared_precision, f"{arrays}:{device}", direction="forward")
         if is_scaler
         else lambda op, dtype: precision,
-        scale_has_floor=backend.training.scale_has_floor if floor is None else floor,
+        scale_has_floor=conventions.scale_has_floor if floor is None else floor,
         is_scaler=is_scaler,
         keys=keys or {},
         device=device,
-        address=address_of(make),
+        address=str(make) if isinstance(make, Address) else address_of(make),
     )
+
+
+def _training_of(backend: type[Backend] | None, arrays: str) -> type[Training]:
+    if backend is None or backend.training is None:
+        able = sorted(name for name, candidate in backend_classes().items() if candidate.training)
+        raise UsageError(f"{arrays} arrays have no optimizers; choose from {', '.join(able)}")
+    return backend.training
