@@ -1,9 +1,9 @@
 """A small training library: real half-precision storage, autograd, layers, optimizers and fused kernels."""
 
-from . import amp, nn, ops, optimizer
+from . import amp, nn, ops, optimizer, static
 from .autograd import grad
 from .batching.transform import vmap
-from .checkpoint import CheckpointError, load, restore, save
+from .checkpoint import load, restore, save
 from .devices import on
 from .loader import DataLoader
 from .nn import ParamAttr
@@ -13,6 +13,7 @@ from .seeding import seed
 from .sparse import SparseRows, gather_rows
 from .tape import no_grad
 from .tensor import Tensor, to_tensor
+from .tensor_files import CheckpointError
 
 __all__ = [
     "CheckpointError",
@@ -36,6 +37,7 @@ __all__ = [
     "restore",
     "save",
     "seed",
+    "static",
     "to_tensor",
     "vmap",
 ]

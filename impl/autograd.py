@@ -1,14 +1,16 @@
 """The reverse sweep over what the tape recorded."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from .devices import check_same_place
 from .dispatch import dispatch
 from .gradients import Gradient, copied, dense, plus, rounded
+from .ops.plumbing import ones_like
 from .sparse import RowsBackward, SparseRows
 from .tape import CustomCall, CustomOutput, Node, OpCall, Source, no_grad, source_of
 from .tensor import Tensor
+from .tracing.context import capturing
 
 _Step = Node | CustomCall
 _Totals = dict[Source, Gradient]
@@ -26,23 +28,40 @@ def grad(
             raise TypeError(f"{name} must be a sequence of Tensors")
     if len(outputs) != len(cotangents):
         raise ValueError(f"{len(outputs)} outputs need as many cotangents, not {len(cotangents)}")
-    seeds = _seeds(outputs, cotangents)
+    if program := capturing.get():
+        program._end_forward()
+    return _gradients(_seeds(outputs, cotangents), inputs, is_part=False)
+
+
+def partial_gradients(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> list[Gradient | None]:
+    """As `grad`, for one step of a larger sweep: it stops at the inputs, and leaves their hooks alone."""
+    return _gradients(_seeds(outputs, cotangents), inputs, is_part=True)
+
+
+def _gradients(seeds: _Totals, inputs: Sequence[Tensor], *, is_part: bool) -> list[Gradient | None]:
     sources = [source_of(tensor) for tensor in inputs]
-    gradients = _sweep(_history(seeds), seeds, {source for source in sources if source is not None})
+    targets = {source for source in sources if source is not None}
+    gradients = _sweep(_history(seeds, targets if is_part else ()), seeds, targets, complete=not is_part)
     return [None if source is None else gradients.get(source) for source in sources]
 
 
 def backward(output: Tensor, cotangent: Tensor | None) -> None:
     if output.stop_gradient:
         raise ValueError("backward needs a tensor computed from one whose stop_gradient is False")
+    if program := capturing.get():
+        program._end_forward()
     if cotangent is None:
-        cotangent = Tensor(output._device.xp.ones(output.shape, output.dtype))
+        cotangent = ones_like(output)
     if not isinstance(cotangent, Tensor):
         raise TypeError(f"cotangent must be a Tensor, not {type(cotangent).__name__}")
     seeds = _seeds([output], [cotangent])
     steps = _history(seeds)
     sources = [source_of(output), *(source for step in steps for source in step.sources)]
-    leaves = {source for source in sources if isinstance(source, Tensor) and not source.stop_gradient}
+    leaves = dict.fromkeys(each for each in sources if isinstance(each, Tensor) and not each.stop_gradient)
+    if program:
+        program._take_gradients(leaves)
     for leaf in leaves:
         if leaf.grad is not None:
             _check_like(leaf.grad, leaf, "a leaf's .grad")
@@ -52,6 +71,8 @@ def backward(output: Tensor, cotangent: Tensor | None) -> None:
         if (gradient := gradients.get(leaf)) is not None:
             total = gradient if leaf.grad is None else plus(leaf.grad, gradient, leaf.dtype)
             leaf.grad = rounded(total, leaf.dtype)
+            if program:
+                program._name_gradient(leaf)
 
 
 def _seeds(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> _Totals:
@@ -63,19 +84,19 @@ def _seeds(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> _Totals:
     return seeds
 
 
-def _history(roots: Iterable[Source]) -> list[_Step]:
-    """The calls behind `roots`, oldest first."""
+def _history(roots: Iterable[Source], ends: Collection[Source] = ()) -> list[_Step]:
+    """The calls behind `roots` and after `ends`, oldest first."""
     found: set[_Step] = set()
     pending: list[Source | CustomCall | None] = list(roots)
     while pending:
         source = pending.pop()
-        if isinstance(source, _Step) and source not in found:
+        if isinstance(source, _Step) and source not in found and source not in ends:
             found.add(source)
             pending.extend(source.sources)
     return sorted(found, key=lambda step: step.time)
 
 
-def _sweep(steps: list[_Step], seeds: _Totals, targets: set[Source]) -> _Totals:
+def _sweep(steps: list[_Step], seeds: _Totals, targets: set[Source], *, complete: bool = True) -> _Totals:
     needed: set[Source | CustomCall] = set(targets)
     path = set()
     for step in steps:
@@ -106,7 +127,7 @@ def _sweep(steps: list[_Step], seeds: _Totals, targets: set[Source]) -> _Totals:
                 arrived[step.sources[0]][step.position] = dense(own)
             elif step in path and isinstance(step, OpCall):
                 _pass_on(totals, step.sources, _through_op(step, cotangent, needed), needed)
-    return results | {leaf: _completed(leaf, total) for leaf, total in totals.items()}
+    return results | {leaf: _completed(leaf, total) if complete else total for leaf, total in totals.items()}
 
 
 def _through_op(

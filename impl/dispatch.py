@@ -20,8 +20,8 @@ from .dtypes import ACCUMULATOR, DType, widen
 from .rewriting import rewrite
 from .tape import record
 from .tensor import Tensor
+from .tracing.context import capturing
 from .tracing.layer import capture, examples
-from .tracing.variable import capturing
 
 _NO_FLOATS = np.empty(0)
 

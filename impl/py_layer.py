@@ -9,8 +9,11 @@ from .devices import Device, check_same_place
 from .dtypes import ACCUMULATOR, DType, Shape
 from .gradients import copied, dense
 from .nests import tensors_in
+from .ops.plumbing import zeros
+from .rewriting import active_rules
 from .tape import CustomCall, CustomOutput, Saved, is_recording, no_grad, source_of
 from .tensor import Tensor
+from .tracing.context import capturing
 
 
 class PyLayerContext:
@@ -89,8 +92,8 @@ class _Spec:
     def of(tensor: Tensor) -> "_Spec":
         return _Spec(tensor.shape, tensor.dtype, tensor._device)
 
-    def zeros(self) -> Tensor:
-        return Tensor(self.device.xp.zeros(self.shape, self.dtype))
+    def zeros(self, beside: Tensor) -> Tensor:
+        return zeros(beside, self.shape, self.dtype).to(self.device.name)
 
 
 @dataclass(frozen=True)
@@ -102,11 +105,15 @@ class _Rule:
     outputs: list[_Spec | None]
 
     def __call__(self, arrived: Mapping[int, Tensor]) -> list[Tensor | None]:
+        beside = next(iter(arrived.values()))
         cotangents = [
-            arrived[position] if position in arrived else None if spec is None else spec.zeros()
+            arrived[position] if position in arrived else spec and spec.zeros(beside)
             for position, spec in enumerate(self.outputs)
         ]
-        returned = self.context.copy().run(self.layer.backward, self.ctx, *cotangents)
+        context = self.context.copy()
+        context.run(capturing.set, capturing.get())
+        context.run(active_rules.set, active_rules.get())
+        returned = context.run(self.layer.backward, self.ctx, *cotangents)
         gradients = returned if isinstance(returned, tuple | list) else [returned]
         if len(gradients) != len(self.inputs):
             raise ValueError(

@@ -13,20 +13,20 @@ from .tensor import Tensor
 Rules: TypeAlias = Mapping[str, Callable[..., Sequence[Tensor | None]]]
 """By the name of an op or a backward op: `rule(*operands, **attrs)` gives all of its outputs."""
 
-_rules: ContextVar[Rules | None] = ContextVar("decomposition", default=None)
+active_rules: ContextVar[Rules | None] = ContextVar("decomposition", default=None)
 
 
 @contextmanager
 def rewritten_by(rules: Rules) -> Iterator[None]:
-    token = _rules.set(rules)
+    token = active_rules.set(rules)
     try:
         yield
     finally:
-        _rules.reset(token)
+        active_rules.reset(token)
 
 
 def rewrite(call: Call, run: Run) -> Tensors:
-    rules = _rules.get()
+    rules = active_rules.get()
     if not rules or call.op.name not in rules:
         return run(call)
     from .ops.plumbing import assign  # late, because the ops are built on the dispatcher

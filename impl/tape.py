@@ -92,7 +92,16 @@ def source_of(tensor: Tensor | None) -> Source | None:
 @contextmanager
 def no_grad() -> Iterator[None]:
     """Record nothing for autograd, in this thread or task. Also a decorator: `@no_grad()`."""
-    token = _recording.set(False)
+    yield from _recording_if(False)
+
+
+@contextmanager
+def with_grad() -> Iterator[None]:
+    yield from _recording_if(True)
+
+
+def _recording_if(is_on: bool) -> Iterator[None]:
+    token = _recording.set(is_on)
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from .devices import CPU, Device, chosen_device, device_named, find_device, moved
 from .dtypes import ACCUMULATOR, Array, DType, Shape, converted, float_dtype
 from .hooks import Hook, HookHandle, Hooks
+from .tracing.context import CaptureError, capturing
 
 if TYPE_CHECKING:
     from .ops._axes import Axes
@@ -189,10 +190,17 @@ class Tensor:
         return _op("abs")(self)
 
     def __bool__(self) -> bool:
-        return bool(self._storage.array)
+        return bool(self._for_python())
 
     def __float__(self) -> float:
-        return float(self._storage.array.item())
+        return float(self._for_python().item())
+
+    def _for_python(self) -> Array:
+        """A program would keep today's value of a tensor that its runs read afresh."""
+        array, program = self._storage.array, capturing.get()
+        if program and (self._storage in program._stand_ins or not self.stop_gradient):
+            raise CaptureError("this tensor may differ in each run, so control flow cannot depend on it")
+        return array
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         array = self._storage.array

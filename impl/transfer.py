@@ -3,15 +3,13 @@
 from .definition import Arrays, Backward, Namespace, Op, Wanted
 from .devices import Device, moved
 from .dispatch import dispatch_one
-from .dtypes import ACCUMULATOR, Array
+from .dtypes import Array
 from .tensor import Tensor
 
 
 def transfer(x: Tensor, device: Device) -> Tensor:
     if x._device is device:
         return x
-    if x.dtype not in ACCUMULATOR:
-        return Tensor(moved(x._array, device))
     return dispatch_one(_TRANSFER, x, source=x._device, target=device)
 
 

@@ -16,7 +16,7 @@ from .seam import strided_view
 
 
 class ImplBackend(Backend):
-    places = ("cpu", "cuda", "cuda-emulated")
+    places = ("cpu", "cpu:static", "cpu:decomposed", "cuda", "cuda-emulated")
     in_process = ("cpu",)
     emulated = ("cuda-emulated",)
     training = ImplTraining
@@ -28,12 +28,15 @@ class ImplBackend(Backend):
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         super().__init__(device, mode)
         self._device = devices.device_named(device)
+        self._kernels: dict[str, Kernel] = {name: getattr(impl.ops, name) for name in impl.ops.__all__}
+        for name, kernel in self._kernels.items() if mode else ():
+            self._kernels[name] = impl.static.to_static(kernel, decompose=mode == "decomposed")
         if device == "cuda" and os.environ.get("OPPROOF_NO_MEMORY_POOL"):
             # compute-sanitizer cannot see an overrun that stays inside a pooled block.
             self._device.xp.cuda.set_allocator(None)
 
     def kernels(self) -> Mapping[str, Kernel]:
-        return {name: getattr(impl.ops, name) for name in impl.ops.__all__}
+        return self._kernels
 
     def take_launches(self) -> tuple[str, ...]:
         if self._device is devices.CPU:

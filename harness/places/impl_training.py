@@ -1,7 +1,7 @@
 """The optimizers, GradScaler and autocast of opproof's own implementation."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -71,7 +71,10 @@ class ImplTraining(Training):
                 for members, h in others
             ),
         ]
-        return make(parameters=listed if others else params, **_spelled(defaults), **options)
+        optimizer = make(parameters=listed if others else params, **_spelled(defaults), **options)
+        if self.backend.mode:
+            optimizer.step = _captured_step(optimizer, decompose=self.backend.mode == "decomposed")
+        return optimizer
 
     def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
         if values is not None and rows is not None:
@@ -102,6 +105,30 @@ class ImplTraining(Training):
 
     def no_grad(self) -> AbstractContextManager[Any]:
         return impl.no_grad()
+
+
+def _captured_step(optimizer: Any, *, decompose: bool) -> Callable[..., None]:
+    """Its `step` as a program, whose inputs are the gradients and the flag that skips it."""
+    params, eager_step = optimizer.parameters, optimizer.step
+
+    def step_with(gradients: list[Any], skip: impl.Tensor | None) -> None:
+        for param, each in zip(params, gradients, strict=True):
+            param.grad = impl.SparseRows(*each) if isinstance(each, tuple) else each
+        eager_step(skip)
+
+    program = impl.static.to_static(step_with, decompose=decompose)
+
+    def step(skip: impl.Tensor | None = None) -> None:
+        grads = [param.grad for param in params]
+        try:
+            program(
+                [(g.rows, g.values, g.height) if isinstance(g, impl.SparseRows) else g for g in grads], skip
+            )
+        finally:
+            for param, grad in zip(params, grads, strict=True):
+                param.grad = grad
+
+    return step
 
 
 def _spelled(hyper: Hyper) -> dict[str, Any]:

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import reduce
-from operator import or_
+from functools import partial, reduce
 from typing import Any
 
 from .. import ops
-from ..devices import Device, moved
+from ..devices import Device
 from ..dtypes import ACCUMULATOR
 from ..ops._checks import check_count, check_flag, check_float
+from ..ops.plumbing import assign, logical_or
 from ..optimizer import Optimizer
 from ..tensor import Tensor, to_tensor
+from ..tracing.context import CaptureError, capturing
+from ..transfer import transfer
 from .region import auto_cast
 from .settings import Settings, check_scale
 from .unscaling import unscale
@@ -67,9 +69,9 @@ class GradScaler:
         if not self._enable:
             return loss
         wide = ACCUMULATOR[loss.dtype]
-        # A copy, because the graph keeps it, and `update` changes the scale in place.
-        factor = Tensor(self._scale_on(loss._device)._array.astype(wide).reshape(()))
         with auto_cast(False):
+            # A copy, because the graph keeps it, and `update` changes the scale in place.
+            factor = self._scale_on(loss._device).astype(wide.name).reshape(())
             return (loss if loss.dtype == wide else loss.astype(wide.name)) * factor
 
     def unscale_(self, optimizer: Optimizer) -> None:
@@ -83,7 +85,7 @@ class GradScaler:
             raise _out_of_order("unscale_()", earlier)
         device = optimizer._device()
         flags[optimizer] = unscale(optimizer, self._scale_on(device), self._iteration.unscaled)
-        self._found_inf = Tensor(reduce(or_, (moved(flag._array, device) for flag in flags.values())))
+        assign(self._found_inf, reduce(logical_or, (transfer(flag, device) for flag in flags.values())))
 
     def step(self, optimizer: Optimizer) -> None:
         """Step with the unscaled gradients. If one is not finite, the optimizer changes nothing."""
@@ -121,13 +123,12 @@ class GradScaler:
     def minimize(self, optimizer: Optimizer, loss: Tensor) -> tuple[list[Any], list[tuple[Any, Any]]]:
         """`step` and `update`, after the scaled `loss` has run backward. Returns as `optimizer.minimize`."""
         _check_optimizer(optimizer)
-        check_float("loss", loss)
-        pairs = [(each, each.grad) for each in optimizer.parameters if each.grad is not None]
-        if not pairs:
-            raise RuntimeError("no parameter has a gradient: call loss.backward() before minimize")
-        self.step(optimizer)
-        self.update()
-        return [], pairs
+
+        def step() -> None:
+            self.step(optimizer)
+            self.update()
+
+        return optimizer._minimize(loss, step)
 
     def get_loss_scaling(self) -> float:
         """What `scale` multiplies by now."""
@@ -201,9 +202,26 @@ class GradScaler:
 
     def _scale_on(self, device: Device) -> Tensor:
         """The scale and its counters stay where they were last needed, so that no step waits for them."""
-        for tensor in (self._scale, self._good_steps, self._bad_steps):
-            tensor._move(device)
+        program = capturing.get()
+        self._tensors_on(device, self._settings)
+        if program and self._scale._storage not in program._stand_ins:
+            program._hold_current(self, partial(self._tensors_on, device, self._settings))
         return self._scale
+
+    def _tensors_on(self, device: Device, captured: Settings) -> dict[str, Tensor]:
+        if captured is not self._settings and self._settings != replace(
+            captured, init_loss_scaling=self._settings.init_loss_scaling
+        ):
+            raise CaptureError("the scaler's settings have changed since it was captured: capture it again")
+        tensors = {
+            "scale": self._scale,
+            "good_steps": self._good_steps,
+            "bad_steps": self._bad_steps,
+            "found_inf": self._found_inf,
+        }
+        for tensor in tensors.values():
+            tensor._move(device)
+        return tensors
 
     def _hold(self, scale: float, good_steps: int, bad_steps: int) -> None:
         check_scale("scale", scale)

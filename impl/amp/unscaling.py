@@ -1,12 +1,18 @@
 """Dividing an optimizer's gradients by the loss scale, each exactly once."""
 
+from functools import reduce
+
+import numpy as np
+
 from .. import ops
 from ..devices import check_same_place
 from ..dtypes import ACCUMULATOR, DType
 from ..ops._checks import check_float
+from ..ops.plumbing import logical_or, ones_like, zeros
 from ..optimizer import Optimizer
 from ..sparse import SparseRows
 from ..tensor import Tensor
+from ..tracing.context import capturing
 
 
 def unscale(optimizer: Optimizer, scale: Tensor, done: set[Tensor]) -> Tensor:
@@ -17,17 +23,18 @@ def unscale(optimizer: Optimizer, scale: Tensor, done: set[Tensor]) -> Tensor:
     calls: dict[tuple[bool, DType], list[Tensor]] = {}
     for values in _gradient_values(optimizer):
         calls.setdefault((values in done, ACCUMULATOR[values.dtype]), []).append(values)
-    xp = scale._device.xp
-    found_inf = xp.zeros(1, bool)
+    flags = []
     for (is_done, wide), grads in calls.items():
-        divisor = xp.ones(1, wide) if is_done else scale._array.astype(wide, copy=False)
-        found_inf |= ops.check_finite_and_unscale(Tensor(divisor), *grads)[0]._array
+        divisor = scale if scale.dtype == wide else scale.astype(wide.name)
+        flags.append(ops.check_finite_and_unscale(ones_like(divisor) if is_done else divisor, *grads)[0])
         done.update(grads)
-    return Tensor(found_inf)
+    return reduce(logical_or, flags) if flags else zeros(scale, (1,), np.dtype(bool))
 
 
 def _gradient_values(optimizer: Optimizer) -> list[Tensor]:
     """Each tensor once, also if it is the gradient of two parameters."""
+    if program := capturing.get():
+        program._take_gradients(optimizer.parameters)
     found = []
     for position, parameter in enumerate(optimizer.parameters):
         if (grad := parameter.grad) is not None:

@@ -12,6 +12,7 @@ from ..devices import device_named
 from ..dtypes import ACCUMULATOR, Array, DType, converted, float_dtype
 from ..parameter import Parameter
 from ..tensor import Tensor
+from ..tracing.context import capturing
 
 _Member = TypeVar("_Member")
 _Branch: TypeAlias = tuple[str, "Layer", DTypeLike | None]
@@ -34,6 +35,8 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if program := capturing.get():
+            program._meet_layer(self)
         return self.forward(*args, **kwargs)
 
     def register_buffer(self, name: str, tensor: Tensor) -> None:

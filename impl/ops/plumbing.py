@@ -2,6 +2,7 @@
 
 from ..definition import Op
 from ..dispatch import dispatch_one
+from ..dtypes import DType, Shape
 from ..tensor import Tensor
 from ._checks import check_operand
 
@@ -16,6 +17,7 @@ _ASSIGN = Op(
     native=True,
 )
 _ONES_LIKE = Op("ones_like", lambda xp, x: (xp.ones(x.shape, x.dtype),), native=True)
+_ZEROS = Op("zeros", lambda xp, beside, *, shape, dtype: (xp.zeros(shape, dtype),), native=True)
 _EITHER = Op("logical_or", lambda xp, a, b: (a | b,), native=True)
 
 
@@ -26,6 +28,11 @@ def assign(target: Tensor, source: Tensor) -> Tensor:
 
 def ones_like(x: Tensor) -> Tensor:
     return dispatch_one(_ONES_LIKE, x)
+
+
+def zeros(beside: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    """On the device of `beside`."""
+    return dispatch_one(_ZEROS, beside, shape=shape, dtype=dtype)
 
 
 def logical_or(a: Tensor, b: Tensor) -> Tensor:

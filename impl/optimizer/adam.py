@@ -92,6 +92,9 @@ class Adam(Optimizer):
         attrs |= {"epsilon_form": self._epsilon_form, "decoupled_decay": bucket.decay.decoupled}
         dispatch_update(adam_update, controls, own, columns, power_rows=power_rows, **attrs)
 
+    def _tensors_for_run(self, positions: Sequence[int]) -> dict[str, Tensor]:
+        return super()._tensors_for_run(positions) | self._powers.tables_of(positions)
+
     def _entry(self, position: int) -> dict[str, Tensor]:
         return super()._entry(position) | self._powers.of(position)
 

@@ -1,19 +1,22 @@
 """What all optimizers share: the step, the learning rate, and saving and resuming."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any, ClassVar, NoReturn, TypedDict
 
 import numpy as np
 
 from ..devices import CPU, Device, check_same_place
-from ..ops._checks import check_count, check_flag, check_operand
+from ..ops._checks import check_count, check_flag, check_float, check_operand
 from ..ops.gradient_scaling import clip_factor
+from ..ops.plumbing import assign
 from ..ops.row_gradients import spread_rows
 from ..ops.updates import Controls
 from ..sparse import SparseRows
 from ..tensor import Tensor
+from ..tracing.context import capturing, refuse_under_capture
 from ..transfer import transfer
 from .checks import amount, check_dict, check_keys, check_kind
 from .clipping import ClipGradByGlobalNorm
@@ -109,21 +112,24 @@ class Optimizer(ABC):
         if skip is not None:
             check_operand("skip", skip, np.dtype(bool), (1,))
             check_same_place("skip", skip.place, "parameter 0", self._parameters[0].place)
+        if program := capturing.get():
+            program._take_gradients(self._parameters)
         device, rate = self._update_device(), self.get_lr()
         buckets = plan_step(self._parameters, self._groups, together=self._use_multi_tensor or self._is_flat)
         positions = [position for bucket in buckets for position in bucket.positions]
         unready = self._state.unready(positions)
         if not buckets:
             return
-        # The only times that the host reads the flag: a skipped step must not create or drop state either.
-        if skip is not None and (self._offload or unready or self._state.has_waiting(positions)):
-            if skip:
-                return
-            skip = None
-        self._make_ready(unready)
-        self._state.before_step(positions)
-        if rate != self._lr.value:
-            self._lr = Constant(rate)
+        if program:
+            program._hold_current(self, partial(self._tensors_for_run, positions))
+            skip = None if skip is None else transfer(skip, device)
+        else:
+            # The only times that the host reads the flag: a skipped step must not make or drop state.
+            if skip is not None and (self._offload or unready or self._state.has_waiting(positions)):
+                if skip:
+                    return
+                skip = None
+            self._before_step(positions, unready, rate)
         factor = None
         if self._grad_clip:
             grads = (grad for bucket in buckets for grad in bucket.grads)
@@ -133,15 +139,11 @@ class Optimizer(ABC):
         self._count_step(buckets, skip)
 
     def minimize(self, loss: Tensor) -> tuple[list[Any], list[tuple[Tensor, Tensor | SparseRows]]]:
-        """`step`, after `loss.backward()`. Returns an empty op list and the (parameter, gradient) pairs."""
-        if not isinstance(loss, Tensor):
-            raise TypeError(f"loss must be a Tensor, not {type(loss).__name__}")
-        pairs: list[tuple[Tensor, Tensor | SparseRows]]
-        pairs = [(param, param.grad) for param in self._parameters if param.grad is not None]
-        if not pairs:
-            raise RuntimeError("no parameter has a gradient: call loss.backward() before minimize")
-        self.step()
-        return [], pairs
+        """`step`, after `loss.backward()`. In a program it first appends that, if it is not there.
+
+        Returns the ops that it appended, of which eager code has none, and the (parameter, gradient) pairs.
+        """
+        return self._minimize(loss, self.step)
 
     def clear_grad(self) -> None:
         for param in self._parameters:
@@ -153,6 +155,7 @@ class Optimizer(ABC):
         return amount(f"the rate of {type(self._schedule).__name__}", self._schedule.get_lr())
 
     def set_lr(self, value: float) -> None:
+        refuse_under_capture("set_lr()")
         rate = amount("learning_rate", value)
         if self._schedule is not None:
             raise RuntimeError(
@@ -181,6 +184,32 @@ class Optimizer(ABC):
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Copy in a `state_dict`. If any of it does not fit, nothing changes."""
         self._load(state, self._checked(state))
+
+    def _minimize(self, loss: Tensor, step: Callable[[], None]) -> tuple[list[Any], list[tuple[Any, Any]]]:
+        check_float("loss", loss)
+        program = capturing.get()
+        first = len(program.ops) if program else 0
+        if program:
+            program._take_gradients(self._parameters)
+            if all(param.grad is None for param in self._parameters):
+                loss.backward()
+        pairs = [(param, param.grad) for param in self._parameters if param.grad is not None]
+        if not pairs:
+            raise RuntimeError("no parameter has a gradient: call loss.backward() before minimize")
+        step()
+        return program.ops[first:] if program else [], pairs
+
+    def _before_step(self, positions: Sequence[int], unready: Sequence[int], rate: float) -> None:
+        self._make_ready(unready)
+        self._state.before_step(positions)
+        if rate != self._lr.value:
+            self._lr = Constant(rate)
+
+    def _tensors_for_run(self, positions: Sequence[int]) -> dict[str, Tensor]:
+        """What a captured step reads. Loading a state or changing the rate may have replaced any of it."""
+        self._before_step(positions, self._state.unready(positions), self.get_lr())
+        state = {f"{at}.{name}": each for at in positions for name, each in self._state.entries[at].items()}
+        return {"learning_rate": placed(self._lr, self._update_device()), **state}
 
     def _device(self) -> Device:
         """That of the parameters. Raises unless they share one."""
@@ -222,7 +251,7 @@ class Optimizer(ABC):
         )
         if stepped is not params:
             for param, copy in zip(params, stepped, strict=True):
-                param._overwrite(copy._array)
+                assign(param, transfer(copy, param._device))
 
     def _checked(self, state: Mapping[str, Any], *more_keys: str) -> list[Mapping[str, Tensor]]:
         self._device()
@@ -243,7 +272,7 @@ class Optimizer(ABC):
         self._lr = Constant(state["learning_rate"])
         self._state.load(entries)
 
-    # Adam extends these three for its powers.
+    # Adam extends these three, and `_tensors_for_run`, for its powers.
 
     def _entry(self, position: int) -> dict[str, Tensor]:
         return self._state.entries[position]

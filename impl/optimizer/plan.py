@@ -10,6 +10,7 @@ from ..ops.row_gradients import merge_rows
 from ..parameter import Parameter
 from ..sparse import SparseRows
 from ..tensor import Tensor
+from ..tracing.context import capturing
 from .groups import Decay, Group, coupled_decay
 
 
@@ -55,7 +56,8 @@ def plan_step(parameters: Sequence[Tensor], groups: Sequence[Group], *, together
             bucket.positions.append(position)
             bucket.grads.append(grad)
     planned = list(buckets.values())
-    _check_memory(parameters, planned)
+    if not capturing.get():
+        _check_memory(parameters, planned)
     return planned
 
 

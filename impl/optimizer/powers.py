@@ -40,6 +40,10 @@ class Powers:
         rows = tuple(map(self._rows.__getitem__, positions))
         return self._table(rows[0]), rows
 
+    def tables_of(self, positions: Sequence[int]) -> dict[str, Tensor]:
+        tables = (self._table(self._rows[position]) for position in positions)
+        return {self.key + "_float64" * (table.dtype == FLOAT64): table for table in tables}
+
     def make_ready(self, positions: Sequence[int], device: Device) -> None:
         self._move(device)
         for row in range(len(self._groups)) if self._shared and positions else positions:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..ops._checks import check_count
+from ..tracing.context import refuse_under_capture
 from .checks import amount, check_keys, check_kind, positive
 
 
@@ -21,6 +22,7 @@ class LRScheduler(ABC):
 
     def step(self) -> None:
         """Move on by one. An optimizer never calls this."""
+        refuse_under_capture("a schedule's step()")
         self.last_epoch += 1
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """The dispatcher's capture layer: it appends each call to the open program, in place of running it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..definition import Call, Run, Tensors
+from ..dtypes import Shape
 from ..tensor import Tensor
+from .context import capturing
 from .program import Node, Program
 from .values import TRIALS, Value, evaluated, sized_by
-from .variable import Variable, capturing
+from .variable import Variable
 
 
 def traced(tensor: Tensor) -> Tensor:
@@ -42,12 +44,13 @@ def capture(call: Call, run: Run) -> Tensors:
     operands = [None if each is None else program._traced(each) for each in call.operands]
     trials = examples(call)
     results = [run(trial) for trial in trials]
-    given = {id(example): variable for example, variable in zip(trials[0].operands, operands, strict=True)}
+    # An output may be absent, or be one of the operands.
+    given = dict(zip(map(id, (None, *trials[0].operands)), (None, *operands), strict=True))
     name = program._unused_name(call.op.name)
     outputs = tuple(
-        None
-        if found[0] is None
-        else given.get(id(found[0])) or _new(program, call, f"{name}.{at}" if at else name, found)
+        given[id(found[0])]
+        if id(found[0]) in given
+        else _new(program, call, f"{name}.{at}" if at else name, found)
         for at, found in enumerate(zip(*results, strict=True))
     )
     flows = tuple(is_recording() and each is not None and not each.stop_gradient for each in call.operands)
@@ -61,22 +64,26 @@ def _values(variables: Sequence[Variable | None]) -> tuple[Value | None, ...]:
 
 def _new(program: Program, call: Call, name: str, found: Sequence[Any]) -> Variable:
     first, last = found[0], found[-1]
-    varying = _varying_axis(call)
+    varying = set(_varying_axes(call, first.shape))
     shape = tuple(
-        size if size == other and axis != varying else None
+        size if size == other and axis not in varying else None
         for axis, (size, other) in enumerate(zip(first.shape, last.shape, strict=True))
     )
     name = program._unused_name(name) if name in program._variables else name
     return program._add(Value(name, first.dtype, first._device, shape, (first.shape, last.shape)))
 
 
-def _varying_axis(call: Call) -> int | None:
-    """An axis of the outputs that is dynamic even if the trials agree on it."""
+def _varying_axes(call: Call, shape: Shape) -> Iterator[int]:
+    """The axes of an output that are dynamic even if the trials agree on them. Runs check the others."""
     if call.op.name == "merge_rows":
-        return 0
-    x = call.operands[0]
-    if call.op.name == "slice" and x is not None:
-        axis: int = call.attrs["axis"] % x.ndim
-        is_sliced_dynamic = isinstance(x, Variable) and x._value.shape[axis] is None
-        return axis if is_sliced_dynamic or any(sized_by(call.attrs)) else None
-    return None
+        yield 0
+    values = [operand._value for operand in call.operands if isinstance(operand, Variable)]
+    if call.op.name == "slice":
+        axis = call.attrs["axis"] % len(shape)
+        if any(sized_by(call.attrs)) or any(value.shape[axis] is None for value in values):
+            yield axis
+    for value in values:
+        for axis, (fixed, *sizes) in enumerate(zip(value.shape, *value.trials, strict=True)):
+            if fixed is None and len(set(sizes)) == 1:
+                heirs = [axis] if len(shape) == len(value.shape) else range(len(shape))
+                yield from (heir for heir in heirs if shape[heir] == sizes[0])

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import copy
+import difflib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..definition import Op
 from ..devices import Device
 from ..dtypes import DType, Shape
 from ..tensor import Storage, Tensor
-from .values import TRIALS, CaptureError, Value
+from .context import CaptureError
+from .values import TRIALS, Value, sized_by
 from .variable import Variable
 
 GRADIENT_SUFFIX = "@GRAD"
@@ -31,6 +34,11 @@ class Node:
     @property
     def type(self) -> str:
         return self.op.name
+
+    @cached_property
+    def is_sized(self) -> bool:
+        """Whether an attribute depends on a dynamic size."""
+        return any(sized_by(self.attrs))
 
     def __str__(self) -> str:
         outputs = (
@@ -54,7 +62,7 @@ class Program:
         self._held: dict[Value, Tensor] = {}
         self._stand_ins: dict[Storage, Variable] = {}
         self._suggested_names: dict[Storage, str] = {}
-        self._renewals: dict[object, tuple[list[Value], Callable[[], Mapping[str, Tensor]]]] = {}
+        self._renewals: dict[str, tuple[list[Value], Callable[[], Mapping[str, Tensor]]]] = {}
         self._differentiated: set[Value] = set()  # the held values that needed a gradient when captured
         self._name_counts: Counter[str] = Counter()
         self._writes: Counter[Value] = Counter()
@@ -80,6 +88,15 @@ class Program:
         """Every tensor that the program holds: parameters, buffers, constants and an optimizer's state."""
         return {value.name: tensor for value, tensor in self._current_held().items()}
 
+    def variable(self, name: str) -> Any:
+        """The variable of this name, or for "NAME@GRAD" the gradient that a backward pass gave a leaf."""
+        known = self._variables | self._named_gradients
+        if name not in known:
+            near = difflib.get_close_matches(str(name), known)
+            hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+            raise ValueError(f"the program has no variable named {name!r}{hint}")
+        return known[name]
+
     def __str__(self) -> str:
         return "\n".join(
             [
@@ -96,11 +113,22 @@ class Program:
             if name not in self._variables:
                 return name
 
+    def _check_unused(self, name: str) -> None:
+        if name in self._variables:
+            raise ValueError(f"the program already has a variable named {name!r}")
+
     def _add(self, value: Value, *, stop_gradient: bool = True) -> Variable:
-        if value.name in self._variables:
-            raise ValueError(f"the program already has a variable named {value.name!r}")
+        self._check_unused(value.name)
         variable = self._variables[value.name] = Variable(value, stop_gradient=stop_gradient)
         return variable
+
+    def _rename(self, variable: Variable, name: str) -> None:
+        """Whatever had that name gets this variable's old one."""
+        old, other = variable.name, self._variables.get(name)
+        del self._variables[old]
+        for each, new in ((other, old), (variable, name)):
+            if each is not None:
+                each._value.name, self._variables[new] = new, each
 
     def _declare(
         self, name: str, shape: tuple[int | None, ...], dtype: DType, device: Device, *, stop_gradient: bool
@@ -173,6 +201,21 @@ class Program:
     def _end_forward(self) -> None:
         if self._forward_length is None:
             self._forward_length = len(self._nodes)
+
+    def _forward_nodes(self) -> list[Node]:
+        return self._nodes[: self._forward_length]
+
+    def _check_in_forward(self, values: Iterable[Value]) -> None:
+        known = {*self._held, *(each._value for each in self._inputs.values())}
+        known.update(value for node in self._forward_nodes() for value in node.outputs if value)
+        for value in values:
+            if value not in known:
+                raise ValueError(
+                    f"{value.name} comes after the forward pass, so only an Executor can fetch it"
+                )
+
+    def _name_gradient(self, leaf: Tensor) -> None:
+        self._named_gradients[self._traced(leaf).name + GRADIENT_SUFFIX] = leaf.grad
 
     def _fork(self, nodes: Sequence[Node]) -> Program:
         """A program with the same variables and these ops. What is appended to one leaves the other alone."""

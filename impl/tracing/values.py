@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 
 from ..devices import Device
 from ..dtypes import DType, Shape
+from .context import CaptureError
 
 TRIALS = (2, 3)
 """An op's output shapes are found by running it on zeros, with each dynamic size at each of these."""
@@ -21,12 +23,8 @@ ARITHMETIC: Mapping[str, Callable[[Any, Any], Any]] = {
     "/": operator.truediv,
     "//": operator.floordiv,
     "%": operator.mod,
-    "**": operator.pow,
+    "**": math.pow,
 }
-
-
-class CaptureError(RuntimeError):
-    """Python code needs something that is not known until a program runs."""
 
 
 @dataclass(eq=False)

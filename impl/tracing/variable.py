@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from ..dtypes import DType
 from ..tensor import Tensor
-from .values import CaptureError, Length, Value
-
-if TYPE_CHECKING:
-    from .program import Program
-
-capturing: ContextVar[Program | None] = ContextVar("capturing", default=None)
-"""The program that ops are recorded into, in place of running."""
+from .context import CaptureError, capturing
+from .values import Length, Value
 
 
 class _NoStorage:

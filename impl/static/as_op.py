@@ -1,0 +1,125 @@
+"""A program as one differentiable op of eager code."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..autograd import partial_gradients
+from ..casting import uncast
+from ..gradients import Gradient
+from ..tape import CustomCall, CustomOutput, Saved, is_recording, source_of
+from ..tensor import Tensor
+from ..tracing.context import CaptureError
+from ..tracing.program import Node, Program
+from ..tracing.values import Value
+from ..tracing.variable import Variable
+from .binding import bound, fetched
+from .declaring import check_program, program_guard
+from .scope import Scope, values_of
+
+
+def run_program(program: Program, feed: Mapping[str, Any], fetch_list: Iterable[Any]) -> list[Tensor]:
+    """Run the ops before any appended backward pass, as one op that autograd can go back through.
+
+    Gradients reach the program's parameters, and the inputs declared with `stop_gradient=False`.
+    """
+    check_program(program)
+    nodes, results = program._forward_nodes(), fetched(program, fetch_list)
+    program._check_in_forward(value for result in results for value in values_of(result))
+    return call_as_op(program, bound(program, feed, nodes, results), results)
+
+
+def call_as_op(program: Program, given: Mapping[Value, Tensor], results: Sequence[Variable]) -> list[Tensor]:
+    wanted = tuple(value for value, tensor in given.items() if is_recording() and not tensor.stop_gradient)
+    for value in wanted:
+        _check_differentiated(program, value)
+    roots = tuple(dict.fromkeys(result for result in results if wanted and result._node is not None))
+    saved = _backward_pass(program, roots, wanted).reads if roots else ()
+
+    scope = Scope(given)
+    scope.run(program._forward_nodes(), {*saved, *(result._value for result in results)})
+    outputs = {result: _output(program, result, given, scope) for result in results}
+    if roots:
+        kept = Saved.of(scope.tensors[value] for value in saved)
+        pullback = _Pullback(program, roots, wanted, saved, kept, scope.shapes)
+        call = CustomCall(tuple(source_of(given[value]) for value in wanted), pullback)
+        for position, root in enumerate(roots):
+            outputs[root].stop_gradient = False
+            outputs[root]._node = CustomOutput((call,), root.dtype, position)
+    return [outputs[result] for result in results]
+
+
+def _check_differentiated(program: Program, value: Value) -> None:
+    if value in program._held and value not in program._differentiated:
+        raise CaptureError(f"{value.name} stopped gradients when it was captured: capture the program again")
+    if value not in program._held and program._inputs[value.name].stop_gradient:
+        raise CaptureError(
+            f"the input {value.name!r} is given a tensor that needs a gradient, but is declared with "
+            "stop_gradient=True: declare it with False, or detach the tensor"
+        )
+
+
+def _output(program: Program, result: Variable, given: Mapping[Value, Tensor], scope: Scope) -> Tensor:
+    """An input or a held tensor comes back as itself, as it would from eager code."""
+    value = result._value
+    if value in given and result is program._variables[value.name] and result._node is None:
+        return given[value]
+    return scope.tensors[value].detach()
+
+
+@dataclass(frozen=True)
+class _BackwardPass:
+    nodes: Sequence[Node]
+    cotangents: Sequence[Value]
+    gradients: Sequence[Gradient | None]
+    reads: tuple[Value, ...]  # of the forward pass
+    constants: Mapping[Value, Tensor]  # that only a hook or a PyLayer reads
+
+
+def _backward_pass(program: Program, roots: tuple[Variable, ...], wanted: tuple[Value, ...]) -> _BackwardPass:
+    """Captured once, on a fork of the forward pass."""
+    if (roots, wanted) not in program._cache:
+        forward = program._forward_nodes()
+        fork = program._fork(forward)
+        fork._other_gradients = {}
+        with program_guard(fork), uncast():
+            seeds = [
+                fork._add(replace(root._value, name=fork._unused_name("cotangent"), equalities=[]))
+                for root in roots
+            ]
+            leaves = [program._held[v] if v in program._held else program._inputs[v.name] for v in wanted]
+            gradients = partial_gradients(roots, leaves, seeds)
+        nodes = fork._nodes[len(forward) :]
+        read = {value for node in nodes for value in node.operands}
+        reads = tuple(each._value for each in program._variables.values() if each._value in read)
+        constants = {value: tensor for value, tensor in fork._held.items() if value not in program._held}
+        program._cache[roots, wanted] = _BackwardPass(
+            nodes, [s._value for s in seeds], gradients, reads, constants
+        )
+    found: _BackwardPass = program._cache[roots, wanted]
+    return found
+
+
+@dataclass(frozen=True)
+class _Pullback:
+    program: Program
+    roots: tuple[Variable, ...]
+    wanted: tuple[Value, ...]
+    saved: tuple[Value, ...]
+    kept: Saved
+    shapes: Mapping[Value, Any]
+
+    def __call__(self, arrived: Mapping[int, Tensor]) -> list[Gradient | None]:
+        self.kept.check("run_program")
+        # An output without a cotangent is left out. Zeros in its place could meet an infinity.
+        positions = sorted(arrived)
+        backward = _backward_pass(self.program, tuple(self.roots[at] for at in positions), self.wanted)
+        given: dict[Value, Any] = {
+            **backward.constants,
+            **dict(zip(self.saved, self.kept.tensors, strict=True)),
+            **dict(zip(backward.cotangents, (arrived[at] for at in positions), strict=True)),
+        }
+        scope = Scope(given, self.shapes)
+        found = [gradient for gradient in backward.gradients if gradient is not None]
+        scope.run(backward.nodes, {value for gradient in found for value in values_of(gradient)})
+        return [None if gradient is None else scope.result(gradient) for gradient in backward.gradients]
