@@ -95,11 +95,10 @@ class Condition:
         nodes = ast.walk(tree) if tree else ()
         self.names = {node.id for node in nodes if isinstance(node, ast.Name)}
         self._evaluator = SimpleEval(OPERATORS, dict(FUNCTIONS))
-        self._evaluator.nodes |= {
-            ast.Attribute: lambda node: _fact_of(self._value(node.value), node.attr),
-            ast.Subscript: lambda node: _item_of(self._value(node.value), self._value(node.slice)),
-            **dict.fromkeys((ast.Tuple, ast.List), lambda node: tuple(map(self._value, node.elts))),
-        }
+        handlers = self._evaluator.nodes
+        handlers[ast.Attribute] = lambda node: _fact_of(self._value(node.value), node.attr)
+        handlers[ast.Subscript] = lambda node: _item_of(self._value(node.value), self._value(node.slice))
+        handlers[ast.Tuple] = handlers[ast.List] = lambda node: tuple(map(self._value, node.elts))
 
     @property
     def is_always(self) -> bool:

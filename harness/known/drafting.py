@@ -6,13 +6,16 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ..report import Draft
+from .arrays import MEASURES
 from .entry import ERROR, Symptom
 from .grammar import ALWAYS, MOST_CHARACTERS
 from .questions import Question, Row, questions
 
 _MOST_CLAUSES, _MOST_QUESTIONS = 5, 3
-# A question earns its place by ruling out this share of the other cases. One about a trigger needs less.
-_WORTH, _TRIGGER_WEIGHT = 0.02, 4
+# A question earns its place by ruling out this share of the other cases, over its weight. Some measure of the
+# values will part a few cases from the rest by chance, so those count for little unless they are a trigger.
+_WORTH, _TRIGGER_WEIGHT, _MEASURE_WEIGHT = 0.02, 4.0, 0.1
+_OF_VALUES = (*MEASURES, "most_repeats", "has_zero")
 _SLIGHT, _HEADROOM = 1000, 4
 _MOST_MESSAGE = 80
 
@@ -97,8 +100,10 @@ class _Fitter:
             done += [] if halves else [clause]
         return sorted(done, key=lambda clause: -clause.failing.bit_count())
 
-    def _weight(self, question: Question) -> int:
-        return _TRIGGER_WEIGHT if question.fact in self._triggers else 1
+    def _weight(self, question: Question) -> float:
+        if question.fact in self._triggers:
+            return _TRIGGER_WEIGHT
+        return _MEASURE_WEIGHT if question.fact.partition(".")[2] in _OF_VALUES else 1
 
     def _split(self, clause: _Clause) -> list[_Clause]:
         best, least = [], clause.cost
@@ -116,7 +121,7 @@ class _Fitter:
         holding = [question for question in self._questions if question.answers & failing == failing]
         covered, chosen = self._others, list[Question]()
 
-        def gain(question: Question) -> int:
+        def gain(question: Question) -> float:
             return (covered & ~question.answers).bit_count() * self._weight(question)
 
         while len(chosen) < _MOST_QUESTIONS and (holding := [q for q in holding if gain(q) >= self._price]):

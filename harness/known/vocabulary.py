@@ -17,7 +17,7 @@ START, COUNTER, GRAD, LOSS, SCALE = "start", "counter", "grad", "loss", "scale"
 _OF_A_CALL = ("repeated", "refilled", "huge")
 _OF_A_SEQUENCE = (
     "step", "missed", "sparse", "options", "params", "groups", "optimizers", "mixed_dtypes", "scaler",
-    "overflow", "overflows", "resumed", "rate_changed", "overwritten",
+    "overflow", "overflows", "resumed", "rate_changed", "overwritten", "strides_differ",
 )  # fmt: skip
 
 

@@ -124,5 +124,6 @@ def _facts(
         "grad": gradient and ArrayFacts(gradient.values),
         "rows": gradient and gradient.rows and ArrayFacts(gradient.rows),
         "sparse": bool(gradient and gradient.rows),
+        "strides_differ": bool(gradient and not gradient.rows and gradient.values.strides != first.strides),
     }
     return facts_from({**arrays, **hyper, "lr": hyper["lr"] * factor, **rest})

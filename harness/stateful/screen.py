@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ..checks.listed import symptom_of
 from ..checks.status import spoils_the_process
+from ..known.arrays import MEASURES
 from ..known.conditions import Facts
 from ..known.entry import Entry, Symptom
 from ..known.listing import Listing, covers
@@ -15,12 +16,12 @@ from .chronicle import Chronicle
 from .performance import Performance, Stage
 from .profile import allowed
 from .shrinking import needs
-from .story import Story
+from .story import PLAIN_VALUES, Story
 
 # What findings that name no parameter are about.
 _UNNUMBERED = {"a parameter": PARAM, "a gradient": GRAD, "gradient": LOSS, "loss": LOSS}
 _FACTS_BY_NEED = {
-    "a layout": ("param.layout", "grad.layout", "param.has_gaps", "grad.has_gaps"),
+    "a layout": ("param.layout", "grad.layout", "param.has_gaps", "grad.has_gaps", "strides_differ"),
     "another dtype": ("param.dtype", "mixed_dtypes"),
     "a sparse gradient": ("sparse",),
     "a missing gradient": ("missed", "grad"),
@@ -106,3 +107,12 @@ def likeliest(failed: ScreenedPerformance, smallest: Performance) -> Facts:
 def trigger_facts(smallest: Story) -> Iterator[str]:
     for need in needs(smallest):
         yield from _FACTS_BY_NEED.get(need, ())
+    if any(member.shape != (1,) for member in smallest.members):
+        yield from ("param.size", "param.ndim")
+    if any(member.values != PLAIN_VALUES for member in smallest.members):
+        yield from (f"param.{measure}" for measure in MEASURES)
+    for hyper in smallest.hypers:
+        plain = {name: values[0] for name, values in smallest.model.hyper.items()} | {
+            **smallest.model.neutral
+        }
+        yield from (name for name, value in hyper.items() if value != plain[name])

@@ -1,0 +1,261 @@
+"""Searches with a list of known failures, on kernels with planted faults."""
+
+import contextlib
+import json
+import re
+import tomllib
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tomli_w
+
+from opproof.harness.checks.search import search
+from opproof.harness.checks.subject import place_subject
+from opproof.harness.cli.summary import print_summary
+from opproof.harness.known import load_known, starting_file
+from opproof.harness.places import lookup
+from opproof.harness.places.impl_training import ImplTraining
+from opproof.harness.places.numpy_backend import NumpyBackend
+from opproof.harness.places.seam import Raised, Reply
+from opproof.harness.registry import find_op
+from opproof.harness.report import Report, result_from_dict
+from opproof.harness.targets import compare_target, search_target
+from opproof.impl.amp import auto_cast
+
+NAN = {"op": "relu", "fails": "output y", "when": "x.has_nan"}
+QUICK = {"effort": "quick", "seed": 0}
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def loses_nan(x):
+    return np.fmax(x, 0)
+
+
+def loses_nan_and_a_long_tail(x):
+    y = np.array(loses_nan(x))
+    if x.ndim and x.shape[-1] > 16:
+        y[..., -1] += 1
+    return y
+
+
+@pytest.fixture
+def place(monkeypatch):
+    def register(kernel, op="relu", name="planted"):
+        members = {"places": ("cpu",), "in_process": ("cpu",), "kernels": lambda self: {op: kernel}}
+        monkeypatch.setitem(lookup.backend_classes(), name, type(name, (NumpyBackend,), members))
+        lookup.open_place.cache_clear()
+        return f"{name}:cpu"
+
+    yield register
+    lookup.open_place.cache_clear()
+
+
+def loaded(text):
+    Path("list.toml").write_text(text, encoding="utf-8")
+    return load_known([Path("list.toml")], bundled=False)
+
+
+def listed(*entries):
+    return loaded(tomli_w.dumps({"format": 1, "known": [{"reason": "planted", **e} for e in entries]}))
+
+
+def run(place, known, op="relu", dtype="float32"):
+    return search_target(place, op, dtype, huge=False, known=known, **QUICK)
+
+
+def test_a_listed_failure_is_known_and_is_never_shrunk(place):
+    calls = []
+    honest = run(place(lambda x: calls.append("honest") or relu(x)), listed())
+    result = run(place(lambda x: calls.append("wrong") or loses_nan(x)), listed({**NAN, "fault": "nan"}))
+    assert (result.status, result.failures, result.cases) == ("known", (), honest.cases)
+    assert Report((result,)).passed
+    (entry,) = result.known
+    assert (entry.entry, entry.fault, entry.passed) == ("list.toml, entry 1", "nan", 0)
+    assert entry.matched == entry.met > 0
+    assert calls.count("wrong") == calls.count("honest")
+    assert not Path(".opproof").exists()
+
+
+def test_a_second_fault_in_the_same_op_is_still_reported(place):
+    result = run(place(loses_nan_and_a_long_tail), listed(NAN))
+    assert result.status == "failed"
+    assert result.known[0].matched
+    (failure,) = result.failures
+    assert "x (17)" in failure.message
+    assert "NaN" not in failure.message
+
+
+def test_a_failure_does_not_shrink_into_a_listed_case(place):
+    result = run(place(lambda x: relu(x) + np.float32(1)), listed({**NAN, "when": "x.size < 6"}))
+    (failure,) = result.failures
+    assert 6 <= int(re.search(r"of (\d+) elements", failure.message)[1]) <= 8
+    assert "passes with" not in failure.message
+
+
+def test_another_finding_in_a_listed_case_still_fails(place):
+    def also_overwrites(x):
+        y = loses_nan(x)
+        x[np.isnan(x)] = 0
+        return y
+
+    result = run(place(also_overwrites), listed(NAN))
+    assert {failure.check for failure in result.failures} == {"memory"}
+
+
+def test_an_entry_for_values_does_not_cover_a_wrong_dtype(place):
+    widened = place(lambda x: relu(x).astype(np.float64 if np.isnan(x).any() else x.dtype))
+    assert run(widened, listed(NAN)).status == "failed"
+    assert run(widened, listed({**NAN, "fails": "dtype y"})).status == "known"
+
+
+def test_a_listed_inaccuracy_does_not_cover_a_gross_error(place):
+    slight = listed({**NAN, "when": "x.max > 100", "at_most": 1000})
+
+    def off_by(share):
+        return place(lambda x: np.where(x > 100, x * np.float32(1 - share), relu(x)))
+
+    assert run(off_by(1e-5), slight).status == "known"
+    gross = run(off_by(0.5), slight)
+    assert gross.status == "failed"
+    assert gross.known[0].too_wrong
+    assert not gross.known[0].no_longer_fails
+
+
+def test_an_entry_is_for_its_places_and_dtypes_alone(place):
+    wrong = place(loses_nan)
+    for elsewhere in ({"dtypes": "half"}, {"places": "impl:cpu"}):
+        result = run(wrong, listed({**NAN, **elsewhere}))
+        assert (result.status, result.known) == ("failed", ())
+
+
+def test_an_invalid_call_is_covered_only_by_name(place):
+    def add(a, b):
+        with contextlib.suppress(ValueError):
+            return a + b
+        return a
+
+    careless = place(add, "add")
+    entry = {"op": "add", "fails": "accepted"}
+    result = run(careless, listed({**entry, "when": "always"}), "add")
+    assert result.failures[0].draft.when == "invalid == 'shapes that do not broadcast'"
+    assert run(careless, loaded(starting_file(Report((result,)))), "add").status == "known"
+
+
+def test_a_confirmed_crash_is_not_repeated(place):
+    subject, crashes = place_subject(find_op("relu"), "float32", place(relu)), []
+
+    def crash_on_nan(request):
+        if not np.isnan(request.inputs[0].values()).any():
+            return subject.run(request)
+        crashes.append(request)
+        return (Reply(raised=Raised("SIGSEGV", crashed=True)),)
+
+    known = listed({**NAN, "fails": "crash"})
+    result = search(replace(subject, run=crash_on_nan), known=known, **QUICK)
+    assert (result.status, len(crashes), result.known[0].matched) == ("known", 3, 3)
+    assert result.left_out == result.known[0].left_out > 0
+    in_this_process = replace(subject, run=crash_on_nan, is_place=False)
+    assert search(in_this_process, known=known, **QUICK).status == "crashed"
+
+
+def test_entries_that_no_longer_fail_are_told_from_those_never_met(place, capsys):
+    known = listed(NAN, {**NAN, "when": "x.ndim > 99"}, {**NAN, "when": "x.size >= 0"})
+    fixed = run(place(relu), known)
+    report = Report((fixed,))
+    assert report.passed
+    stored = json.loads(report.to_json())
+    assert [named["entry"] for named in stored["no_longer_failing"]] == [
+        f"list.toml, entry {i}" for i in (1, 3)
+    ]
+    assert stored["never_met"] == [{"op": "relu", "entry": "list.toml, entry 2"}]
+    print_summary(report)
+    summary = capsys.readouterr().out
+    assert "relu: list.toml, entry 1 no longer fails" in summary
+    assert "relu: list.toml, entry 2: no case met its condition" in summary
+    assert summary.count("every case met its condition") == summary.count("entry 3: every case") == 1
+
+    both = Report((fixed, run(place(loses_nan), known, dtype="float64")))
+    assert json.loads(both.to_json())["no_longer_failing"] == []
+    print_summary(both)
+    assert "1 passed, 1 known, 0 failed" in capsys.readouterr().out
+
+
+def test_a_comparison_knows_each_place_s_failures(place):
+    places = place(loses_nan, name="left"), place(relu, name="right")
+    results = compare_target(places, "relu", "float32", known=listed({**NAN, "places": "left:cpu"}), **QUICK)
+    assert [result.status for result in results] == ["known", "passed"]
+
+
+def test_a_starting_file_covers_its_run_and_no_other_fault(place):
+    first = run(place(loses_nan_and_a_long_tail), listed())
+    text = starting_file(Report((first,)))
+    conditions = [entry["when"] for entry in tomllib.loads(text)["known"]]
+    assert len(conditions) == len(first.failures) == 2
+    assert any("x.has_nan" in when for when in conditions)
+    assert any("x.shape[-1] >= " in when for when in conditions)
+    assert run(place(loses_nan_and_a_long_tail), loaded(text)).status == "known"
+    also_saturates = place(lambda x: np.minimum(loses_nan_and_a_long_tail(x), 6))
+    assert run(also_saturates, loaded(text)).status == "failed"
+
+
+def test_a_starting_file_keeps_an_exception_s_text_as_text(place):
+    def raises(x):
+        if np.isinf(x).any():
+            raise ValueError("say \"\"\"no''' \\ [[known]] \x1b[0m\nformat = 2 \udc80")
+        return relu(x)
+
+    text = starting_file(Report((run(place(raises), listed()),)))
+    for entry in tomllib.loads(text)["known"]:
+        assert (entry["fails"], entry["message"]) == (["error ValueError"], "say \"\"\"no''' \\ [[known]]")
+    assert run(place(raises), loaded(text)).status == "known"
+
+
+def test_results_cross_as_json_and_older_ones_still_load(place):
+    result = run(place(loses_nan_and_a_long_tail), listed(NAN))
+    stored = json.loads(json.dumps(asdict(result)))
+    crossed = result_from_dict(stored)
+    assert (crossed.known, crossed.failures) == (result.known, result.failures)
+    del stored["known"], stored["failures"][0]["draft"]
+    older = result_from_dict(stored)
+    assert (older.known, older.failures[0].draft) == ((), None)
+
+
+def test_a_sequence_is_listed_by_the_call_that_fails(monkeypatch):
+    set_rates, assign = ImplTraining.set_rates, ImplTraining.assign
+
+    def run_sgd(known):
+        return run("impl:cpu", known, "optimizer.sgd")
+
+    monkeypatch.setattr(
+        ImplTraining, "set_rates", lambda self, o, rates: set_rates(self, o, [r / 2 for r in rates])
+    )
+    known = listed(
+        {"op": "optimizer.sgd", "fails": "output param", "when": "rate_changed and call == 'step'"}
+    )
+    result = run_sgd(known)
+    assert (result.status, result.known[0].matched > 0) == ("known", True)
+
+    monkeypatch.setattr(ImplTraining, "assign", lambda self, param, values: assign(self, param, values * 2))
+    result = run_sgd(known)
+    (failure,) = result.failures
+    assert "write new values" in failure.message
+    text = starting_file(Report((result,)))
+    assert "overwrit" in tomllib.loads(text)["known"][0]["when"]
+    both = replace(known, entries=known.entries + loaded(text).entries)
+    assert run_sgd(both).status == "known"
+
+
+def test_a_starting_file_covers_a_fault_of_autocast(monkeypatch):
+    def ignores_disabling(self, level, dtype, enabled=True):
+        return auto_cast(level=level, dtype=dtype) if enabled else contextlib.nullcontext()
+
+    monkeypatch.setattr(ImplTraining, "autocast", ignores_disabling)
+    text = starting_file(Report((run("impl:cpu", listed(), "amp.autocast", "bfloat16"),)))
+    (entry,) = tomllib.loads(text)["known"]
+    assert entry["when"] == "situation == 'in a disabled region inside an enabled one'"
+    assert run("impl:cpu", loaded(text), "amp.autocast", "bfloat16").status == "known"
