@@ -86,7 +86,7 @@ def _reduce(operator: str, x: Any, axis: Any, keepdims: bool) -> Any:
 
 
 def _reduce_something(operator: str, x: Any, axis: Any, keepdims: bool) -> Any:
-    if not x.size and (axis is None or 0 in np.take(x.shape, axis)):
+    if not x.size and (axis is None or 0 in np.take(x.shape, np.ravel(axis))):
         raise NotImplementedError("in ONNX the mean of nothing is undefined, and its extremes are infinite")
     return _reduce(operator, x, axis, keepdims)
 
