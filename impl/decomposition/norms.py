@@ -130,7 +130,7 @@ def _batch_norm(
     if training:
         deviation, mean, variance = norm.moments(x)
         count = math.prod(x.shape[axis] for axis in norm.over)
-        mean = guarded(mean, name="the number of values in a channel of batch_norm", size=count, least=2)
+        variance = guarded(variance, name="batch_norm's count of values in a channel", size=count, least=2)
         running_mean = _moved(running_mean, mean, momentum)
         running_variance = _moved(running_variance, variance / (count - 1) * count, momentum)
     else:

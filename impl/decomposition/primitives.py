@@ -48,7 +48,9 @@ def supremum(x: Tensor, *, axis: Axes) -> Tensor:
 
 
 def _supremum(xp: Namespace, x: Array, *, axis: Axes) -> Arrays:
-    return (xp.max(x, axis=axis, keepdims=True) if x.size else xp.full(kept_shape(x.shape, axis), -xp.inf),)
+    if x.size:
+        return (xp.max(x, axis=axis, keepdims=True),)
+    return (xp.full(kept_shape(x.shape, axis), -xp.inf, x.dtype),)
 
 
 _SUPREMUM = Op("supremum", _supremum, lambda x, *, axis: check_reduction(x, axis=axis, keepdims=True))
