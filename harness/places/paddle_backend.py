@@ -1,5 +1,7 @@
 """Paddle as a place. Its ops are in `paddle_ops`; this module loads without Paddle."""
 
+import itertools
+import operator
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -19,10 +21,32 @@ _REFUSALS = re.compile(
     r"\(NotFound\) The kernel .* is not registered"
     # The same, found by a static op's Python wrapper.
     r"|The data type of '\w+' in \w+ must be .* but received (float16|uint16|bfloat16)"
+    # Calls that it refuses by design.
+    r"|'begin_norm_axis' in Op\(LayerNorm\) should be greater than zero"
+    r"|'epsilon' in Op\(\w+\) should be between ?0.0 and 0.001"
     r"|don't support weight_decay with sparse parameters"
 )
-_LOOSE: dict[str, tuple[str, ...]] = {"forward": (), "backward": ()}
-_CLIP = Convention(lambda norm, *grads, **attrs: grads, ("grad0", "grad1", "grad2"))
+_LOOSE = {
+    "forward": ("sgd",),  # a chain of tensor ops
+    "backward": (
+        # The formula is evaluated in the half type.
+        *("erf", "expm1", "pow"),
+        # Each part of a gradient is stored, and then they are summed.
+        *("adaptive_avg_pool2d", "avg_pool2d", "embedding", "max_pool2d", "multiply"),
+    ),
+}
+
+
+def _zeroed_from_an_overflow_on(found_inf: Any, *grads: Any, **attrs: Any) -> list[Any]:
+    """Paddle says not to use the gradients after an overflow. It multiplies the rest of the list by 0."""
+    spoilt = itertools.accumulate((not np.all(np.isfinite(grad)) for grad in grads), operator.or_)
+    return [
+        found_inf,
+        *(grad * 0 if is_spoilt else grad for grad, is_spoilt in zip(grads, spoilt, strict=True)),
+    ]
+
+
+_UNSCALE = Convention(_zeroed_from_an_overflow_on, ("found_inf", "grad0", "grad1", "grad2"))
 
 
 @dataclass(frozen=True)
@@ -35,8 +59,9 @@ class _Memory:
 class PaddleBackend(Backend):
     places = ("cpu", "cpu:static")
     requires = "paddle"
+    distribution = "paddlepaddle"
     training = PaddleTraining
-    conventions: ClassVar[Mapping[str, Convention]] = {"clip_by_global_norm": _CLIP}
+    conventions: ClassVar[Mapping[str, Convention]] = {"check_finite_and_unscale": _UNSCALE}
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
         (op, dtype, direction)
         for direction, ops in _LOOSE.items()
@@ -49,8 +74,8 @@ class PaddleBackend(Backend):
         return ("a program has no strides, so strided operands are fed as copies",) * (mode == "static")
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
-        if mode == "static":
-            os.environ.setdefault("GLOG_minloglevel", "2")  # the executor announces itself
+        # Otherwise it logs every exception in a backward pass, and each start of the executor.
+        os.environ.setdefault("GLOG_minloglevel", "2")
         import paddle
 
         super().__init__(device, mode)

@@ -16,6 +16,12 @@ from . import paddle_steps
 from .backend import Kernel
 
 
+def _refuse_half(x: Tensor) -> None:
+    """For the ops without a half-precision CPU kernel that can trip over something else before they say so."""
+    if x.dtype in (paddle.float16, paddle.bfloat16):
+        raise NotImplementedError("Paddle has no half-precision CPU kernel for this op")
+
+
 def _with_statistics(y: Any) -> tuple[Any, ...]:
     """A norm's mean and variance can be had only in a program, as further results of its op."""
     return (y,) if paddle.in_dynamic_mode() else tuple(y.get_defining_op().results())
@@ -24,6 +30,7 @@ def _with_statistics(y: Any) -> tuple[Any, ...]:
 def _group_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, groups: int, data_layout: str
 ) -> tuple[Tensor, ...]:
+    _refuse_half(x)
     return _with_statistics(functional.group_norm(x, groups, epsilon, scale, bias, data_layout))
 
 
@@ -69,14 +76,31 @@ def _over_axes(reduction: Callable[..., Tensor]) -> Kernel:
     return lambda x, *, axis, keepdims, **attrs: reduction(x, axis=axis, keepdim=keepdims, **attrs)
 
 
+def _pool(pool: Callable[..., Tensor], x: Tensor, *, ceil_mode: bool, **window: Any) -> Tensor:
+    settings = (window[name] for name in ("kernel_size", "stride", "padding"))
+    for size, kernel, stride, padding in zip(x.shape[2:], *settings, strict=True):
+        if ceil_mode and math.ceil((size + 2 * padding - kernel) / stride) * stride >= size + padding:
+            raise NotImplementedError("Paddle's ceil_mode keeps a last window that starts past the input")
+    return pool(x, ceil_mode=ceil_mode, **window)
+
+
 def _max_pool2d(x: Tensor, *, dilation: tuple[int, int], **window: Any) -> Tensor:
     if tuple(dilation) != (1, 1):
         raise NotImplementedError("Paddle's max_pool2d has no dilation")
-    return functional.max_pool2d(x, **window)
+    return _pool(functional.max_pool2d, x, **window)
 
 
 def _slice(x: Tensor, *, axis: int, start: int | None, stop: int | None, step: int) -> Tensor:
-    return paddle.strided_slice(x, [axis], [start or 0], [2**31 - 1 if stop is None else stop], [step])
+    axes = [axis + x.ndim if axis < 0 else axis]
+    return paddle.strided_slice(x, axes, [start or 0], [2**31 - 1 if stop is None else stop], [step])
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, **attrs: Any) -> Tensor:
+    _refuse_half(logits)
+    axis = 1 if logits.ndim > 2 else -1
+    y = functional.cross_entropy(logits, labels, axis=axis, **attrs)
+    # Smoothed labels are soft, and their losses keep the axis of the classes.
+    return y.squeeze(axis) if y.ndim > labels.ndim else y
 
 
 def _attention(
@@ -103,15 +127,13 @@ KERNELS: dict[str, Kernel] = {
     **{name: _over_axes(getattr(paddle, name)) for name in ("argmax", "logsumexp", "mean", "sum", "var")},
     **paddle_steps.KERNELS,
     "attention": _attention,
-    "avg_pool2d": lambda x, *, count_include_pad, **window: functional.avg_pool2d(
-        x, exclusive=not count_include_pad, **window
+    "avg_pool2d": lambda x, *, count_include_pad, **window: _pool(
+        functional.avg_pool2d, x, exclusive=not count_include_pad, **window
     ),
     "batch_norm": _batch_norm,
     "bce_with_logits": functional.binary_cross_entropy_with_logits,
     "concat": lambda *xs, axis: paddle.concat(xs, axis),
-    "cross_entropy": lambda logits, labels, **attrs: functional.cross_entropy(
-        logits, labels, axis=1 if logits.ndim > 2 else -1, **attrs
-    ),
+    "cross_entropy": _cross_entropy,
     "embedding": lambda weight, indices: functional.embedding(indices, weight),
     "gather": lambda x, index, *, axis: paddle.take_along_axis(x, index, axis, broadcast=False),
     "group_norm": _group_norm,

@@ -1,5 +1,6 @@
 """Paddle's optimizer steps, clipping and loss scaling, each as one call on given state."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from .backend import Kernel
 
 
 def selected_rows(rows: Tensor, values: Tensor, height: int) -> Tensor:
-    """A sparse gradient, as the backward of an embedding makes it."""
+    """A sparse gradient, as the backward of an embedding makes it: its values are always a matrix."""
+    values = values.reshape([values.shape[0], math.prod(values.shape[1:])])
     kind = paddle.base.core.VarDesc.VarType.SELECTED_ROWS
     sparse = Tensor(values.dtype, values.shape, "sparse_gradient", kind, False)
     held = sparse.value().get_selected_rows()
@@ -69,6 +71,8 @@ def _adam(
 def _sparse_adam(
     param: Tensor, rows: Tensor, grad: Tensor, *moments: Tensor, **hyper: Any
 ) -> tuple[Tensor, ...]:
+    # Paddle has the hat form, which is the raw form with a larger ε.
+    hyper["epsilon"] /= math.sqrt(1 - hyper["beta2"] ** hyper["step"])
     if paddle.in_dynamic_mode():
         return _adam(param, selected_rows(rows, grad, param.shape[0]), *moments, **hyper)
     # A program cannot be fed a sparse gradient, so it gets one from a sparse embedding.
@@ -98,7 +102,7 @@ def _adam_raw(
     use_global_beta_pow: bool,
 ) -> tuple[Tensor, ...]:
     betas = (beta1 if beta1_tensor is None else beta1_tensor, beta2 if beta2_tensor is None else beta2_tensor)
-    # Paddle's dense kernel has the hat form, which is the raw form with a larger ε.
+    # Paddle has the hat form, which is the raw form with a larger ε.
     larger = (_scalar(epsilon, param) if epsilon_tensor is None else epsilon_tensor) / paddle.sqrt(1 - power2)
     state = (moment1, moment2, None, power1, power2, None, skip_update)
     new = _C_ops.adam_(
@@ -108,10 +112,18 @@ def _adam_raw(
     return (*new[:3], *(() if use_global_beta_pow else new[4:6]))
 
 
-def _clip(*grads: Tensor, max_norm: float) -> list[Tensor]:
-    return [
-        clipped for _, clipped in paddle.nn.ClipGradByGlobalNorm(max_norm)([(grad, grad) for grad in grads])
-    ]
+def _clip(*grads: Tensor, max_norm: float) -> tuple[Tensor, ...]:
+    """Only eager mode has clip_grad_norm_, and only a program shows the norm of ClipGradByGlobalNorm."""
+    if paddle.in_dynamic_mode():
+        owners = [paddle.nn.Parameter(paddle.empty(grad.shape, grad.dtype)) for grad in grads]
+        for owner, grad in zip(owners, grads, strict=True):
+            owner._set_grad_ivar(grad)
+        return paddle.nn.utils.clip_grad_norm_(owners, max_norm), *(owner.grad for owner in owners)
+    pairs = paddle.nn.ClipGradByGlobalNorm(max_norm)([(grad, grad) for grad in grads])
+    (root,) = (
+        op for op in paddle.static.default_main_program().global_block().ops if op.name() == "pd_op.sqrt"
+    )
+    return root.result(0).reshape([]), *(clipped for _, clipped in pairs)
 
 
 def _unscale(scale: Tensor, *grads: Tensor) -> tuple[Tensor, ...]:

@@ -60,7 +60,7 @@ class PaddleTraining(Training):
         from .paddle_steps import selected_rows
 
         if values is None:
-            param.clear_gradient(set_to_zero=False)
+            param.clear_gradient(False)  # as a keyword, set_to_zero is ignored
         else:
             param._set_grad_ivar(values if rows is None else selected_rows(rows, values, param.shape[0]))
 
