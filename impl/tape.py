@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .definition import Backward, Call, Op, Run, Tensors
 from .dtypes import DType, Shape
 from .hooks import Hooks
 from .tensor import Tensor
 from .tracing.layer import traced
+
+if TYPE_CHECKING:
+    from .sparse import SparseRows
 
 _recording = ContextVar("recording", default=True)
 _clock = itertools.count()
@@ -62,7 +65,7 @@ class CustomCall:
     """One recorded `PyLayer`. `backward` maps cotangents, by output position, to a gradient per source."""
 
     sources: tuple[Source | None, ...] = field(repr=False)
-    backward: Callable[[Mapping[int, Tensor]], Sequence[Tensor | None]]
+    backward: Callable[[Mapping[int, Tensor]], Sequence[Tensor | SparseRows | None]]
     time: int = field(default_factory=_clock.__next__)
 
 

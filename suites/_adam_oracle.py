@@ -39,12 +39,13 @@ def check_step(
     clip_norm: float | None = None,
     step: Callable[[], object] | None = None,
 ) -> None:
-    """Take a step, and judge every parameter and all its state."""
+    """Take a step, and judge every parameter and all its state. A `step` may make its own gradients."""
     params = optimizer.parameters
     settings = [expected] * len(params) if isinstance(expected, Settings) else expected
     before = [_state(optimizer, *each) for each in zip(params, settings, strict=True)]
-    grads, rows = zip(*map(_gradient, params), strict=True)
+    given = [_gradient(param) for param in params if param.grad is not None]
     (step or optimizer.step)()
+    grads, rows = zip(*(given or map(_gradient, params)), strict=True)
 
     for position, (param, own, old) in enumerate(zip(params, settings, before, strict=True)):
         new = _state(optimizer, param, own)

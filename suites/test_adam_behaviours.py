@@ -79,6 +79,7 @@ class TestAdamAttributes(AdamCase):
         self.check_output()
 
     @pytest.mark.behaviour("ADAM-03")
+    @pytest.mark.behaviour("ADAM-33")  # `impl:cpu:static` is among the default places
     def test_each_of_ten_steps_matches(self) -> None:
         self.attrs = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}
         self.prepare(0.001, 0.9, 0.999)

@@ -11,10 +11,11 @@ from opproof.harness import check_result
 from opproof.impl import Tensor, amp, nn, ops, to_tensor
 from opproof.impl.definition import Backward, Op
 from opproof.impl.dispatch import dispatch_one
-from opproof.suites import _places
+from opproof.suites import _engines, _places
 
 _LEVELS = ("O1", "O2")
 
+amp_engine = _engines.amp_engine
 place = _places.place
 
 
@@ -40,6 +41,7 @@ def _check_conv(conv: nn.Conv2D, x: Tensor, y: Tensor, dtype: str) -> None:
 
 
 @pytest.mark.behaviour("AMP-01")
+@pytest.mark.usefixtures("amp_engine")
 def test_a_convolution_is_half_only_while_autocast_is_on(place: str) -> None:
     conv, x = _conv(3, 2, seed=0), _uniform(10, 3, 32, 32, low=-1)
     before = x.numpy().tobytes()
@@ -72,6 +74,7 @@ def _active_lists(**settings: Any) -> tuple[frozenset[str], frozenset[str]]:
 
 
 @pytest.mark.behaviour("AMP-03")
+@pytest.mark.usefixtures("amp_engine")
 @pytest.mark.parametrize("level", _LEVELS)
 def test_custom_lists_move_ops_between_the_base_lists(level: str) -> None:
     custom: dict[str, Any] = {"custom_white_list": {"log"}, "custom_black_list": {"conv2d"}, "level": level}
@@ -105,6 +108,7 @@ _EXPAND_AS = Op(
 
 
 @pytest.mark.behaviour("AMP-05")
+@pytest.mark.usefixtures("amp_engine")
 @pytest.mark.parametrize("level", _LEVELS)
 def test_an_op_without_a_half_kernel_falls_back_to_float32(level: str, place: str) -> None:
     conv, x = _conv(3, 2, seed=0), _uniform(10, 3, 32, 32, low=-1)
@@ -131,6 +135,7 @@ def test_an_unknown_level_is_refused() -> None:
 
 
 @pytest.mark.behaviour("AMP-07")
+@pytest.mark.usefixtures("amp_engine")
 def test_a_white_listed_layer_norm_keeps_its_float32_parameters(place: str) -> None:
     norm, x = nn.LayerNorm((2, 2, 3)), _uniform(2, 2, 2, 3)
     weight, bias = _uniform(2, 2, 3, seed=1), _uniform(2, 2, 3, low=-1, seed=2)
@@ -143,6 +148,7 @@ def test_a_white_listed_layer_norm_keeps_its_float32_parameters(place: str) -> N
 
 
 @pytest.mark.behaviour("AMP-08")
+@pytest.mark.usefixtures("amp_engine")
 @pytest.mark.parametrize("level", _LEVELS)
 def test_a_convolution_runs_in_bfloat16(level: str, place: str) -> None:
     conv, x = _conv(4, 6, seed=100), _uniform(2, 4, 8, 8, low=-1, seed=100)

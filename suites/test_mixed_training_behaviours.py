@@ -12,7 +12,7 @@ from opproof import impl, reference
 from opproof.harness import check_result
 from opproof.impl import Tensor, amp, ops
 from opproof.impl.optimizer import SGD, Momentum
-from opproof.suites import _net_r, _places
+from opproof.suites import _engines, _net_r, _places
 from opproof.suites._net_r import Array
 
 _LOSS_BOUND = {"O1": 1e-2, "O2": 1e-1}
@@ -23,6 +23,7 @@ _MOMENTUM = 0.9
 # magnify any rounding towards that bound: in float32 too, if the starting weights are rounded to float16.
 _RATES = {"sgd": (0.02, 0.02), "momentum": (0.1, 0.1), "groups": (0.03, 0.003)}
 
+amp_engine = _engines.amp_engine
 place = _places.place
 
 
@@ -147,6 +148,7 @@ def test_every_loss_follows_the_float32_run(rule: str, level: str, feed: str) ->
 
 
 @pytest.mark.behaviour("AMP-32")
+@pytest.mark.usefixtures("amp_engine")
 @pytest.mark.parametrize("level", ["O1", "O2"])
 def test_the_loss_after_minimize_follows_the_float32_run(level: str, place: str) -> None:
     def before_and_after(run: _Run) -> list[float]:
@@ -173,6 +175,7 @@ def _check_same_ending(resumed: _Run, first_losses: list[float], level: str) -> 
 
 
 @pytest.mark.behaviour("AMP-21")
+@pytest.mark.usefixtures("amp_engine")
 def test_a_new_scaler_resumes_from_a_file(tmp_path: Path) -> None:
     run = _Run("momentum", "O1", growth_period=2).decorate()
     losses = run.train(_batches(4)[:3])
@@ -184,6 +187,7 @@ def test_a_new_scaler_resumes_from_a_file(tmp_path: Path) -> None:
 
 
 @pytest.mark.behaviour("AMP-28")
+@pytest.mark.usefixtures("amp_engine")
 def test_a_float32_checkpoint_resumes_in_a_model_that_is_decorated_afterwards(tmp_path: Path) -> None:
     run = _Run("momentum", "O2", growth_period=2).decorate()
     losses = run.train(_batches(4)[:3])

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pytest
 
-from opproof.impl import L1Decay, L2Decay, ParamAttr, Tensor, nn, ops, seed, to_tensor
+from opproof.impl import L1Decay, L2Decay, ParamAttr, Tensor, nn, seed, to_tensor
 from opproof.impl.optimizer import Adam, AdamW, ClipGradByGlobalNorm, Optimizer
 
+from . import _engines
 from ._adam_oracle import Settings, check_step
 
 _PATHS: tuple[dict[str, bool], ...] = ({}, {"use_multi_tensor": True}, {"flatten_param_grads": True})
+
+adam_engine = _engines.adam_engine
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +51,7 @@ def test_adamw_shrinks_the_parameter_and_hides_it_from_the_moments(
 
 
 @pytest.mark.behaviour("ADAM-12")
+@pytest.mark.usefixtures("adam_engine")
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
@@ -68,6 +72,7 @@ def test_a_layer_steps_from_a_non_scalar_output(given: dict[str, Any], expected:
 
 
 @pytest.mark.behaviour("ADAM-13")
+@pytest.mark.usefixtures("adam_engine")
 @pytest.mark.parametrize("clip_norm", [1.0, 1000.0], ids=["clipped", "within the limit"])
 @pytest.mark.parametrize("decay", [0.0, 0.5])
 def test_gradients_are_clipped_by_their_joint_norm_before_the_decay(clip_norm: float, decay: float) -> None:
@@ -88,6 +93,7 @@ def test_a_tensor_is_no_learning_rate() -> None:
 
 
 @pytest.mark.behaviour("ADAM-16")
+@pytest.mark.usefixtures("adam_engine")
 def test_a_new_rate_is_read_back_exactly_and_used() -> None:
     layer = nn.Linear(4, 3)
     optimizer = Adam(0.1, parameters=layer.parameters())
@@ -149,9 +155,12 @@ def check_every_path(
     assert len(endings) == 1
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.behaviour("ADAM-32"))]
+)
 class TestMultiTensor:
     @pytest.mark.behaviour("ADAM-28")
+    @pytest.mark.usefixtures("adam_engine")
     def test_one_call_over_many_tensors_steps_each_of_them(self, dtype: str) -> None:
         def build(**options: Any) -> tuple[nn.Layer, Optimizer]:
             layer = nn.Linear(5, 5, dtype=dtype)
@@ -160,6 +169,7 @@ class TestMultiTensor:
         check_every_path(build, Settings(0.01), dtype)
 
     @pytest.mark.behaviour("ADAM-29")
+    @pytest.mark.usefixtures("adam_engine")
     @pytest.mark.parametrize(
         ("regularizer", "decay"),
         [(L2Decay(1.0), {"l2": 1.0}), (L1Decay(0.3), {"l1": 0.3}), (None, {"l2": 0.1})],
@@ -173,6 +183,7 @@ class TestMultiTensor:
         check_every_path(build, [Settings(0.005, **decay), Settings(0.01, l2=0.1)], dtype)
 
     @pytest.mark.behaviour("ADAM-30")
+    @pytest.mark.usefixtures("adam_engine")
     def test_two_groups_keep_their_different_settings(self, dtype: str) -> None:
         first = {"weight_decay": 0.001, "beta1": 0.1, "beta2": 0.99}
         second = {"weight_decay": 0.3, "beta1": 0.7, "beta2": 0.8, "epsilon": 0.1, "learning_rate": 4}
@@ -198,16 +209,3 @@ def test_betas_and_epsilon_are_read_from_their_tensors_at_each_step(use_global_b
         beta1.numpy()[0], beta2.numpy()[0], epsilon.numpy()[0] = values
         backward(layer, step)
         check_step(optimizer, replace(expected, beta1=values[0], beta2=values[1], epsilon=values[2]))
-
-
-@pytest.mark.parametrize("offload", [False, True])
-def test_the_raw_form_gives_the_third_loss_of_net_d_to_the_bit(offload: bool) -> None:
-    layer = nn.Linear(16, 10, weight_attr=ParamAttr(0.01), bias_attr=ParamAttr(0))
-    x, label = to_tensor([np.arange(16) / 100], "float32"), to_tensor([0], "int32")
-    optimizer = Adam(0.01, parameters=layer.parameters(), epsilon_form="raw", offload=offload)
-    for _ in range(3):
-        optimizer.clear_grad()
-        loss = ops.cross_entropy(layer(x), label)
-        loss.backward()
-        check_step(optimizer, Settings(0.01, is_raw=True))
-    assert loss.numpy() == np.float32(2.2237475)

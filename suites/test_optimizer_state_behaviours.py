@@ -11,7 +11,10 @@ import pytest
 from opproof.impl import L2Decay, Tensor, load, nn, save, seed, to_tensor
 from opproof.impl.optimizer import Adam, CosineAnnealingDecay, NoamDecay, Optimizer
 
+from . import _engines
 from ._adam_oracle import Settings, check_step
+
+adam_engine = _engines.adam_engine
 
 
 def through_a_file(state: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -34,6 +37,7 @@ def embedding_with_gradient() -> nn.Embedding:
 
 
 @pytest.mark.behaviour("ADAM-14")
+@pytest.mark.usefixtures("adam_engine")
 def test_a_fixed_rate_is_restored_before_any_step(tmp_path: Path) -> None:
     params = embedding_with_gradient().parameters()
     saved = through_a_file(Adam(0.001, parameters=params).state_dict(), tmp_path)
@@ -45,6 +49,7 @@ def test_a_fixed_rate_is_restored_before_any_step(tmp_path: Path) -> None:
 
 
 @pytest.mark.behaviour("ADAM-14")
+@pytest.mark.usefixtures("adam_engine")
 def test_a_schedule_is_restored_before_any_step(tmp_path: Path) -> None:
     params = embedding_with_gradient().parameters()
     schedules = [CosineAnnealingDecay(0.1, 10) for _ in range(2)]

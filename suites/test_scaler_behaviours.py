@@ -13,6 +13,7 @@ from opproof import impl, reference
 from opproof.harness import check_result
 from opproof.impl import Tensor, amp, nn
 from opproof.impl.optimizer import SGD
+from opproof.suites import _engines
 
 _SCALE = 1024.0
 _RATE = 0.01
@@ -23,6 +24,7 @@ _UNUSUAL: dict[str, Any] = {
     "incr_every_n_steps": 1090,
     "decr_every_n_nan_or_inf": 20,
 }
+amp_engine = _engines.amp_engine
 
 
 class _Problem:
@@ -99,6 +101,7 @@ def _settings(scaler: amp.GradScaler) -> dict[str, float]:
 
 
 @pytest.mark.behaviour("AMP-09")
+@pytest.mark.usefixtures("amp_engine")
 def test_scaling_by_a_power_of_two_is_exact() -> None:
     x = np.random.default_rng(0).random((10, 1024), "float32")
     scaled = amp.GradScaler(init_loss_scaling=_SCALE).scale(impl.to_tensor(x))
@@ -106,6 +109,7 @@ def test_scaling_by_a_power_of_two_is_exact() -> None:
 
 
 @pytest.mark.behaviour("AMP-10")
+@pytest.mark.usefixtures("amp_engine")
 def test_minimize_steps_with_unscaled_gradients_and_returns_them() -> None:
     scaler = amp.GradScaler(init_loss_scaling=_SCALE)
     scaled, plain = _conv_b(scaler), _conv_b(None)
@@ -118,6 +122,7 @@ def test_minimize_steps_with_unscaled_gradients_and_returns_them() -> None:
 
 
 @pytest.mark.behaviour("AMP-11")
+@pytest.mark.usefixtures("amp_engine")
 def test_step_and_update_equal_a_plain_step() -> None:
     scaler = amp.GradScaler(init_loss_scaling=_SCALE)
     scaled, plain = _conv_b(scaler), _conv_b(None)
@@ -131,6 +136,7 @@ def test_step_and_update_equal_a_plain_step() -> None:
 
 
 @pytest.mark.behaviour("AMP-12")
+@pytest.mark.usefixtures("amp_engine")
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
 def test_an_overflow_skips_the_step_and_halves_the_scale(poison: float) -> None:
     scaler = amp.GradScaler(init_loss_scaling=_SCALE)
@@ -172,6 +178,7 @@ def test_a_call_out_of_order_is_refused_until_the_update(first: str, second: str
 
 
 @pytest.mark.behaviour("AMP-16")
+@pytest.mark.usefixtures("amp_engine")
 def test_the_getters_return_the_settings_that_drive_the_scale() -> None:
     settings: dict[str, Any] = dict(zip(_UNUSUAL, (1024, 2, 0.5, 1000, 2), strict=True))
     scaler = amp.GradScaler(enable=True, use_dynamic_loss_scaling=True, **settings)
@@ -182,6 +189,7 @@ def test_the_getters_return_the_settings_that_drive_the_scale() -> None:
 
 
 @pytest.mark.behaviour("AMP-16")
+@pytest.mark.usefixtures("amp_engine")
 @pytest.mark.parametrize(("dynamic", "expected"), [(True, [8, 16, 16, 16, 16, 8, 8, 16]), (False, [8] * 8)])
 def test_only_consecutive_steps_move_a_dynamic_scale(dynamic: bool, expected: list[float]) -> None:
     scaler = amp.GradScaler(
@@ -192,6 +200,7 @@ def test_only_consecutive_steps_move_a_dynamic_scale(dynamic: bool, expected: li
 
 
 @pytest.mark.behaviour("AMP-17")
+@pytest.mark.usefixtures("amp_engine")
 def test_the_setters_change_the_getters_and_the_rule() -> None:
     settings: dict[str, Any] = dict(zip(_UNUSUAL, (100, 3, 0.1, 200, 4), strict=True))
     scaler, overflows = amp.GradScaler(), [0] * 200 + [1] * 12
@@ -204,6 +213,7 @@ def test_the_setters_change_the_getters_and_the_rule() -> None:
 
 
 @pytest.mark.behaviour("AMP-18")
+@pytest.mark.usefixtures("amp_engine")
 @pytest.mark.parametrize(("overflow", "period"), [(0, 1090), (1, 20)], ids=["growth", "back-off"])
 def test_a_state_carries_the_settings_and_the_counters(overflow: int, period: int, tmp_path: Path) -> None:
     saved, loaded = amp.GradScaler(**_UNUSUAL), amp.GradScaler()

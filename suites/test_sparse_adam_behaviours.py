@@ -10,12 +10,13 @@ from opproof.impl import L1Decay, Parameter, SparseRows, Tensor, gather_rows, nn
 from opproof.impl.optimizer import Adam, Optimizer
 from opproof.reference import adam_step_sparse
 
-from . import _places
+from . import _engines, _places
 from ._adam_oracle import Settings, check_step
 
 _HEIGHT, _WIDTH, _ROWS = 10, 12, [0, 4, 7]
 _DTYPES = ["float64", "float32", "float16", "bfloat16"]
 
+adam_engine = _engines.adam_engine
 place = _places.place
 
 
@@ -87,6 +88,7 @@ def test_a_lazy_step_sums_duplicates_too(dtype: str) -> None:
 
 
 @pytest.mark.behaviour("ADAM-19")
+@pytest.mark.usefixtures("adam_engine")
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("decay", [0.01, L1Decay(0.01)])
 def test_a_sparse_gradient_with_weight_decay_is_refused_before_anything_moves(decay: Any, lazy: bool) -> None:
@@ -136,6 +138,7 @@ def by_row(*values: float) -> Any:
 
 
 @pytest.mark.behaviour("MS-04")
+@pytest.mark.usefixtures("adam_engine")
 def test_a_gather_trains_lazily_with_its_duplicates_summed() -> None:
     net, optimizer = lazily_trained()
     train = TrainingStep(net, optimizer)

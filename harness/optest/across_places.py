@@ -28,7 +28,7 @@ def across(places: Sequence[Place], setup: Setup) -> Report:
             f"check_across_places needs a reference to say who is wrong; declare {setup.op.name} as an Op"
         )
     names = [str(place) for place in places]
-    first, *others = dict.fromkeys(names if len(set(names)) > 1 else [*names, *own_places()])
+    first, *others = dict.fromkeys(names if len(set(names)) > 1 else [*names, *own_places(with_modes=False)])
     report = Report(tuple(result for other in others for result in _compared(setup, (first, other))))
     if report.failures:
         raise ConformanceError(report)

@@ -35,7 +35,9 @@ def on_each(places: Sequence[Place], setup: Setup, check: Check) -> Report:
     """With no places named, the available ones of the default backend that are not emulated."""
     __tracebackhide__ = True
     names = [str(place) for place in places] or [
-        name for name in own_places() if not (_is_emulated(name) or why_unavailable(name))
+        name
+        for name in own_places(with_modes=not setup.kernel)  # a mode does not change a user's own callable
+        if not (_is_emulated(name) or why_unavailable(name))
     ]
     report = Report(tuple(_result(name, setup, check) for name in names))
     if report.failures:
@@ -45,8 +47,9 @@ def on_each(places: Sequence[Place], setup: Setup, check: Check) -> Report:
     return report
 
 
-def own_places() -> list[str]:
-    return [name for name in place_names() if name.split(":")[0] == DEFAULT_PLACE.split(":")[0]]
+def own_places(*, with_modes: bool = True) -> list[str]:
+    own = [name for name in place_names() if name.split(":")[0] == DEFAULT_PLACE.split(":")[0]]
+    return [name for name in own if with_modes or not parsed(name)[2]]
 
 
 def subject_on(place: str, setup: Setup, beside: Collection[str] = ()) -> Subject | Result:

@@ -73,7 +73,8 @@ class ImplTraining(Training):
         ]
         optimizer = make(parameters=listed if others else params, **_spelled(defaults), **options)
         if self.backend.mode:
-            optimizer.step = _captured_step(optimizer, decompose=self.backend.mode == "decomposed")
+            is_decomposed = self.backend.mode == "decomposed"
+            optimizer.step = captured_step(optimizer, optimizer.step, decompose=is_decomposed)
         return optimizer
 
     def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
@@ -107,9 +108,11 @@ class ImplTraining(Training):
         return impl.no_grad()
 
 
-def _captured_step(optimizer: Any, *, decompose: bool) -> Callable[..., None]:
-    """Its `step` as a program, whose inputs are the gradients and the flag that skips it."""
-    params, eager_step = optimizer.parameters, optimizer.step
+def captured_step(
+    optimizer: Any, eager_step: Callable[..., None], *, decompose: bool = False
+) -> Callable[..., None]:
+    """A step as a program, whose inputs are the gradients and the flag that skips it."""
+    params = optimizer.parameters
 
     def step_with(gradients: list[Any], skip: impl.Tensor | None) -> None:
         for param, each in zip(params, gradients, strict=True):

@@ -155,8 +155,8 @@ class Optimizer(ABC):
         return amount(f"the rate of {type(self._schedule).__name__}", self._schedule.get_lr())
 
     def set_lr(self, value: float) -> None:
-        refuse_under_capture("set_lr()")
         rate = amount("learning_rate", value)
+        refuse_under_capture("set_lr()")
         if self._schedule is not None:
             raise RuntimeError(
                 f"the learning rate follows {type(self._schedule).__name__}, and cannot be set"

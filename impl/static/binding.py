@@ -80,7 +80,7 @@ def _fetched(program: Program, entry: object) -> Any:
     if isinstance(entry, str):
         return program.variable(entry)
     if isinstance(entry, SparseRows):
-        return SparseRows(*(_fetched(program, part) for part in (entry.rows, entry.values)), entry.height)
+        return SparseRows(_fetched(program, entry.rows), _fetched(program, entry.values), entry.height)
     if isinstance(entry, Variable):
         return program._traced(entry)
     if not isinstance(entry, Tensor):

@@ -39,10 +39,11 @@ def export(
     layer that this widens also compute in it. All others return to their own dtype when they are loaded.
     """
     dtype = None if save_dtype is None else float_dtype("save_dtype", save_dtype)
+    saved_as: dict[Tensor, DType] = {}
     if isinstance(model, Program):
         if input_spec is not None or not fetch_list:
             raise TypeError("a Program is exported with a fetch_list, and without an input_spec")
-        captured, saved_as = Captured(model, fetched(model, fetch_list)), {}
+        captured = Captured(model, fetched(model, fetch_list))
     elif fetch_list is not None:
         raise TypeError("fetch_list is for a Program; a layer or function exports what it returns")
     else:
@@ -56,7 +57,8 @@ def _capture(
 ) -> tuple[Captured, dict[Tensor, DType]]:
     decompose, saved_as = False, {}
     if isinstance(model, StaticFunction):
-        model, input_spec, decompose = model._function, input_spec or model._specs, model._decompose
+        input_spec, decompose = input_spec or model._specs, model._decompose
+        model = model._function
     if not callable(model):
         raise TypeError(f"export takes a Layer, a function or a Program, not {type(model).__name__}")
     if isinstance(model, Layer):

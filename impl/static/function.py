@@ -125,7 +125,7 @@ class StaticFunction:
         traced = {
             name: map_tensors(partial(declared, name), each) for name, each in arguments.arguments.items()
         }
-        call = inspect.BoundArguments(self._signature, traced)  # type: ignore[arg-type]
+        call = inspect.BoundArguments(self._signature, traced)
         return _captured(program, self._function, *call.args, **call.kwargs)
 
 

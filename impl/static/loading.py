@@ -31,7 +31,7 @@ class LoadedLayer(Layer):
     """Call it with a tensor for each input, or give `program` and `fetch_list` to an Executor."""
 
     def __init__(self, program: Program, returned: Any) -> None:
-        self.program, self._returned = program, lambda: returned  # hidden from the search for members
+        self.program, self._returned = program, returned
         self.weights = list(program.parameters.values())
         self._buffer_names = tuple(
             f"weights.{at}" for at, tensor in enumerate(self.weights) if not isinstance(tensor, Parameter)
@@ -39,7 +39,7 @@ class LoadedLayer(Layer):
 
     @property
     def fetch_list(self) -> list[Tensor]:
-        return list(tensors_in(self._returned()))
+        return list(tensors_in(self._returned))
 
     def forward(self, *inputs: Tensor) -> Any:
         program, results = self.program, self.fetch_list
@@ -57,7 +57,7 @@ class LoadedLayer(Layer):
         scope.run(program._nodes, {each._value for each in results if isinstance(each, Variable)}, taped=True)
         return map_tensors(
             lambda each: scope.result(each).detach() if each.stop_gradient else scope.result(each),
-            self._returned(),
+            self._returned,
         )
 
 
