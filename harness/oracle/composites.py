@@ -25,7 +25,8 @@ def _min(x: Any, axis: Any = None, *, keepdims: bool = False, initial: float | N
 
 
 def _maximum(a: Any, b: Any) -> Any:
-    return np.max(np.stack(np.broadcast_arrays(a, b), axis=-1), axis=-1)
+    pair = (a, b) if np.shape(a) == np.shape(b) else np.broadcast_arrays(a, b)
+    return np.max(np.stack(pair, axis=-1), axis=-1)
 
 
 def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:

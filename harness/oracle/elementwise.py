@@ -1,64 +1,77 @@
 """How error passes through elementwise arithmetic: one rule for each NumPy ufunc."""
 
+import math
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special
 
-from ..dtypes import Array
-from .model import LIBRARY_FUNCTION_ULPS, ErrorModel, Estimate
+from .fusion import Element, fused, helper
+from .model import LIBRARY_FUNCTION_ULPS, Arithmetic, ErrorModel, Estimate, high, larger, low, rounded
+
+Rule: TypeAlias = Callable[..., tuple[float, ...]]
 
 
-def _sqrt(m: ErrorModel, z: Array, a: Estimate) -> tuple[Array]:
+def _sqrt(m: Arithmetic, z: float, a: Element) -> tuple[float]:
     # The slope is infinite at 0, but the root of an error is not.
-    denominator = np.maximum(z + np.sqrt(m.low(a)), np.sqrt(m.k * a.error))
-    return (np.where(a.error == 0, 0, a.error / denominator),)
+    denominator = larger(z + math.sqrt(low(m, a)), math.sqrt(m.k * a.error))
+    return (0.0 if a.error == 0 else a.error / denominator,)
 
 
-def _exp(m: ErrorModel, z: Array, a: Estimate) -> tuple[Array]:
-    return (np.exp(a.value + m.k * a.error) * -np.expm1(-m.k * a.error) / m.k,)
+def _exp(m: Arithmetic, z: float, a: Element) -> tuple[float]:
+    return (math.exp(a.value + m.k * a.error) * -math.expm1(-m.k * a.error) / m.k,)
 
 
-def _power(m: ErrorModel, z: Array, a: Estimate, b: Estimate) -> tuple[Array, Array]:
-    steepest = np.where(b.value >= 1, m.high(a), m.low(a)) ** (b.value - 1)
-    from_base = np.where((a.error == 0) | (b.value == 0), 0, b.size * steepest * a.error)
+def _expit(m: Arithmetic, z: float, a: Element) -> tuple[float]:
+    return (1 / (1 + math.exp(-low(m, a))) / (1 + math.exp(low(m, a))) * a.error,)
+
+
+def _power(m: Arithmetic, z: float, a: Element, b: Element) -> tuple[float, float]:
+    steepest = (high(m, a) if b.value >= 1 else low(m, a)) ** (b.value - 1)
+    from_base = 0.0 if a.error == 0 or b.value == 0 else abs(b.value) * steepest * a.error
     # Kernels compute exp(b·log a), which rounds the exponent even where b is exact.
-    from_exponent = np.abs(special.xlogy(z, a.size)) * (b.error + m.ua * b.size)
-    return from_base, from_exponent
+    slope = 0.0 if z == 0 else abs(z * math.log(abs(a.value)))
+    return from_base, slope * (b.error + m.ua * abs(b.value))
 
 
-def _logaddexp(m: ErrorModel, z: Array, a: Estimate, b: Estimate) -> tuple[Array, ...]:
-    shares = (np.exp(np.fmin(x.value + m.k * x.error - z, 0)) * x.error for x in (a, b))
+def _logaddexp(m: Arithmetic, z: float, a: Element, b: Element) -> tuple[float, ...]:
     # The part above the larger operand is a library function's result too, and z may be much smaller.
-    return (*shares, _absolute(m) * np.log1p(np.exp(-np.abs(a.value - b.value))))
+    above = math.log1p(math.exp(-abs(a.value - b.value)))
+    return _share(m, z, a), _share(m, z, b), _absolute(m) * above
 
 
-def _absolute(m: ErrorModel) -> float:
+@helper
+def _share(m: Arithmetic, z: float, a: Element) -> float:
+    below = a.value + m.k * a.error - z
+    return (math.exp(below) if below < 0 else 1.0) * a.error
+
+
+@helper
+def _absolute(m: Arithmetic) -> float:
     """Vectorised erf, tanh, sin and cos are accurate relative to 1, not to their result."""
     return LIBRARY_FUNCTION_ULPS * m.ua
 
 
-# Each rule gives the independent error terms of z, from the model m and the operands.
-_ARITHMETIC: dict[Any, Callable[..., tuple[Any, ...]]] = {
+# Each rule gives the independent error terms of one element z, from the constants m and the operands.
+_ARITHMETIC: dict[Any, Rule] = {
     np.add: lambda m, z, a, b: (a.error, b.error),
     np.subtract: lambda m, z, a, b: (a.error, b.error),
-    np.multiply: lambda m, z, a, b: (m.high(b) * a.error, a.size * b.error),
-    np.divide: lambda m, z, a, b: (a.error / (low := m.low(b)), np.abs(z) * (b.error / low)),
-    np.square: lambda m, z, a: ((a.size + m.high(a)) * a.error,),
+    np.multiply: lambda m, z, a, b: (high(m, b) * a.error, abs(a.value) * b.error),
+    np.divide: lambda m, z, a, b: (a.error / low(m, b), abs(z) * (b.error / low(m, b))),
+    np.square: lambda m, z, a: ((abs(a.value) + high(m, a)) * a.error,),
     np.sqrt: _sqrt,
 }
-_LIBRARY: dict[Any, Callable[..., tuple[Any, ...]]] = {
+_LIBRARY: dict[Any, Rule] = {
     np.exp: _exp,
     np.expm1: _exp,
-    np.log: lambda m, z, a: (a.error / m.low(a),),
-    np.log1p: lambda m, z, a: (a.error / np.maximum(1 + a.value - m.k * a.error, 0),),
+    np.log: lambda m, z, a: (a.error / low(m, a),),
+    np.log1p: lambda m, z, a: (a.error / larger(1 + a.value - m.k * a.error, 0.0),),
     np.logaddexp: _logaddexp,
     np.power: _power,
-    np.tanh: lambda m, z, a: (a.error / np.cosh(m.low(a)) ** 2, _absolute(m)),
-    special.erf: lambda m, z, a: (2 / np.sqrt(np.pi) * a.error * np.exp(-(m.low(a) ** 2)), _absolute(m)),
-    special.expit: lambda m, z, a: (special.expit(m.low(a)) * special.expit(-m.low(a)) * a.error,),
+    np.tanh: lambda m, z, a: (a.error / math.cosh(low(m, a)) ** 2, _absolute(m)),
+    special.erf: lambda m, z, a: (2 / math.sqrt(np.pi) * a.error * math.exp(-(low(m, a) ** 2)), _absolute(m)),
+    special.expit: _expit,
     np.sin: lambda m, z, a: (a.error, _absolute(m)),
     np.cos: lambda m, z, a: (a.error, _absolute(m)),
 }
@@ -66,33 +79,57 @@ ROUNDING_UFUNCS = _ARITHMETIC.keys() | _LIBRARY.keys()
 
 
 def elementwise(model: ErrorModel, ufunc: np.ufunc, *operands: Estimate) -> Estimate:
+    a, b = operands[0], operands[-1]
     # NumPy's power takes a root for an exponent of 0.5, which differs at −∞.
     function = np.float_power if ufunc is np.power else ufunc
-    z = np.asarray(function(*(a.value for a in operands), dtype=np.float64))
-    terms = (_ARITHMETIC.get(ufunc) or _LIBRARY[ufunc])(model, z, *operands)
-    result = model.result(z, terms, stored=any(a.stored for a in operands), library=ufunc in _LIBRARY)
-    if np.count_nonzero(z) == z.size and not np.count_nonzero(np.isinf(result.error)):
-        return result
-    certain = _certain_zeros(z, terms, operands) | _certain_specials(model, ufunc, z, operands)
-    return result._replace(error=np.where(certain, 0, result.error))
+    z = np.asarray(function(*(a.value, b.value)[: len(operands)], dtype=np.float64))
+    stored = a.stored or b.stored
+    constants = model.rounding(stored=stored, library=ufunc in _LIBRARY)
+    sign_matters = ufunc is not np.add and ufunc is not np.subtract
+    return Estimate(z, _ERRORS[ufunc](constants, sign_matters, z, *operands), stored)
 
 
-def _certain_zeros(z: Array, terms: tuple[Any, ...], operands: tuple[Estimate, ...]) -> Array:
+def _unary(rule: Rule, m: Arithmetic, sign_matters: bool, z: float, a: Element) -> float:
+    return _error(m, sign_matters, z, rule(m, z, a), (a,))
+
+
+def _binary(rule: Rule, m: Arithmetic, sign_matters: bool, z: float, a: Element, b: Element) -> float:
+    return _error(m, sign_matters, z, rule(m, z, a, b), (a, b))
+
+
+@helper
+def _error(
+    m: Arithmetic, sign_matters: bool, z: float, terms: tuple[float, ...], operands: tuple[Element, ...]
+) -> float:
+    if z == 0 and _is_certain_zero(terms, operands):
+        return 0.0
+    error = rounded(m, z, terms)
+    return 0.0 if error == math.inf and _is_certain_special(m, sign_matters, z, operands) else error
+
+
+@helper
+def _is_certain_zero(terms: tuple[float, ...], operands: tuple[Element, ...]) -> bool:
     """Zeros such as 0·x and exp(−∞), as opposed to those of cancellation and underflow."""
-    from_exact = reduce(np.logical_or, (a.is_exact_zero | np.isinf(a.value) for a in operands))
-    certain: Array = (z == 0) & from_exact & (sum(terms) == 0)
-    return certain
-
-
-def _certain_specials(model: ErrorModel, ufunc: np.ufunc, z: Array, operands: tuple[Estimate, ...]) -> Array:
-    """Results that follow from special operands, poles or the domain, as opposed to from overflow."""
-    if np.isfinite(z).all() and all(np.isfinite(a.value).all() for a in operands):
-        return np.zeros(z.shape, bool)
-    sign_matters = ufunc not in (np.add, np.subtract)
-    from_nan, caused, sure = np.zeros(z.shape, bool), np.isnan(z), np.ones(z.shape, bool)
+    from_exact, inherited = False, 0.0
     for a in operands:
-        from_nan = from_nan | (np.isnan(a.value) & (a.error == 0))
-        caused = caused | (np.isinf(a.value) & ~np.isfinite(z)) | (a.is_exact_zero & np.isinf(z))
-        sure = sure & ((a.error == 0) | (model.low(a) > 0) if sign_matters else np.isfinite(a.error))
-    certain: Array = from_nan | (caused & sure)
-    return certain
+        from_exact |= (a.value == 0 and a.error == 0) or math.isinf(a.value)
+    for term in terms:
+        inherited += term
+    return from_exact and inherited == 0
+
+
+@helper
+def _is_certain_special(m: Arithmetic, sign_matters: bool, z: float, operands: tuple[Element, ...]) -> bool:
+    """Results that follow from special operands, poles or the domain, as opposed to from overflow."""
+    from_nan, caused, sure = False, math.isnan(z), True
+    for a in operands:
+        from_nan |= math.isnan(a.value) and a.error == 0
+        caused |= math.isinf(z) and (math.isinf(a.value) or (a.value == 0 and a.error == 0))
+        sure &= (a.error == 0 or low(m, a) > 0) if sign_matters else math.isfinite(a.error)
+    return from_nan or (caused and sure)
+
+
+_ERRORS = {
+    ufunc: fused(_unary if ufunc.nin == 1 else _binary, helper(rule))
+    for ufunc, rule in (_ARITHMETIC | _LIBRARY).items()
+}

@@ -1,14 +1,14 @@
 """What the oracle assumes about a kernel's arithmetic, and the value that it tracks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..dtypes import Array, Format
+from ..dtypes import FORMATS, Array, Format
+from .fusion import Element, fused, helper
 
 # K: how many error scales an honest kernel may be away from the reference.
 MARGINS = {"strict": 8.0, "loose": 4.0, "tf32": 8.0}
@@ -36,49 +36,49 @@ class Estimate(NamedTuple):
         mask: Array = (self.value == 0) & (self.error == 0)
         return mask
 
+    def with_error(self, error: Array) -> "Estimate":
+        return Estimate(self.value, error, self.stored, self.exact)
+
     def unjudged_where(self, mask: Array) -> "Estimate":
-        return self._replace(error=np.where(mask, np.inf, self.error)) if mask.any() else self
+        return self.with_error(np.where(mask, np.inf, self.error)) if np.count_nonzero(mask) else self
 
 
-@dataclass(frozen=True)
+class Arithmetic(NamedTuple):
+    """The model's constants, as a fused rule sees them."""
+
+    k: float
+    ua: float
+    floor: float  # the accumulator's
+    largest_sum: float
+    # Of the result at hand: its relative rounding, its underflow floor and its largest value.
+    rounding: float
+    underflow: float
+    largest: float
+
+
 class ErrorModel:
-    storage: Format
-    precision: str = "strict"
-    # Elements of a large matrix product for which the cheap error estimate is not to be trusted.
-    suspects: Array | None = None
-    # Filled while a reference runs: the shapes of the products that got the cheap estimate.
-    cheap_products: list[tuple[int, ...]] = field(default_factory=list)
+    def __init__(self, storage: Format, precision: str = "strict", suspects: Array | None = None) -> None:
+        """`suspects` marks the elements of a large product whose cheap error estimate is not trusted."""
+        self.storage, self.precision, self.suspects = storage, precision, suspects
+        self.accumulator = storage.accumulator
+        self.compute = storage if precision == "loose" else self.accumulator
+        # For float32 and float64 there is no narrower type to be loose in.
+        self.is_loose = self.compute is not self.accumulator
+        self.k = MARGINS["loose" if self.is_loose else "strict"]
+        self.ua = self.accumulator.unit_roundoff
+        # For rules that round nothing.
+        self.constants = self.rounding(stored=False)
+        # Filled while a reference runs: the shapes of the products that got the cheap estimate.
+        self.cheap_products: list[tuple[int, ...]] = []
 
-    @cached_property
-    def accumulator(self) -> Format:
-        return self.storage.accumulator
-
-    @cached_property
-    def compute(self) -> Format:
-        return self.storage if self.precision == "loose" else self.accumulator
-
-    @cached_property
-    def is_loose(self) -> bool:
-        """For float32 and float64 there is no narrower type to be loose in."""
-        return self.compute is not self.accumulator
-
-    @cached_property
-    def k(self) -> float:
-        return MARGINS["loose" if self.is_loose else "strict"]
-
-    @cached_property
-    def ua(self) -> float:
-        return self.accumulator.unit_roundoff
+    def rounding(self, *, stored: bool, library: bool = False) -> Array:
+        """The fields of `Arithmetic` for a rule that rounds its result."""
+        return _constants(self.compute.name, self.k, stored, library)
 
     def near_overflow(self, *, stored: bool) -> float:
         """Past this size, whether a formula overflows depends on how a kernel groups its factors."""
         limit = self.accumulator.largest * self.ua
         return min(limit, self.compute.largest / 256) if stored else limit
-
-    def low(self, a: Estimate) -> Array:
-        """The smallest magnitude that a kernel may hold for `a`."""
-        magnitude: Array = np.maximum(a.size - self.k * a.error, 0)
-        return magnitude
 
     def high(self, a: Estimate) -> Array:
         magnitude: Array = a.size + self.k * a.error
@@ -86,21 +86,18 @@ class ErrorModel:
 
     def tensor(self, values: ArrayLike, *, stored: bool) -> Estimate:
         value = np.asarray(values).astype(np.float64, order="C")
-        certain = (value == 0) | ~np.isfinite(value)
-        error = np.where(certain, 0, self.ua * np.abs(value) + self.accumulator.floor)
-        return Estimate(value, error, stored, exact=True)
+        return Estimate(value, _input_error(self.constants, value), stored, exact=True)
 
     def attribute(self, number: float) -> Estimate:
         """A kernel may round a float attribute to the accumulator type before or after it uses it."""
-        return self.tensor(number, stored=False)._replace(exact=False)
+        return Estimate(*self.tensor(number, stored=False)[:2])
 
     def literal(self, values: ArrayLike) -> Estimate:
         if isinstance(values, int) and abs(values) * self.ua < 1:
             return Estimate(np.array(float(values)), np.zeros(()), exact=True)
         value = np.asarray(values).astype(np.float64)
-        representable = (value.astype(self.accumulator.dtype) == value) | np.isnan(value)
-        error = np.where(representable, 0, self.ua * np.abs(value) + self.accumulator.floor)
-        return Estimate(value, error, exact=bool(representable.all()))
+        error = _literal_error(self.constants, value)
+        return Estimate(value, error, exact=not np.count_nonzero(error))
 
     def narrowed(self, a: Estimate, form: Format) -> Estimate:
         """`a` where a reference casts it: a kernel may round it to `form` there, or not."""
@@ -113,20 +110,53 @@ class ErrorModel:
         overflows = np.isfinite(value) & (self.high(a) > form.largest)
         return Estimate(value, np.where(overflows, np.inf, a.error + rounding), a.stored)
 
-    def result(
-        self, z: Array, terms: Sequence[Array | float], *, stored: bool, library: bool = False
-    ) -> Estimate:
-        """Combine independent error terms with the rounding of `z` itself. What may overflow is unjudged."""
-        form = self.compute if stored else self.accumulator
-        ulps = LIBRARY_FUNCTION_ULPS if library and form is self.accumulator else 1.0
-        size = np.abs(z)
-        rounding = ulps * form.unit_roundoff * size
-        squares = rounding * rounding
-        for term in terms:
-            squares += term * term
-        error = np.sqrt(squares) + form.floor
-        if np.count_nonzero(size + self.k * error <= form.largest) < z.size:
-            # The squares of large float64 errors overflow before the errors do.
-            error = np.where(np.isinf(error), sum(terms, rounding), error)
-            error = np.where(size + self.k * error <= form.largest, error, np.inf)
-        return Estimate(np.asarray(z), np.asarray(error), stored)
+
+@cache
+def _constants(compute_name: str, k: float, stored: bool, library: bool) -> Array:
+    compute = FORMATS[compute_name]
+    accumulator = compute.accumulator
+    form = compute if stored else accumulator
+    ulps = LIBRARY_FUNCTION_ULPS if library and form is accumulator else 1.0
+    shared = (k, accumulator.unit_roundoff, accumulator.floor, compute.largest)
+    return np.array(Arithmetic(*shared, ulps * form.unit_roundoff, form.floor, form.largest))
+
+
+@helper
+def low(m: Arithmetic, a: Element) -> float:
+    """The smallest magnitude that a kernel may hold for `a`."""
+    return larger(abs(a.value) - m.k * a.error, 0.0)
+
+
+@helper
+def high(m: Arithmetic, a: Element) -> float:
+    return abs(a.value) + m.k * a.error
+
+
+@helper
+def larger(a: float, b: float) -> float:
+    """NaN if either is."""
+    return a if a > b or math.isnan(a) else b
+
+
+@helper
+def rounded(m: Arithmetic, z: float, terms: tuple[float, ...]) -> float:
+    """Combine independent error terms with the rounding of `z` itself. What may overflow is unjudged."""
+    linear = m.rounding * abs(z)
+    squares = linear * linear
+    for term in terms:
+        linear += term
+        squares += term * term
+    # The squares of large float64 errors overflow before the errors do.
+    error = linear if squares == math.inf else math.sqrt(squares) + m.underflow
+    return error if abs(z) + m.k * error <= m.largest else math.inf
+
+
+@fused
+def _input_error(m: Arithmetic, value: float) -> float:
+    return m.ua * abs(value) + m.floor if value != 0 and math.isfinite(value) else 0.0
+
+
+@fused
+def _literal_error(m: Arithmetic, value: float) -> float:
+    is_held = m.ua < 2.0**-24 or np.float32(value) == value or math.isnan(value)
+    return 0.0 if is_held else m.ua * abs(value) + m.floor

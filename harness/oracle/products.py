@@ -1,12 +1,14 @@
 """The error of a matrix product."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ..dtypes import Array
 from .elementwise import elementwise
-from .model import ErrorModel, Estimate
+from .fusion import fused
+from .model import Arithmetic, ErrorModel, Estimate, rounded
 from .summation import never_overflows, order_error, stored_partial_sums, total
 
 MOST_PRODUCTS_FORMED = 2**21
@@ -19,10 +21,12 @@ def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
     plain_a, plain_b = _is_ordinary(a), _is_ordinary(b)
     left, right = _only(a, plain_a), _only(b, plain_b)
     z = left.value @ right.value
-    redo = np.asarray(~plain_a.all(axis=-1, keepdims=True) | ~plain_b.all(axis=-2, keepdims=True))
+    redo = np.zeros(z.shape, bool)
+    if np.count_nonzero(plain_a) < plain_a.size or np.count_nonzero(plain_b) < plain_b.size:
+        redo |= ~plain_a.all(axis=-1, keepdims=True) | ~plain_b.all(axis=-2, keepdims=True)
 
     if z.size * a.value.shape[-1] <= MOST_PRODUCTS_FORMED:
-        columns = np.swapaxes(right.value, -1, -2)
+        columns = right.value.swapaxes(-1, -2)
         products = np.multiply(left.value[..., :, None, :], columns[..., None, :, :], order="C")
         accumulated = order_error(model, products)
     else:
@@ -31,24 +35,34 @@ def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
         if model.suspects is not None:
             redo |= model.suspects.reshape(z.shape) if model.suspects.size == z.size else True
 
-    magnitude = left.size @ right.size
-    # Each product may underflow on its own.
-    underflow = np.where(magnitude > 0, a.value.shape[-1] * model.accumulator.floor, 0)
-    terms: tuple[Array, ...] = (
-        left.error @ model.high(right),
-        left.size @ right.error,
-        accumulated,
-        underflow,
-    )
-    if model.is_loose:
-        terms += (stored_partial_sums(model, left.value**2 @ right.value**2),)
-    result = model.result(z, terms, stored=a.stored or b.stored)
-    error = np.where(never_overflows(model, magnitude, z), result.error, np.inf)
-    if redo.any():
+    stored, sizes, depth = a.stored or b.stored, left.size, a.value.shape[-1]
+    inherited = left.error @ model.high(right), sizes @ right.error
+    unfused = stored_partial_sums(model, left.value**2 @ right.value**2) if model.is_loose else 0.0
+    m = model.rounding(stored=stored)
+    error = _product_error(m, z, sizes @ right.size, depth, *inherited, accumulated, unfused)
+    if np.count_nonzero(redo):
         z[redo], error[redo] = _term_by_term(model, a, b, np.argwhere(redo))
     if model.precision == "tf32" and model.storage.name == "float32":
         error += _tf32_reach(left._replace(exact=a.exact), right._replace(exact=b.exact)) / model.k
-    return result._replace(value=z, error=error)
+    return Estimate(z, error, stored)
+
+
+@fused
+def _product_error(
+    m: Arithmetic,
+    z: float,
+    magnitude: float,
+    depth: float,
+    from_left: float,
+    from_right: float,
+    accumulated: float,
+    unfused: float,
+) -> float:
+    if not never_overflows(m, magnitude, z, 0.0):
+        return math.inf
+    # Each product may underflow on its own.
+    underflow = depth * m.floor if magnitude > 0 else 0.0
+    return rounded(m, z, (from_left, from_right, accumulated, underflow, unfused))
 
 
 def _tf32_reach(a: Estimate, b: Estimate) -> Array:

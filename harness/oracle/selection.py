@@ -4,10 +4,13 @@ A mask is an estimate with a boolean value. Its error is 0 where every kernel ag
 floor where they agree but the operands tie, and 1/K where rounding may turn it over.
 """
 
+import math
+
 import numpy as np
 
 from ..dtypes import Array
-from .model import ErrorModel, Estimate
+from .fusion import Element, Row, fused, helper
+from .model import Arithmetic, ErrorModel, Estimate, larger
 
 COMPARISONS = {np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal}
 CONNECTIVES: dict[np.ufunc, np.ufunc] = {
@@ -22,15 +25,17 @@ _SURELY_PAST = 1 + 2.0**-12
 
 
 def compare(model: ErrorModel, ufunc: np.ufunc, a: Estimate, b: Estimate) -> Estimate:
-    gap = np.abs(np.subtract(a.value, b.value, dtype=np.float64))
-    if a.exact and b.exact:
-        unsure = (gap > 0) & (gap < model.accumulator.floor)
-    else:
-        unsure = gap < model.k * (a.error + b.error)
-    unsure |= np.isinf(a.error + b.error)
-    tied = ~(gap > 0)
-    error = np.where(unsure, 1 / model.k, np.where(tied, model.accumulator.floor, 0))
+    error = _doubt(model.constants, a, b, a.exact and b.exact)
     return Estimate(np.asarray(ufunc(a.value, b.value)), error)
+
+
+@fused
+def _doubt(m: Arithmetic, a: Element, b: Element, exact: bool) -> float:
+    gap = abs(a.value - b.value)
+    unsure = 0 < gap < m.floor if exact else gap < m.k * (a.error + b.error)
+    if unsure or math.isinf(a.error + b.error):
+        return 1 / m.k
+    return 0.0 if gap > 0 else m.floor
 
 
 def connect(model: ErrorModel, ufunc: np.ufunc, *masks: Estimate) -> Estimate:
@@ -50,29 +55,44 @@ def is_unsure(model: ErrorModel, mask: Estimate) -> Array:
 
 
 def where(model: ErrorModel, mask: Estimate, a: Estimate, b: Estimate) -> Estimate:
-    error = np.where(mask.value, a.error, b.error)
-    unsure = is_unsure(model, mask)
-    if unsure.any():
-        gap = np.abs(np.subtract(a.value, b.value, dtype=np.float64))
-        error = np.where(unsure, _unjudged_if_nan(np.maximum(a.error, b.error) + gap / model.k), error)
-    exact = a.exact and b.exact and not unsure.any()
-    return Estimate(np.where(mask.value, a.value, b.value), error, a.stored or b.stored, exact)
+    value, error = np.where(mask.value, a.value, b.value), _chosen_error(model.constants, mask, a, b)
+    exact = a.exact and b.exact and not np.count_nonzero(is_unsure(model, mask))
+    return Estimate(value, error, a.stored or b.stored, exact)
+
+
+@fused
+def _chosen_error(m: Arithmetic, mask: Element, a: Element, b: Element) -> float:
+    if mask.error > m.floor:
+        return _unjudged_if_nan(larger(a.error, b.error) + abs(a.value - b.value) / m.k)
+    return a.error if mask.value != 0 else b.error
 
 
 def gate(model: ErrorModel, g: Estimate, is_open: Array, doubtful: Array) -> Estimate:
     """`g` where open and exactly zero elsewhere. Where doubtful, anything between: every subgradient."""
-    value = np.where(doubtful, g.value / 2, np.where(is_open, g.value, 0))
-    between = _unjudged_if_nan(g.error + g.size / (2 * model.k))
-    return Estimate(value, np.where(doubtful, between, np.where(is_open, g.error, 0)), g.stored)
+    value, error = _gated(model.constants, g, is_open, doubtful)
+    return Estimate(value, error, g.stored)
+
+
+@fused
+def _gated(m: Arithmetic, g: Element, is_open: bool, doubtful: bool) -> tuple[float, float]:
+    if doubtful:
+        return g.value / 2, _unjudged_if_nan(g.error + abs(g.value) / (2 * m.k))
+    return (g.value, g.error) if is_open else (0.0, 0.0)
 
 
 def largest(model: ErrorModel, rows: Estimate) -> Estimate:
     """The maximum along the last axis. A runner-up counts only as far as its error passes the winner."""
-    z = np.max(rows.value, axis=-1, keepdims=True)
-    gap = np.fmax(z - rows.value, 0)
-    error = np.max(_unjudged_if_nan(rows.error - gap / model.k), axis=-1)
-    z = z[..., 0]
-    return rows._replace(value=z, error=np.where(np.isfinite(z) | np.isinf(error), error, 0))
+    z = np.asarray(np.maximum.reduce(rows.value, axis=-1))
+    return Estimate(z, _largest_error(model.constants, z, rows.value, rows.error), rows.stored, rows.exact)
+
+
+@fused
+def _largest_error(m: Arithmetic, z: float, values: Row, errors: Row) -> float:
+    error = -math.inf
+    for i in range(len(values)):
+        gap = z - values[i] if z > values[i] else 0.0
+        error = max(error, _unjudged_if_nan(errors[i] - gap / m.k))
+    return error if math.isfinite(z) or math.isinf(error) else 0.0
 
 
 def first_largest(model: ErrorModel, rows: Estimate) -> Estimate:
@@ -93,11 +113,16 @@ def any_true(model: ErrorModel, masks: Estimate) -> Estimate:
 
 def hull(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
     """Whatever either allows, and all that lies between."""
-    half_gap = np.where(a.value == b.value, 0, (b.value - a.value) / 2)
-    both_nan = np.isnan(a.value) & np.isnan(b.value)
-    error = np.maximum(a.error, b.error) + np.where(both_nan, 0, _unjudged_if_nan(np.abs(half_gap)) / model.k)
-    value = np.where(np.isfinite(half_gap), a.value + half_gap, a.value)
+    value, error = _spanning(model.constants, a, b)
     return Estimate(value, error, a.stored or b.stored)
+
+
+@fused
+def _spanning(m: Arithmetic, a: Element, b: Element) -> tuple[float, float]:
+    agree = a.value == b.value or (math.isnan(a.value) and math.isnan(b.value))
+    half_gap = 0.0 if agree else (b.value - a.value) / 2
+    value = a.value + half_gap if math.isfinite(half_gap) else a.value
+    return value, larger(a.error, b.error) + _unjudged_if_nan(abs(half_gap)) / m.k
 
 
 def in_order(model: ErrorModel, rows: Estimate) -> Estimate:
@@ -110,5 +135,6 @@ def in_order(model: ErrorModel, rows: Estimate) -> Estimate:
     )
 
 
-def _unjudged_if_nan(error: Array) -> Array:
-    return np.where(np.isnan(error), np.inf, error)
+@helper
+def _unjudged_if_nan(error: float) -> float:
+    return math.inf if math.isnan(error) else error

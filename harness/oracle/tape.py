@@ -1,11 +1,10 @@
 """Reverse-mode differentiation of a tracked run: every gradient, with its error, in one sweep."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import reduce
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ import numpy as np
 from ..dtypes import Array, Shape
 from .derivatives import DERIVATIVES, at_kink
 from .elementwise import ROUNDING_UFUNCS
-from .model import ErrorModel, Estimate
+from .fusion import fused
+from .model import ErrorModel, Estimate, larger
 from .selection import is_unsure
 from .summation import scattered
 from .tracked import Move, Step, Tracked
@@ -46,7 +46,7 @@ def backward(
             arriving[output.step].append(_Flow(cotangent))
     gradients = {}
     while arriving:
-        step = max(arriving, key=lambda waiting: waiting.order)
+        step = max(arriving, key=attrgetter("order"))
         flow = _fan_in(arriving.pop(step))
         if step.primitive is None:
             gradients[step] = flow.gradient
@@ -79,9 +79,11 @@ def kink_sides(model: ErrorModel, outputs: Sequence[Tracked]) -> list[dict[Step,
         if step.primitive is np.where:
             mask, *branches = step.operands
             kinks = at_kink(mask, *branches) & ~is_unsure(model, mask)
-            for side, turned in zip(sides, (kinks & False, kinks) if kinks.any() else (), strict=False):
+            for side, turned in zip(
+                sides, (kinks & False, kinks) if np.count_nonzero(kinks) else (), strict=False
+            ):
                 decided = Estimate(mask.value.astype(bool) ^ turned, np.where(kinks, 0, mask.error))
-                side[step] = replace(step, operands=(decided, *branches))
+                side[step] = step.holding((decided, *branches), step.result)
     return sides if sides[0] else []
 
 
@@ -98,15 +100,19 @@ def _fan_in(flows: list[_Flow]) -> _Flow:
 def _add_pair(a: Tracked, b: Tracked) -> Tracked:
     """The errors add in full, as in any sum: at a kink both flows can be at their limit together."""
     both = (a + b).estimate
-    error = np.where(both.error == 0, 0, np.maximum(both.error, a.estimate.error + b.estimate.error))
-    return Tracked(a.model, both._replace(error=error))
+    return Tracked(a.model, both.with_error(_in_full(both.error, a.estimate.error, b.estimate.error)))
+
+
+@fused
+def _in_full(error: float, first: float, second: float) -> float:
+    return 0.0 if error == 0 else larger(error, first + second)
 
 
 def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[Step, _Flow]]:
     held = [step.result, *step.operands]
     if step.primitive in _PRODUCTS:
         held = [_unjudged_near_overflow(model, estimate) for estimate in held]
-    result, *operands = (Tracked(model, estimate) for estimate in held)
+    result, *operands = [Tracked(model, estimate) for estimate in held]
     is_elementwise = step.primitive in ROUNDING_UFUNCS or step.primitive in (np.where, np.negative)
     for position, source in enumerate(step.sources):
         if source is None:
@@ -127,13 +133,13 @@ def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
 
 def _unjudged_near_overflow(model: ErrorModel, a: Estimate) -> Estimate:
     is_large = a.size > model.near_overflow(stored=a.stored)
-    return a.unjudged_where(is_large & np.isfinite(a.value)) if is_large.any() else a
+    return a.unjudged_where(is_large & np.isfinite(a.value)) if np.count_nonzero(is_large) else a
 
 
 def _unjudged_at_edges(gradient: Tracked, cotangent: Tracked, step: Step) -> Tracked:
     """Outside a function's domain, and where its derivative is 0·∞, frameworks follow no common rule."""
     is_nan, gradient_is_nan = np.isnan(step.result.value), np.isnan(gradient.estimate.value)
-    if not (is_nan.any() or gradient_is_nan.any()):
+    if not (np.count_nonzero(is_nan) or np.count_nonzero(gradient_is_nan)):
         return gradient
     from_nan = reduce(np.logical_or, (np.isnan(operand.value) for operand in step.operands))
     arrived = cotangent.estimate
@@ -154,16 +160,15 @@ def _through_move(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
     """Move the elements' numbers as their values were moved, to learn where each result came from."""
     arrived = flow.gradient.estimate
     value, error = arrived.value.ravel(), arrived.error.ravel()
-    ends = list(itertools.accumulate(operand.value.size for operand in step.operands))
-    spans = [
-        (slice(end - a.value.size, end), a.value.shape) for a, end in zip(step.operands, ends, strict=True)
-    ]
+    spans, end = [], 0
+    for operand in step.operands:
+        spans.append((slice(end, end := end + operand.value.size), operand.value.shape))
     if not step.primitive.keeps_order:
-        numbers = np.arange(ends[-1])
-        origins = step.primitive.apply(*(numbers[span].reshape(shape) for span, shape in spans))
-        origins = np.ravel(origins).astype(np.int64, copy=False)
-        if not np.array_equal(origins, numbers):
-            value, error = scattered(model, Estimate(value, error, arrived.stored), origins, ends[-1])[:2]
+        numbers = np.arange(end)
+        origins = step.primitive.apply(*[numbers[span].reshape(shape) for span, shape in spans])
+        origins = np.asarray(origins, np.int64).ravel()
+        if len(origins) != end or np.count_nonzero(origins != numbers):
+            value, error = scattered(model, Estimate(value, error, arrived.stored), origins, end)[:2]
     for source, (span, shape) in zip(step.sources, spans, strict=True):
         if source is not None:
             returned = Estimate(value[span].reshape(shape), error[span].reshape(shape), arrived.stored)

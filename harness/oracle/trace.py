@@ -1,7 +1,7 @@
 """One tracked run of an op's reference: what its outputs and gradients are expected to be."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -12,10 +12,11 @@ from ..dtypes import FORMATS, Array, Format, name_of, widened
 from ..errors import UsageError
 from . import tape
 from .casts import correctly_rounded
-from .model import ErrorModel, Estimate
+from .fusion import Element, fused
+from .model import Arithmetic, ErrorModel, Estimate
 from .selection import hull
 from .tracked import Step, Tracked
-from .verdict import Expected
+from .verdict import Expected, Grid, grid_of, half_ulp
 
 # A stored output's rounding enters a backward formula up to this many times, all at their worst.
 _USES_OF_SAVED_OUTPUT = 2
@@ -80,7 +81,7 @@ class Trace:
         outputs = [output for output, _ in seeds]
         # A kernel's backward pass may start from its stored outputs.
         last_steps = filter(None, map(tape.last_arithmetic, outputs))
-        saved = {step: replace(step, result=self._as_stored(step.result)) for step in last_steps}
+        saved = {step: step.holding(step.operands, self._as_stored(step.result)) for step in last_steps}
         # An elementwise op's subgradients lie between those of the two sides. Elsewhere kinks can combine.
         shapes = {shape for _, shape in self._leaves.values()} | {output.shape for output in outputs}
         sides = (len(shapes) == 1 and tape.kink_sides(self.model, outputs)) or [{}]
@@ -144,14 +145,11 @@ class Trace:
         """An output once it is rounded to the storage type, in which it may overflow."""
         if y.exact:
             return y
-        storage = self.model.storage
-        rounding = _USES_OF_SAVED_OUTPUT * storage.half_ulp(y.value) / self.model.k
-        stored = y._replace(error=np.where(y.error == 0, 0, y.error + rounding))
-        return stored.unjudged_where(np.isfinite(y.value) & (y.size > storage.largest))
+        return y.with_error(_stored_error(self.model.constants, grid_of(self.model.storage.dtype), y))
 
     def _settled(self, gradient: Estimate) -> Estimate:
         """A NaN input must reach the gradient. At an infinity or a pole the result depends on the formula."""
-        if np.isfinite(gradient.value).all():
+        if np.count_nonzero(np.isfinite(gradient.value)) == gradient.value.size:
             return gradient
         has_nan, has_infinity = (
             any(test(a).any() for a in self._input_values) for test in (np.isnan, np.isinf)
@@ -177,6 +175,13 @@ class Trace:
             is_held = (value.astype(self.model.accumulator.dtype) == value) & np.isfinite(error)
             error = np.where(is_held, np.minimum(error, self.model.accumulator.floor), error)
         return Expected(value, np.asarray(self.model.k * error))
+
+
+@fused
+def _stored_error(m: Arithmetic, storage: Grid, y: Element) -> float:
+    if math.isfinite(y.value) and abs(y.value) > storage.largest:
+        return math.inf
+    return 0.0 if y.error == 0 else y.error + _USES_OF_SAVED_OUTPUT * half_ulp(storage, abs(y.value)) / m.k
 
 
 def _unspecified_elements(

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NoReturn
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple, NoReturn
+from weakref import ref
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -42,7 +42,7 @@ _METHODS = {
 }  # fmt: skip
 
 
-@dataclass(eq=False, frozen=True)
+@dataclass(eq=False, slots=True)
 class Step:
     """One entry of the tape: what made a value, and from what. An input's step has no primitive."""
 
@@ -52,9 +52,12 @@ class Step:
     result: Estimate
     order: int = field(default_factory=itertools.count().__next__)
 
+    def holding(self, operands: tuple[Estimate, ...], result: Estimate) -> "Step":
+        """The same entry, as a backward pass may see it."""
+        return Step(self.primitive, operands, self.sources, result, self.order)
 
-@dataclass(frozen=True)
-class Move:
+
+class Move(NamedTuple):
     """A primitive that only rearranges, repeats or drops elements."""
 
     apply: Callable[..., Any]
@@ -64,8 +67,8 @@ class Move:
 class Tracked(NDArrayOperatorsMixin):
     def __init__(self, model: ErrorModel, estimate: Estimate, step: Step | None = None) -> None:
         self.model, self.estimate, self.step = model, estimate, step
-        # Every live array over the same memory, once there is a view.
-        self._aliases: WeakValueDictionary[int, Tracked] | None = None
+        # Every array over the same memory, once there is a view.
+        self._aliases: list[ref[Tracked]] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -139,6 +142,8 @@ class Tracked(NDArrayOperatorsMixin):
         refuse("np.asarray, or a function that calls it", "the conversion would lose the tracked error")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs:
+            return self._apply_ufunc(ufunc, inputs)
         (out,) = kwargs.pop("out", (None,))
         if (ufunc, method) == (np.add, "at") and isinstance(inputs[0], Tracked):
             return inputs[0]._add_at(*inputs[1:])
@@ -183,7 +188,7 @@ class Tracked(NDArrayOperatorsMixin):
         if ufunc in ROUNDING_UFUNCS:
             return self._record(ufunc, operands, elementwise(self.model, ufunc, *estimates))
         if ufunc is np.negative:
-            return self._record(ufunc, operands, estimates[0]._replace(value=np.asarray(-estimates[0].value)))
+            return self._record(ufunc, operands, Estimate(np.asarray(-estimates[0].value), *estimates[0][1:]))
         if ufunc is np.matmul:
             return self._matmul(*operands)
         if ufunc in COMPOSITES:
@@ -255,19 +260,17 @@ class Tracked(NDArrayOperatorsMixin):
 
     def _move(self, apply: Callable[..., Any], *inputs: Any, keeps_order: bool = False) -> "Tracked":
         operands = [self._lift(operand) for operand in inputs]
-        estimates = _estimates(operands)
-        value = np.asarray(apply(*(a.value for a in estimates)))
-        error = np.asarray(apply(*(a.error for a in estimates)))
-        moved = Estimate(value, error, any(a.stored for a in estimates), all(a.exact for a in estimates))
+        values, errors, stored, exact = zip(*_estimates(operands), strict=True)
+        moved = Estimate(np.asarray(apply(*values)), np.asarray(apply(*errors)), any(stored), all(exact))
         result = self._record(Move(apply, keeps_order), operands, moved)
-        if np.may_share_memory(value, estimates[0].value):
+        if np.may_share_memory(moved.value, values[0]):
             base = operands[0]
-            base._aliases = result._aliases = base._aliases or WeakValueDictionary({id(base): base})
-            base._aliases[id(result)] = result
+            base._aliases = result._aliases = base._aliases or [ref(base)]
+            base._aliases.append(ref(result))
         return result
 
     def _record(self, primitive: Any, operands: Sequence["Tracked"], result: Estimate) -> "Tracked":
-        sources = tuple(operand.step for operand in operands)
+        sources = tuple([operand.step for operand in operands])
         step = Step(primitive, _estimates(operands), sources, result) if any(sources) else None
         return Tracked(self.model, result, step)
 
@@ -275,7 +278,7 @@ class Tracked(NDArrayOperatorsMixin):
         return operand if isinstance(operand, Tracked) else Tracked(self.model, self.model.literal(operand))
 
     def _become(self, other: "Tracked") -> "Tracked":
-        if self._aliases and len(self._aliases) > 1:
+        if sum(alias() is not None for alias in self._aliases or ()) > 1:
             refuse("an in-place change to an array that shares memory with another", "assign a new array")
         self.estimate, self.step = other.estimate, other.step
         return self
@@ -291,4 +294,4 @@ class Tracked(NDArrayOperatorsMixin):
 
 
 def _estimates(operands: Sequence[Tracked]) -> tuple[Estimate, ...]:
-    return tuple(operand.estimate for operand in operands)
+    return tuple([operand.estimate for operand in operands])

@@ -1,12 +1,18 @@
 """Holding a kernel's array to an expected one, element by element."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dtypes import FORMATS, Array, Shape, name_of
+from .fusion import Row, fused, helper
+from .model import larger
 
 _MEDIAN_SAMPLE = 512
+_EXPONENT_BITS = 0x7FF << 52
 
 
 @dataclass(frozen=True)
@@ -42,54 +48,110 @@ class Verdict:
     of_booleans: bool = False
 
 
+class Grid(NamedTuple):
+    """A dtype, as a fused rule sees it."""
+
+    unit_roundoff: float
+    smallest_normal: float
+    largest: float
+
+
+@cache
+def grid_of(dtype: np.dtype[Any], rounded: bool = True) -> Array:
+    """The fields of `Grid`. Integers and booleans are not rounded, and do not overflow."""
+    form = FORMATS.get(name_of(dtype))
+    if form is None:
+        return np.array(Grid(0, 1, math.inf))
+    return np.array(Grid(form.unit_roundoff * rounded, form.smallest_normal, form.largest))
+
+
+@helper
+def half_ulp(grid: Grid, size: float) -> float:
+    """`Format.half_ulp` of one magnitude."""
+    size = min(size, grid.largest) if size > 2 * grid.smallest_normal else 2 * grid.smallest_normal
+    binade = np.int64((np.float64(size).view(np.int64) - 1) & _EXPONENT_BITS)
+    return binade.view(np.float64) * grid.unit_roundoff
+
+
 def excess(actual: Array, expected: Expected) -> tuple[Array, Array, Array]:
     """Each element's error, its allowed error, and the ratio of the two, which is 0 where unjudged."""
-    value, held = expected.value, actual.astype(np.float64)
-    form = FORMATS.get(name_of(actual.dtype))
+    grid = grid_of(actual.dtype, expected.rounded)
     with np.errstate(all="ignore"):
-        # What was rounded lay within the slack, and no further out than the result. That may be a binade up.
-        rounded = np.fmax(np.abs(value), np.minimum(np.abs(held), np.abs(value) + expected.slack))
-        allowed = expected.slack + form.half_ulp(rounded) if form and expected.rounded else expected.slack
-        error = np.abs(held - value)
-        if not np.isfinite(error).all():
-            if form:
-                # An infinity stands for anything past the largest finite value.
-                short_of_overflow = np.maximum(form.largest - np.sign(held) * value, 0)
-                error = np.where(np.isinf(held) & np.isfinite(value), short_of_overflow, error)
-            same_class = (held == value) | (np.isnan(held) & np.isnan(value))
-            error = np.where(same_class, 0, np.where(np.isfinite(value) & ~np.isnan(error), error, np.inf))
-        ratio = np.where((error == 0) | np.isinf(allowed), 0, error / allowed)
+        error, allowed, ratio = _excesses(grid, actual.astype(np.float64), expected.value, expected.slack)
     return error, allowed, ratio
+
+
+def _excess(grid: Grid, held: float, value: float, slack: float) -> tuple[float, float, float]:
+    # What was rounded lay within the slack, and no further out than the result. That may be a binade up.
+    size = min(abs(held), abs(value) + slack) if abs(held) > abs(value) else abs(value)
+    allowed, error = slack + half_ulp(grid, size), abs(held - value)
+    if not math.isfinite(error):
+        error = _special_error(grid, held, value)
+    return error, allowed, 0.0 if error == 0 or math.isinf(allowed) else error / allowed
+
+
+_excesses = fused(_excess)
+
+
+@helper
+def _special_error(grid: Grid, held: float, value: float) -> float:
+    if held == value or (math.isnan(held) and math.isnan(value)):
+        return 0.0
+    if math.isinf(held) and math.isfinite(value):
+        # An infinity stands for anything past the largest finite value.
+        return max(grid.largest - (value if held > 0 else -value), 0.0)
+    return math.inf
 
 
 def judge(actual: Array, expected: Expected) -> Verdict:
     """`actual` has the expected shape, and is judged in its own dtype."""
-    error, allowed, ratio = excess(actual, expected)
-    judged = np.isfinite(allowed)
-    wrong = int(np.count_nonzero(ratio > 1))
-    miss = None
-    if wrong:
-        index = tuple(map(int, np.unravel_index(np.argmax(ratio), ratio.shape)))
-        miss = Miss(index, float(actual[index]), float(expected.value[index]), float(allowed[index]))
+    slack = expected.slack
+    slack = slack if slack.shape == actual.shape else np.broadcast_to(slack, actual.shape)
+    grid = grid_of(actual.dtype, expected.rounded)
     with np.errstate(all="ignore"):
-        beyond_rounding = (error - (allowed - expected.slack)) / expected.slack
-        slack_used = float(np.fmax.reduce(beyond_rounding, axis=None, initial=0))
+        rows = actual.astype(np.float64).ravel(), expected.value.ravel(), slack.ravel()
+        unjudged, wrong, worst, slack_used, blind = _summary(grid, *rows)
+        stride = (actual.size // _MEDIAN_SAMPLE) | 1
+        tolerances = _relative_tolerance(grid, *(row[::stride] for row in rows))
     return Verdict(
         size=actual.size,
-        unjudged=actual.size - int(np.count_nonzero(judged)),
-        wrong=wrong,
-        worst=float(ratio.max(initial=0)),
-        slack_used=slack_used,
-        tolerance=_median_tolerance(allowed, expected.value),
-        blind=bool((~judged | (np.abs(expected.value) <= allowed)).all()),
-        miss=miss,
+        unjudged=int(unjudged),
+        wrong=int(wrong),
+        worst=float(worst),
+        slack_used=float(slack_used),
+        tolerance=_median(tolerances[tolerances > 0]),
+        blind=bool(blind),
+        miss=_furthest(actual, expected) if wrong else None,
         of_booleans=actual.dtype == bool,
     )
 
 
-def _median_tolerance(allowed: Array, value: Array) -> float | None:
-    stride = (value.size // _MEDIAN_SAMPLE) | 1
-    with np.errstate(all="ignore"):
-        relative = np.ravel(allowed)[::stride] / np.abs(np.ravel(value)[::stride])
-    relative = np.sort(relative[np.isfinite(relative) & (relative > 0)])
-    return float(relative[len(relative) // 2]) if len(relative) else None
+@fused
+def _summary(grid: Grid, held: Row, values: Row, slacks: Row) -> tuple[int, int, float, float, bool]:
+    unjudged, wrong, worst, slack_used, blind = 0, 0, 0.0, 0.0, True
+    for i in range(len(held)):
+        error, allowed, ratio = _excess(grid, held[i], values[i], slacks[i])
+        unjudged += not math.isfinite(allowed)
+        wrong += ratio > 1
+        worst = larger(worst, ratio)
+        beyond_rounding = (error - (allowed - slacks[i])) / slacks[i]
+        slack_used = beyond_rounding if beyond_rounding > slack_used else slack_used
+        blind &= not math.isfinite(allowed) or abs(values[i]) <= allowed
+    return unjudged, wrong, worst, slack_used, blind
+
+
+@fused
+def _relative_tolerance(grid: Grid, held: float, value: float, slack: float) -> float:
+    relative = _excess(grid, held, value, slack)[1] / abs(value)
+    return relative if math.isfinite(relative) else 0.0
+
+
+def _median(values: Array) -> float | None:
+    values.sort()
+    return float(values[len(values) // 2]) if len(values) else None
+
+
+def _furthest(actual: Array, expected: Expected) -> Miss:
+    _, allowed, ratio = excess(actual, expected)
+    index = tuple(map(int, np.unravel_index(np.argmax(ratio), ratio.shape)))
+    return Miss(index, float(actual[index]), float(expected.value[index]), float(allowed[index]))
