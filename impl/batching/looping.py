@@ -7,7 +7,8 @@ from .. import ops
 from ..dtypes import ACCUMULATOR
 from ..tape import is_recording, no_grad
 from ..tensor import Tensor
-from ..tracing.values import CaptureError, Size
+from ..tracing.context import CaptureError
+from ..tracing.values import Size
 from .moves import overwrite, repeat, stack, take
 from .wholes import Whole, WholeCall, Wholes
 

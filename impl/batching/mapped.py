@@ -92,7 +92,7 @@ class Mapped(Tensor):
             _refuse_autograd(self)
         self._whole.stop_gradient = stop
 
-    _node = _hooks = grad = property(_refuse_autograd, _refuse_autograd)  # type: ignore[assignment]
+    _node = _hooks = grad = property(_refuse_autograd, _refuse_autograd)
 
     def backward(self, cotangent: Tensor | None = None) -> None:
         _refuse_autograd(self)

@@ -18,7 +18,7 @@ Rule: TypeAlias = Callable[[WholeCall], Wholes]
 
 def _elementwise(call: WholeCall) -> Wholes:
     if len(call.given) == 1:  # it stays where it is, so the op may work in place
-        (y,) = call.run(*(each and each.tensor for each in call.operands))
+        (y,) = call.run(*call.tensors)
         return (Whole(y, call.given[0].axis),)
     rank = max(each.rank for each in call.given)
     (y,) = call.run(*(each.aligned(rank) for each in call.given))

@@ -30,7 +30,7 @@ def adam(call: WholeCall) -> Wholes:
     state, axis = call.given[:_STATE], call.given[0].axis
     assert axis is not None
     stepped = [each.along(axis, call.length) for each in state]
-    outputs = call.run(*stepped, *(each and each.tensor for each in call.operands[_STATE:]))
+    outputs = call.run(*stepped, *call.tensors[_STATE:])
     for moment, new in zip(state[2:], stepped[2:], strict=True):
         if moment.axis is not None and moment.axis != axis:
             overwrite(moment.tensor, Whole(new, axis).along(moment.axis, call.length))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from ..casting import uncast
 from ..nests import tensors_in
 from ..tensor import Tensor
-from ..tracing.values import CaptureError
+from ..tracing.context import CaptureError
 from .layer import mapping
 from .mapped import Level, Mapped
 from .wholes import Whole
@@ -68,7 +68,9 @@ def _map_leaves(function: Callable[[Any, Any, str], Any], nest: Any, axes: Any, 
 def _described(nest: object) -> str:
     if isinstance(nest, dict):
         return f"a dict with keys {list(nest)}"
-    return f"a {type(nest).__name__}" + (f" of {len(nest)}" if isinstance(nest, tuple | list) else "")
+    if isinstance(nest, tuple | list):
+        return f"a {type(nest).__name__} of {len(nest)}"
+    return "a Tensor" if isinstance(nest, Tensor) else type(nest).__name__
 
 
 def _length(args: tuple[Any, ...], in_axes: Axes) -> Any:

@@ -6,8 +6,8 @@ from ..aliasing import _name, check_writable
 from ..casting import uncast
 from ..definition import Call, Tensors
 from ..tensor import Tensor
+from ..tracing.context import capturing
 from ..tracing.layer import examples
-from ..tracing.variable import capturing
 from .looping import loop
 from .mapped import Level, Mapped
 from .rules import RULES

@@ -66,6 +66,10 @@ class WholeCall:
     def given(self) -> list[Whole]:
         return [operand for operand in self.operands if operand is not None]
 
+    @property
+    def tensors(self) -> list[Tensor | None]:
+        return [None if operand is None else operand.tensor for operand in self.operands]
+
     def is_mapped(self, position: int) -> bool:
         operand = self.operands[position]
         return operand is not None and operand.axis is not None
