@@ -9,9 +9,11 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+from opproof.harness.cli import main
 from opproof.harness.registry import catalogue
 
 SCRIPTS = Path(sys.executable).parent
@@ -32,6 +34,12 @@ class Fragile(NumpyBackend):
 
     def kernels(self):
         return {"relu": relu}
+
+class Sloppy(Fragile):
+    in_process = ("cpu",)
+
+    def kernels(self):
+        return {"relu": lambda x: abs(x) if x.ndim == 1 else np.maximum(x, 0)}
 
 class Absent(Fragile):
     requires = "absent_framework"
@@ -61,7 +69,7 @@ def own_backends(tmp_path, monkeypatch):
     metadata = tmp_path / "site" / "own-1.0.dist-info"
     metadata.mkdir(parents=True)
     (metadata / "METADATA").write_text("Name: own\nVersion: 1.0\n")
-    entries = [f"{name.lower()} = own:{name}" for name in ("Fragile", "Absent", "Broken")]
+    entries = [f"{name.lower()} = own:{name}" for name in ("Fragile", "Sloppy", "Absent", "Broken")]
     (metadata / "entry_points.txt").write_text("\n".join(["[opproof.backends]", *entries]))
     (tmp_path / "site" / "own.py").write_text(OWN_BACKENDS)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
@@ -126,6 +134,26 @@ def test_a_crash_is_one_result_and_the_run_goes_on(own_backends):
     assert (done.returncode, crashed["status"], unsupported["status"]) == (1, "crashed", "unsupported")
     assert crashed["cases"] > 100
     assert "the process crashed\n  x (0), values near 0\n  Aborted" in crashed["failures"][0]["message"]
+    assert "chatter" not in done.stderr
+
+
+def test_a_written_list_makes_its_failures_known_to_run_compare_and_pytest(own_backends):
+    selection = ("--place", "sloppy:cpu", *ONE_QUICK)
+    assert opproof("run", *selection, "--no-known", "--write-known", "my list.toml").returncode == 1
+    done = opproof("compare", "sloppy:cpu", "impl:cpu", *ONE_QUICK, "--known", "my list.toml")
+    assert (done.returncode, "known on sloppy:cpu" in done.stdout) == (0, True)
+    flags = [word.replace("--", "--opproof-") for word in (*selection, "--known=my list.toml")]
+    done = opproof("--pyargs", "opproof.suites.test_conformance", *flags, program="pytest")
+    assert (done.returncode, "= 1 xfailed in" in done.stdout) == (0, True)
+
+
+def test_check_holds_a_kernel_to_a_list_that_covers_one_of_its_two_faults():
+    Path("list.toml").write_text(
+        'format = 1\n[[known]]\nop = "relu"\nfails = "output y"\nwhen = "x.ndim == 1"\nreason = "no vectors"'
+    )
+    for ranks, status in (("[1]", 0), ("[1, 2]", 1)):
+        Path("k.py").write_text(f"def f(x): return abs(x) if x.ndim in {ranks} else x.clip(0)")
+        assert opproof("check", "relu", "k.py:f", *ONE_QUICK[2:], "--known", "list.toml").returncode == status
 
 
 def test_the_printed_rerun_command_finds_a_users_kernel_again():
@@ -174,13 +202,37 @@ def test_list_names_the_ops_and_places():
         (["new", "../up"], "cannot name an op"),
         (["replay", "missing.npz"], "cannot read missing.npz"),
         (["replay", "a.npz", "--kernel", "missing.py:f"], "cannot read missing.py"),
-        (["replay", "a.npz", "--kernel", "site/own.py:rellu"], "did you mean relu"),
     ],
 )
 def test_bad_input_exits_2_and_names_the_cause(own_backends, arguments, said):
     done = opproof(*arguments)
     assert done.returncode == 2
     assert said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["check", "relu", "k.py:rellu"], "did you mean relu"),
+        (["check", "relu", "k.py"], "not of the form FILE.py:FUNCTION"),
+        (["check", "relu", "k.py:relu", "--json", "k.py"], "would overwrite k.py"),
+        (["run", "--timeout", "nan"], "--timeout must be a positive number of seconds"),
+        (["run", "--memory", "4"], "--memory must be a size such as"),
+        (["run", "--python", "missing/python"], "--python must name a Python executable"),
+        (["run", "--python", sys.executable], "impl:cpu runs in this process"),
+        (["run", "--known", "missing.toml"], "missing.toml: cannot read it"),
+        (["run", "--known", "a.toml", "--write-known", "a.toml"], "--write-known would overwrite a.toml"),
+    ],
+)
+def test_a_bad_kernel_limit_or_list_exits_2_and_names_the_cause(arguments, said, capsys):
+    Path("k.py").write_text("def relu(x): return x")
+    with (
+        patch.dict(os.environ),
+        patch("sys.argv", ["opproof", *arguments]),
+        pytest.raises(SystemExit, match="2"),
+    ):
+        main()
+    assert said in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
