@@ -61,6 +61,7 @@ def _run(operator: str, *inputs: Any, outputs: int = 1, **attrs: Any) -> Any:
     rounded = [name for name, v in attrs.items() if isinstance(v, float) and float(np.float32(v)) != v]
     if rounded and inputs[0].dtype == np.float64:
         raise NotImplementedError(f"ONNX's attributes are float32, which cannot hold this {rounded[0]}")
+    # A last input that is named "" is valid ONNX, but crashes the loading of LayerNormalization.
     while inputs[-1] is None:
         inputs = inputs[:-1]
     operands = tuple(None if x is None else (x.dtype, x.ndim) for x in inputs)
@@ -161,7 +162,7 @@ def _batch_norm(
 
 def _layer_norm(x: Any, scale: Any, bias: Any, *, epsilon: float, begin_norm_axis: int) -> Any:
     scale, _ = _weights(x, x.shape[begin_norm_axis:], scale, bias)
-    attrs = {"axis": begin_norm_axis, "epsilon": epsilon}
+    attrs: dict[str, Any] = {"axis": begin_norm_axis, "epsilon": epsilon}
     if x.dtype == np.float64:  # the operator has no float64 statistics
         return _run("LayerNormalization", x, scale, bias, **attrs)
     y, *statistics = _run("LayerNormalization", x, scale, bias, outputs=3, **attrs)
@@ -172,7 +173,7 @@ def _rms_norm(x: Any, scale: Any, *, epsilon: float, begin_norm_axis: int) -> An
     scale, _ = _weights(x, x.shape[begin_norm_axis:], scale, None)
     if scale.dtype != x.dtype:
         raise NotImplementedError("RMSNormalization answers in the dtype of its scale")
-    attrs = {"axis": begin_norm_axis, "epsilon": epsilon, "stash_type": _stash_type(x)}
+    attrs: dict[str, Any] = {"axis": begin_norm_axis, "epsilon": epsilon, "stash_type": _stash_type(x)}
     # Only the runtime's older name for the operator has a bfloat16 kernel.
     operator = "SimplifiedLayerNormalization" if x.dtype.name == "bfloat16" else "RMSNormalization"
     return _run(operator, x, scale, **attrs)

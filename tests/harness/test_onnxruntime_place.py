@@ -40,13 +40,16 @@ def test_bfloat16_crosses_to_the_runtime_and_back():
     assert quick("cast", "bfloat16").status == "passed"
 
 
-@pytest.mark.parametrize(("op", "dtype"), [("var", "float32"), ("erf", "float64")])
-def test_an_op_or_a_dtype_that_the_runtime_lacks_is_unsupported(op, dtype):
-    assert quick(op, dtype).status == "unsupported"
+def test_an_op_that_the_runtime_lacks_is_unsupported():
+    assert quick("var").status == "unsupported"
 
 
-def test_an_error_of_the_runtime_is_not_taken_for_a_refusal():
+@pytest.mark.parametrize(
+    ("op", "operands", "is_refusal"),
+    [("erf", [np.ones(2, np.float64)], True), ("add", [np.ones(2), np.ones(3)], False)],
+)
+def test_a_missing_kernel_is_a_refusal_and_another_error_is_not(op, operands, is_refusal):
     backend = open_place(PLACE)
-    with pytest.raises(Exception, match="broadcast") as raised:
-        backend.kernels()["add"](np.ones(2, np.float32), np.ones(3, np.float32))
-    assert not backend.declines(raised.value)
+    with pytest.raises(Exception, match="ONNXRuntimeError") as raised:
+        backend.kernels()[op](*operands)
+    assert backend.declines(raised.value) == is_refusal
