@@ -18,6 +18,7 @@ from .failure import Clues, failure_for, passes_relaxed
 from .listed import symptom_of, trigger_facts
 from .lookalikes import matching_formulas
 from .shrinking import shrink
+from .thinning import rationed
 from .trial import Trial
 
 # For each kind of check. Further failing cases are counted with the last.
@@ -95,9 +96,9 @@ class Faults:
             return alike[-1]
 
         nearby, first = self._bench.around(case), (case, finding)
-        case, trial, finding = shrink(nearby, case, trial, finding)
+        case, trial, finding = shrink(rationed(nearby, case), case, trial, finding)
         # Each crash costs a new process.
-        diagnosis = diagnose(nearby, case, thorough=finding.about != CRASH)
+        diagnosis = diagnose(rationed(nearby, case), case, thorough=finding.about != CRASH)
         for fault in alike:
             if (fault.finding.key, fault.diagnosis.triggers) == (finding.key, diagnosis.triggers):
                 if finding.is_clear and not fault.finding.is_clear:

@@ -15,9 +15,10 @@ from .bench import Bench, Where, set_up
 from .faults import Faults
 from .pairing import Pair
 from .screen import Screen
-from .search import all_cases
+from .search import all_cases, derive_seed
 from .selection import checked_pair, checked_request
 from .subject import Subject, place_subject
+from .thinning import thinned
 from .trial import Trial
 
 
@@ -84,7 +85,8 @@ def search_pair(
         return pair.remark(side, (first, second))
 
     faults = [Faults(bench, remark=partial(remark, side)) for side, bench in enumerate(benches)]
-    for case in all_cases(benches[0].space, effort, seed):
+    cases = list(all_cases(benches[0].space, effort, seed))
+    for case in thinned(benches, cases, pair.tallies, effort, derive_seed(seed, op.name, dtype)):
         first, second = (bench.examine(case) for bench in benches)
         if not (first and second) or first.unsupported or second.unsupported:
             for tally in pair.tallies:

@@ -23,6 +23,7 @@ from .selection import DRAWS
 from .status import spoils_the_process
 from .subject import Subject, place_subject
 from .tally import Tally
+from .thinning import thinned
 from .trial import Trial
 
 
@@ -59,7 +60,8 @@ def search(
     tally, faults = Tally(subject, bench.screen.listing), Faults(bench)
     # An unwanted gradient reaches a kernel as a null pointer, and an invalid call may send it out of bounds.
     # A user's kernel may share this process, so these come last, and are not risked once there is a failure.
-    for case in sorted(all_cases(bench.space, effort, seed), key=lambda case: case.withholds_a_gradient):
+    cases = sorted(all_cases(bench.space, effort, seed), key=lambda case: case.withholds_a_gradient)
+    for case in thinned([bench], cases, [tally], effort, derive_seed(seed, subject.op.name, subject.dtype)):
         if case.withholds_a_gradient and faults and not subject.is_isolated:
             tally.note("subsets of the gradients are tried only while nothing has failed")
             break

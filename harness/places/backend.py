@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from ..dtypes import Array, Shape
+from .seam import Request
 from .training import Training
 
 Kernel = Callable[..., Any]
@@ -40,6 +42,9 @@ class Backend(ABC):
     tf32_modes: ClassVar[Collection[str]] = ()  # those whose float32 products round their operands
     # By mode and op, the inputs that the kernel may use as working memory.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {}
+    has_strides: ClassVar[bool] = True  # if not, cases that differ only in layout are left out
+    # By mode and effort, how many signatures of one op it can afford to compile. At least 2; by default, all.
+    signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {}
     conventions: ClassVar[Mapping[str, Convention]] = {}
     training: ClassVar[type[Training] | None] = None  # its optimizers, loss scaler and autocast
 
@@ -87,6 +92,10 @@ class Backend(ABC):
     def kernels(self) -> Mapping[str, Kernel]:
         """The framework's own ops, called as the references are. "name_" overwrites its first input."""
         return {}
+
+    def calling(self, request: Request) -> AbstractContextManager[None]:
+        """The framework's settings for one call, a user's kernel's too. They must not outlast it."""
+        return nullcontext()
 
     @abstractmethod
     def upload(self, memory: Array) -> Any:

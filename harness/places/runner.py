@@ -23,6 +23,10 @@ class Runner:
 
     def __call__(self, request: Request) -> tuple[Reply, ...]:
         """One reply, or two for a repeated call."""
+        with self.backend.calling(request):
+            return self._replies(request)
+
+    def _replies(self, request: Request) -> tuple[Reply, ...]:
         if request.tiling:
             return (run_tiled(self.backend, self.kernel, request, request.tiling),)
         if request.region:
