@@ -24,10 +24,18 @@ _CHAINS = (
     "mse_loss", "selu", "sigmoid", "silu", "softmax", "softplus",
 )  # fmt: skip
 _LOOSE = {
-    "forward": (*_CHAINS, "adam", "adamw", "clip_by_global_norm", "momentum", "sgd"),
-    # Of the others, only the derivative is a chain.
-    "backward": (*_CHAINS, "divide", "erf", "log1p", "multiply", "pow", "rsqrt", "sqrt", "tanh"),
+    "forward": (*_CHAINS, "adam", "adamw", "clip_by_global_norm", "cumsum", "momentum", "scatter_add", "sgd"),
+    "backward": (
+        *_CHAINS,
+        # Only the derivative is a chain.
+        *("divide", "erf", "log1p", "pow", "rsqrt", "sqrt", "tanh"),
+        # Partial sums are stored. That excuses a few terms, and long sums still fail.
+        *("add", "cumsum", "embedding", "expand", "gather", "max_pool2d", "maximum", "minimum", "multiply"),
+        *("subtract", "where"),
+    ),
 }
+# How optax refuses an ε that float16 cannot hold.
+_REFUSAL = "is smaller than the smallest normal"
 
 
 def _beyond(indices: Any, size: int, ignored: int | None = None) -> bool:
@@ -109,6 +117,9 @@ class JaxBackend(Backend):
         held = array.value if isinstance(array, Parameter) else array
         # The guard bands stay in NumPy.
         return np.asarray(held) if isinstance(held, self._jax.Array | np.ndarray) else None
+
+    def declines(self, error: BaseException) -> bool:
+        return super().declines(error) or _REFUSAL in str(error)
 
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]

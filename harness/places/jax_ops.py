@@ -98,9 +98,11 @@ def _max_pool2d(
 ) -> Any:
     _lacks("ceil_mode", ceil_mode)
     window, both_sides = (1, 1, *kernel_size), [(pad, pad) for pad in (0, 0, *padding)]
-    return lax.reduce_window(
+    y = lax.reduce_window(
         x, -np.inf, lax.max, window, (1, 1, *stride), both_sides, window_dilation=(1, 1, *dilation)
     )
+    _lacks("error for a window that does not fit: the result is empty", 0 in y.shape[2:])
+    return y
 
 
 def _attention(
