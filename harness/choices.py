@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from .dtypes import Shape
@@ -28,6 +29,8 @@ class Kind(Enum):
     BACKWARD = "backward"
     GRADIENT = "gradient"
     CALLS = "calls"
+
+    __hash__ = object.__hash__  # Enum's own runs in Python, for every choice of every case
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,17 @@ class Discrete:
     ignored: int | None = None  # one more value, which stands for no index
 
 
+@lru_cache(maxsize=1024)
+def _size(name: str, usual: int, least: int) -> Dimension:
+    return Dimension(name, Kind.SIZE, (usual,), least=least)
+
+
+@lru_cache(maxsize=1024)
+def _axes(name: str, rank: int, least: int) -> tuple[Dimension, ...]:
+    usual = list(itertools.islice(itertools.cycle(_USUAL_SIZES), rank))
+    return tuple(_size(f"{name}[{-i - 1}]", usual[i], least) for i in reversed(range(rank)))
+
+
 class Picker:
     """What a declaration draws its shapes and attributes from. Each choice has a name, unique in the op."""
 
@@ -69,14 +83,15 @@ class Picker:
         self.choices: dict[str, Any] = {}
 
     def choose(self, dimension: Dimension) -> Any:
-        if dimension.name in self.dimensions:
-            raise UsageError(f"a declaration makes two choices named {dimension.name!r}")
-        if dimension.name in self._base and dimension.accepts(plain := self._base[dimension.name]):
+        name = dimension.name
+        if name in self.dimensions:
+            raise UsageError(f"a declaration makes two choices named {name!r}")
+        if name in self._base and dimension.accepts(plain := self._base[name]):
             others = (option for option in dimension.options if option != plain)
             dimension = replace(dimension, options=(plain, *others))
-        self.dimensions[dimension.name] = dimension
-        self.choices[dimension.name] = self._decide(dimension)
-        return self.choices[dimension.name]
+        self.dimensions[name] = dimension
+        self.choices[name] = choice = self._decide(dimension)
+        return choice
 
     def one_of(self, name: str, *options: T) -> T:
         """Numbers, strings, booleans, None, or tuples of those. Put the most revealing option first."""
@@ -85,13 +100,12 @@ class Picker:
 
     def size(self, name: str, usual: int, *, least: int = 0) -> int:
         """The length of an axis, or a factor of it."""
-        size: int = self.choose(Dimension(name, Kind.SIZE, (usual,), least=least))
+        size: int = self.choose(_size(name, usual, least))
         return size
 
     def shape(self, name: str, ranks: Sequence[int], *, least: int = 0) -> Shape:
         rank = self.one_of(f"{name} rank", *ranks)
-        usual = list(itertools.islice(itertools.cycle(_USUAL_SIZES), rank))
-        return tuple(self.size(f"{name}[{-i - 1}]", usual[i], least=least) for i in reversed(range(rank)))
+        return tuple([self.choose(dimension) for dimension in _axes(name, rank, least)])
 
     def indices(self, shape: Shape, bound: int, *, ignored: int | None = None) -> Discrete:
         """An operand of indices below `bound`. Some may be `ignored` instead."""

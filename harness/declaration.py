@@ -1,8 +1,9 @@
 """What the harness is told about an op: its reference, its valid calls and a few facts."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial, wraps
 from typing import Any, TypeVar
 
@@ -99,7 +100,11 @@ class Op:
 
     @cached_property
     def attributes(self) -> tuple[str, ...]:
-        return tuple(p.name for p in self._parameters if p.kind is p.KEYWORD_ONLY)
+        return tuple(self._defaults)
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return {p.name: p.default for p in self._parameters if p.kind is p.KEYWORD_ONLY}
 
     @cached_property
     def gradient_inputs(self) -> tuple[str, ...]:
@@ -114,7 +119,10 @@ class Op:
 
     def with_formula(self, formula: Callable[..., Any]) -> "Op":
         """This op, computed by `formula`, which is called as the reference is whatever its own signature."""
-        return replace(self, reference=wraps(self.reference)(partial(formula)), also_right=())
+        # A copy keeps what is known of the signature, which is slow to read.
+        op = copy.copy(self)
+        vars(op).update(reference=wraps(self.reference)(partial(formula)), also_right=())
+        return op
 
     def role(self, name: str) -> str:
         return self.roles.get(name, "storage")
@@ -128,9 +136,12 @@ class Op:
 
     def dtype_of(self, name: str, storage: str, attrs: Mapping[str, Any]) -> str:
         """The usual dtype of an input or output in a call whose storage type is `storage`."""
-        role, accumulator = self.role(name), FORMATS[storage].accumulator.name
-        by_role = {"storage": storage, "mask": storage, "accumulator": accumulator, "index": "int64"}
-        return float_name(attrs[role]) if self.is_cast(name) else by_role.get(role, role)
+        role = self.role(name)
+        if role == "accumulator":
+            return FORMATS[storage].accumulator.name
+        if role in ("storage", "mask"):
+            return storage
+        return {"index": "int64", "bool": "bool"}.get(role) or float_name(attrs[role])
 
     def passed(self, inputs: Sequence[T | None]) -> tuple[T | None, ...]:
         """`inputs`, without the places that a list leaves empty at their end."""
@@ -142,13 +153,12 @@ class Op:
     def complete_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute, with the reference's defaults filled in."""
         for name in attrs:
-            require_one_of(f"attribute of {self.name}", name, self.attributes)
-        complete = {
-            p.name: attrs.get(p.name, p.default) for p in self._parameters if p.name in self.attributes
-        }
+            if name not in self._defaults:
+                require_one_of(f"attribute of {self.name}", name, self.attributes)
+        complete = {**self._defaults, **attrs}
         if missing := [name for name, value in complete.items() if value is inspect.Parameter.empty]:
             raise UsageError(f"{self.name} needs a value for {', '.join(missing)}")
-        for name in (p.name for p in self._parameters if p.name in attrs and isinstance(p.default, bool)):
+        for name in [name for name in attrs if isinstance(self._defaults[name], bool)]:
             if attrs[name] not in (True, False):
                 raise UsageError(f"{name} of {self.name} must be True or False, not {attrs[name]!r}")
         return complete

@@ -36,7 +36,7 @@ class Format:
     def smallest_normal(self) -> float:
         return float(ml_dtypes.finfo(self.dtype).smallest_normal)
 
-    @property
+    @cached_property
     def accumulator(self) -> "Format":
         return self if self.name == "float64" else FORMATS["float32"]
 

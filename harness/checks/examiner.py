@@ -2,17 +2,23 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..inputs.sample import Sample
 from ..places.seam import Reply
 from .expectations import Expectations
 from .subject import Subject
 from .trial import Trial, judge_replies, request_for
 
+# Just under the most that glibc's threshold for mapping memory will follow.
+_LARGEST_REUSED_BLOCK = 31 * 2**20
+
 
 class Examiner:
     """For subjects of one op and convention. It remembers only the latest values."""
 
     def __init__(self) -> None:
+        _reuse_large_temporaries()
         self._content: Any = None
         self._known: dict[tuple[str, str], tuple[Expectations, list[tuple[tuple[Reply, ...], Trial]]]] = {}
 
@@ -29,3 +35,8 @@ class Examiner:
             trial = judge_replies(subject, sample, replies, expectations)
             judged.append((replies, trial))
         return trial
+
+
+def _reuse_large_temporaries() -> None:
+    """Once it has freed a block of some size, glibc keeps smaller ones instead of faulting in new pages."""
+    np.empty(_LARGEST_REUSED_BLOCK, np.uint8)

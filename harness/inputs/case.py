@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ Drawn: TypeAlias = Shape | Discrete | Array | None
 
 COTANGENT = "cotangent"
 ONCE, REPEATED, REFILLED = "one call", "a repeated call", "new values in the same buffers"
+_PATTERNS, _LAYOUTS = tuple(PATTERNS), tuple(LAYOUTS)
 _SPECIALS_AND_STRAY = (None, *SPECIALS)
 _SPECIALS = tuple(special for special in _SPECIALS_AND_STRAY if special != OUTSIDE_THE_DOMAIN)
 
@@ -64,14 +65,14 @@ class Case:
         switches = [self.choices[name] for name, d in self.dimensions.items() if d.kind is Kind.GRADIENT]
         return any(switches) and not all(switches)
 
-    @property
+    @cached_property
     def patterned(self) -> list[Operand]:
         """The operands that hold a value pattern, the cotangent among them."""
         return [
             operand for operand in (*self.operands, self.cotangent) if operand and operand.values in PATTERNS
         ]
 
-    @property
+    @cached_property
     def is_unit_scale(self) -> bool:
         """With ordinary indices and masks, and no special element."""
         entries = (
@@ -123,8 +124,8 @@ class Space:
         """The case with these choices where they are valid, and plain ones elsewhere."""
 
         def decide(dimension: Dimension) -> Any:
-            is_chosen = dimension.name in choices and dimension.accepts(choices[dimension.name])
-            return choices[dimension.name] if is_chosen else dimension.plain
+            name = dimension.name
+            return choices[name] if name in choices and dimension.accepts(choices[name]) else dimension.plain
 
         return self.decided_by(decide, seed)
 
@@ -155,7 +156,7 @@ class Space:
         cotangent = None
         if wanted:
             values = _choose(pick, COTANGENT, Kind.VALUES, COTANGENT_PATTERNS)
-            layout = _choose(pick, COTANGENT, Kind.LAYOUT, tuple(LAYOUTS))
+            layout = _choose(pick, COTANGENT, Kind.LAYOUT, _LAYOUTS)
             cotangent = Operand(COTANGENT, (), self.dtype, values, layout)
         calls = _choose(pick, "kernel", Kind.CALLS, (ONCE, REPEATED, REFILLED))
         return Case(
@@ -188,7 +189,7 @@ class Space:
             )
         strays = op.nan_outside_domain and name in op.domains
         specials = _SPECIALS_AND_STRAY if strays else _SPECIALS
-        values = _choose(pick, name, Kind.VALUES, tuple(PATTERNS))
+        values = _choose(pick, name, Kind.VALUES, _PATTERNS)
         special = _choose(pick, name, Kind.SPECIAL, specials)
         return Operand(name, shape, dtype, values, layout, special, op.domains.get(name), strays)
 

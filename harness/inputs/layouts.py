@@ -36,7 +36,9 @@ def repeats_elements(layout: str) -> bool:
 
 def distinct_shape(shape: Shape, layout: str) -> Shape:
     """The part of an operand that has memory of its own."""
-    repeated = range(len(shape))[_REPEATED.get(layout, slice(0))]
+    if layout not in _REPEATED:
+        return shape
+    repeated = range(len(shape))[_REPEATED[layout]]
     return tuple(min(size, 1) if axis in repeated else size for axis, size in enumerate(shape))
 
 

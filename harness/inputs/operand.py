@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..choices import Discrete
-from ..dtypes import DTYPES, FORMATS, Array, Shape, cast
+from ..dtypes import FORMATS, Array, Shape, cast
 from ..places.seam import Buffer
 from .entries import entries
 from .layouts import arrange, distinct_shape
@@ -16,6 +16,13 @@ from .patterns import PATTERNS, SPECIALS, family_of, folded
 
 def shape_text(shape: Shape) -> str:
     return f"({','.join(map(str, shape))})"
+
+
+def _stream(seed: int, name: str) -> np.random.Generator:
+    """One for each operand, so that changing another's recipe leaves its values alone."""
+    # NumPy is slow to split integers into words.
+    words = [(seed >> shift) & 0xFFFFFFFF for shift in range(0, max(seed.bit_length(), 1), 32)]
+    return np.random.Generator(np.random.PCG64(np.array([*words, zlib.crc32(name.encode())], np.uint32)))
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,13 @@ class Operand:
     discrete: Discrete | None = None
 
     def buffer(self, seed: int) -> Buffer:
-        values = self._generate(self.values, seed) if isinstance(self.values, str) else self._fixed()
-        whole = np.empty(self.shape, DTYPES[self.dtype])
-        whole[...] = cast(values, self.dtype)
-        return Buffer.of(whole, *arrange(self.shape, self.layout))
+        values = cast(
+            self._generate(self.values, seed) if isinstance(self.values, str) else self._fixed(), self.dtype
+        )
+        if values.shape != self.shape:
+            values, distinct = np.empty(self.shape, values.dtype), values
+            values[...] = distinct
+        return Buffer.of(values, *arrange(self.shape, self.layout))
 
     @property
     def _fold(self) -> tuple[float, float] | None:
@@ -49,20 +59,18 @@ class Operand:
         return np.where(np.isinf(values), values, np.clip(values, -largest, largest))
 
     def _generate(self, pattern: str, seed: int) -> Any:
-        # One stream for each operand, so that changing another's recipe leaves these values alone.
-        rng = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
+        rng = _stream(seed, self.name)
         shape = distinct_shape(self.shape, self.layout)
         if self.discrete:
             return entries(self.discrete, pattern, rng, shape)
         form, values = FORMATS[self.dtype], np.empty(shape)
-        np.minimum(
-            np.maximum(PATTERNS[pattern].fill(rng, shape, form), -form.largest), form.largest, out=values
-        )
-        if self._fold:
-            values = folded(values, *self._fold)
+        np.maximum(PATTERNS[pattern].fill(rng, shape, form), -form.largest, out=values)
+        np.minimum(values, form.largest, out=values)
+        if fold := self._fold:
+            values = folded(values, *fold)
         if self.special:
             SPECIALS[self.special].place(values)[...] = SPECIALS[self.special].value
-        return np.clip(values, *self.domain) if self.domain and not self.strays else values
+        return values.clip(*self.domain) if self.domain and not self.strays else values
 
     def describe(self, storage: str) -> str:
         if not isinstance(self.values, str):

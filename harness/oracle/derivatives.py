@@ -15,11 +15,16 @@ from .tracked import Tracked
 
 def _max(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
     """The winner takes the gradient. Between rivals, any share is a valid subgradient."""
-    versus_winner = selection.compare(g.model, np.greater_equal, rows.estimate, z[..., None].estimate)
+    winner, cotangent = _as_column(z.estimate), _as_column(g.estimate)
+    versus_winner = selection.compare(g.model, np.greater_equal, rows.estimate, winner)
     contends = versus_winner.value | (versus_winner.error > 0)
-    contested = contends & (contends.sum(axis=-1, keepdims=True) > 1)
-    shares = selection.gate(g.model, g[..., None].estimate, contends, contested)
-    return Tracked(g.model, shares.unjudged_where(np.isnan(z.estimate.value)[..., None]))
+    contested = contends & (np.einsum("...i->...", contends, dtype=int)[..., None] > 1)
+    shares = selection.gate(g.model, cotangent, contends, contested)
+    return Tracked(g.model, shares.unjudged_where(np.isnan(winner.value)))
+
+
+def _as_column(a: Estimate) -> Estimate:
+    return Estimate(a.value[..., None], a.error[..., None], a.stored, a.exact)
 
 
 def _unsort(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
@@ -37,7 +42,7 @@ def _divisor(g: Tracked, z: Tracked, a: Tracked, b: Tracked) -> Tracked:
     gradient, square, form = (-g * (z / b)).estimate, b.estimate.value**2, g.model.accumulator
     error = np.where(gradient.error == 0, 0, gradient.error + form.smallest_normal / square)
     out_of_range = np.isfinite(b.estimate.value) & ((square > form.largest) | (square < form.smallest_normal))
-    return Tracked(g.model, gradient._replace(error=error).unjudged_where(out_of_range))
+    return Tracked(g.model, gradient.with_error(error).unjudged_where(out_of_range))
 
 
 def _root(g: Tracked, z: Tracked, a: Tracked) -> Tracked:
@@ -54,10 +59,9 @@ def _logarithm(g: Tracked, z: Tracked, a: Tracked) -> Tracked:
 
 def _spread(g: Tracked, rows: Tracked) -> Tracked:
     """Each row's cotangent, for every element of the row."""
-    value, error = (
-        np.broadcast_to(part[..., None], rows.shape) for part in (g.estimate.value, g.estimate.error)
-    )
-    return Tracked(g.model, g.estimate._replace(value=value, error=error))
+    column, count = _as_column(g.estimate), rows.shape[-1]
+    value, error = column.value.repeat(count, axis=-1), column.error.repeat(count, axis=-1)
+    return Tracked(g.model, Estimate(value, error, column.stored, column.exact))
 
 
 def at_kink(mask: Estimate, a: Estimate, b: Estimate) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dtypes import Array
 from .elementwise import elementwise
-from .fusion import fused
+from .fusion import Element, fused
 from .model import Arithmetic, ErrorModel, Estimate, rounded
 from .summation import never_overflows, order_error, stored_partial_sums, total
 
@@ -18,8 +18,7 @@ _TO_WHOLE = (np.rint, lambda x: np.trunc(x + np.copysign(0.5, x)), np.trunc)
 
 def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
     """Both operands have at least two axes."""
-    plain_a, plain_b = _is_ordinary(a), _is_ordinary(b)
-    left, right = _only(a, plain_a), _only(b, plain_b)
+    (left, plain_a), (right, plain_b) = _ordinary_part(a), _ordinary_part(b)
     z = left.value @ right.value
     redo = np.zeros(z.shape, bool)
     if np.count_nonzero(plain_a) < plain_a.size or np.count_nonzero(plain_b) < plain_b.size:
@@ -80,13 +79,17 @@ def _ten_bits(values: Array, to_whole: Callable[[Array], Array]) -> Array:
     return np.asarray(np.ldexp(to_whole(fraction * 2**11), exponent - 11))
 
 
-def _is_ordinary(a: Estimate) -> Array:
-    mask: Array = np.isfinite(a.value) & np.isfinite(a.error)
-    return mask
+def _ordinary_part(a: Estimate) -> tuple[Estimate, Array]:
+    """`a` with zeros in place of what is special or unjudged, and a mask of the rest."""
+    value, error, is_ordinary = _if_ordinary(a)
+    return Estimate(value, error), is_ordinary
 
 
-def _only(a: Estimate, keep: Array) -> Estimate:
-    return Estimate(np.where(keep, a.value, 0.0), np.where(keep, a.error, 0.0))
+@fused
+def _if_ordinary(a: Element) -> tuple[float, float, bool]:
+    return (
+        (a.value, a.error, True) if math.isfinite(a.value) and math.isfinite(a.error) else (0.0, 0.0, False)
+    )
 
 
 def _cheap_order_error(model: ErrorModel, a: Array, b: Array, z: Array) -> Array:

@@ -10,6 +10,7 @@ from .model import Arithmetic, ErrorModel, Estimate, rounded
 
 # Incommensurate, since the real spacing depends on the binade of each partial sum.
 _SPACINGS = np.array([2.0, 1.37])
+_ADDENDS_IN_CACHE = 2**15
 
 
 def order_error(model: ErrorModel, addends: Array) -> Array:
@@ -18,6 +19,11 @@ def order_error(model: ErrorModel, addends: Array) -> Array:
     Independent roundings grow as √n. Addends that lie alike on the accumulator's grid, as constant or
     clustered data does, all round the same way and grow as n: that drift is the resultant of their phases.
     """
+    count = addends.shape[-1]
+    if addends.size > 2 * max(_ADDENDS_IN_CACHE, count):
+        rows, step = addends.reshape(-1, count), max(_ADDENDS_IN_CACHE // count, 1)
+        blocks = [order_error(model, rows[start : start + step]) for start in range(0, len(rows), step)]
+        return np.concatenate(blocks).reshape(addends.shape[:-1])
     m = model.constants
     peak, scattered = _peak_and_scatter(m, addends)
     weight, angle = _phase(m, addends[..., None, :], peak[..., None, None], _SPACINGS[:, None])

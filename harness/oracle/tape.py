@@ -20,6 +20,7 @@ from .tracked import Move, Step, Tracked
 
 # Their derivatives are products, whose factors a backward kernel multiplies in an order of its own.
 _PRODUCTS = {np.multiply, np.divide, np.power, np.square, np.matmul}
+_RESULT_IS_A_FACTOR = {np.divide, np.power}
 
 
 class _Flow(NamedTuple):
@@ -111,7 +112,8 @@ def _in_full(error: float, first: float, second: float) -> float:
 def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[Step, _Flow]]:
     held = [step.result, *step.operands]
     if step.primitive in _PRODUCTS:
-        held = [_unjudged_near_overflow(model, estimate) for estimate in held]
+        first = 0 if step.primitive in _RESULT_IS_A_FACTOR else 1
+        held[first:] = [_unjudged_near_overflow(model, estimate) for estimate in held[first:]]
     result, *operands = [Tracked(model, estimate) for estimate in held]
     is_elementwise = step.primitive in ROUNDING_UFUNCS or step.primitive in (np.where, np.negative)
     for position, source in enumerate(step.sources):
@@ -122,13 +124,18 @@ def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
             gradient = _unjudged_at_edges(gradient, flow.gradient, step)
         cut = flow.cut if is_elementwise else None
         if cut is not None:
-            gradient = np.where(cut, 0, gradient)
+            gradient = _zero_where(cut, gradient)
         if step.primitive is np.where:
             mask = step.operands[0]
             untaken = (mask.value.astype(bool) != (position == 1)) & gradient.estimate.is_exact_zero
             cut = untaken if cut is None else cut | untaken
         shape = operands[position].shape
         yield source, _Flow(gradient, cut) if gradient.shape == shape else _Flow(_sum_to(gradient, shape))
+
+
+def _zero_where(cut: Array, gradient: Tracked) -> Tracked:
+    value, error, stored, exact = gradient.estimate
+    return Tracked(gradient.model, Estimate(np.where(cut, 0, value), np.where(cut, 0, error), stored, exact))
 
 
 def _unjudged_near_overflow(model: ErrorModel, a: Estimate) -> Estimate:

@@ -93,7 +93,7 @@ class Trace:
             (output, cotangent), *_ = seeds
             y = Tracked(self.model, self._as_stored(output.estimate))
             error = self.op.backward_from_output(cotangent, y, *self._inputs, **self._attrs).estimate.error
-            estimates[0] = estimates[0]._replace(error=np.maximum(estimates[0].error, error))
+            estimates[0] = estimates[0].with_error(np.maximum(estimates[0].error, error))
         return estimates
 
     def _sweep(self, seeds: Seeds, as_seen: Mapping[Step, Step]) -> dict[int, Estimate]:

@@ -64,7 +64,15 @@ class Move(NamedTuple):
     keeps_order: bool = False  # a reshape, which the tape undoes cheaply
 
 
+def _operator(ufunc: np.ufunc) -> Callable[["Tracked", Any], Any]:
+    return lambda self, other: self._apply_ufunc(ufunc, (self, other))
+
+
 class Tracked(NDArrayOperatorsMixin):
+    # The commonest operators skip the round trip through NumPy.
+    __add__, __sub__ = _operator(np.add), _operator(np.subtract)
+    __mul__, __truediv__ = _operator(np.multiply), _operator(np.divide)
+
     def __init__(self, model: ErrorModel, estimate: Estimate, step: Step | None = None) -> None:
         self.model, self.estimate, self.step = model, estimate, step
         # Every array over the same memory, once there is a view.
@@ -234,15 +242,16 @@ class Tracked(NDArrayOperatorsMixin):
         """Gather the reduced axes into the last one, which is all that the rules know."""
         initial = options.pop("initial", None) if function is np.max else None
         # The kernel's accumulator is the harness's to assume, whatever float type the reference names.
-        if name_of(np.dtype(options.get("dtype"))) in FORMATS:
-            options.pop("dtype", None)
+        if "dtype" in options and name_of(np.dtype(options["dtype"])) in FORMATS:
+            del options["dtype"]
         if options:
             refuse(f"{function.__name__} with {', '.join(options)}=")
         reduced = range(self.ndim) if axis is None else sorted(normalize_axis_tuple(axis, self.ndim))
-        kept = [i for i in range(self.ndim) if i not in reduced]
-        shape = (*(self.shape[i] for i in kept), math.prod(self.shape[i] for i in reduced))
+        own = self.shape
+        kept = [i for i in range(len(own)) if i not in reduced]
+        shape = (*[own[i] for i in kept], math.prod([own[i] for i in reduced]))
         rows: Any = self
-        if shape != self.shape or list(reduced) != [self.ndim - 1]:
+        if list(reduced) != [len(own) - 1]:
             rows = self._move(lambda x: x.transpose(*kept, *reduced).reshape(shape), self)
         if initial is not None and (initial != -np.inf or shape[-1] == 0):
             rows = np.concatenate([rows, np.full((*shape[:-1], 1), initial)], axis=-1)
@@ -255,7 +264,7 @@ class Tracked(NDArrayOperatorsMixin):
         )
         if not keepdims:
             return flat
-        kept_shape = [1 if i in reduced else size for i, size in enumerate(self.shape)]
+        kept_shape = [1 if i in reduced else size for i, size in enumerate(own)]
         return self._move(lambda x: x.reshape(kept_shape).copy(), flat, keeps_order=True)
 
     def _move(self, apply: Callable[..., Any], *inputs: Any, keeps_order: bool = False) -> "Tracked":

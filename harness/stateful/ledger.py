@@ -26,6 +26,7 @@ class Ledger:
         self.is_sighted = False  # leaving the parameter as it was would have failed at some step
         self._held: dict[str, Held] = {PARAM: param}
         self._carried: dict[str, Expected] = {}
+        self._initial = dict.fromkeys(model.slots, Buffer.of(cast(np.zeros(self._shape), self.dtype)))
 
     @property
     def has_master(self) -> bool:
@@ -86,8 +87,7 @@ class Ledger:
         return Buffer.of(held.values().reshape(shape)) if fits and isinstance(held, Buffer) else held
 
     def _complete(self, held: Mapping[str, Held]) -> dict[str, Held]:
-        zeros = Buffer.of(cast(np.zeros(self._shape), self.dtype))
-        return {PARAM: held[PARAM], MASTER: held[PARAM], **dict.fromkeys(self._model.slots, zeros), **held}
+        return {PARAM: held[PARAM], MASTER: held[PARAM], **self._initial, **held}
 
     def _title(self, role: str) -> str:
         if role == PARAM:
@@ -102,7 +102,7 @@ class Ledger:
         name = self.name if role == PARAM else f"{self.name}.{self._keys.get(role, role)}"
         comparison = compare("output", name, held, expected, dtypes, "dense")
         if comparison.finding is None:
-            return replace(comparison, name=role)
+            return Comparison(role, comparison.verdict, None)
         headline = comparison.finding.headline.replace(f"output {name}", self._title(role))
         finding = replace(comparison.finding, check="output" if role == PARAM else "state", headline=headline)
         return Comparison(role, comparison.verdict, finding)
