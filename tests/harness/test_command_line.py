@@ -9,11 +9,10 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
+from command import exit_status_of
 
-from opproof.harness.cli import main
 from opproof.harness.registry import catalogue
 
 SCRIPTS = Path(sys.executable).parent
@@ -153,7 +152,7 @@ def test_check_holds_a_kernel_to_a_list_that_covers_one_of_its_two_faults():
     )
     for ranks, status in (("[1]", 0), ("[1, 2]", 1)):
         Path("k.py").write_text(f"def f(x): return abs(x) if x.ndim in {ranks} else x.clip(0)")
-        assert opproof("check", "relu", "k.py:f", *ONE_QUICK[2:], "--known", "list.toml").returncode == status
+        assert exit_status_of("check", "relu", "k.py:f", *ONE_QUICK[2:], "--known", "list.toml") == status
 
 
 def test_the_printed_rerun_command_finds_a_users_kernel_again():
@@ -226,12 +225,7 @@ def test_bad_input_exits_2_and_names_the_cause(own_backends, arguments, said):
 )
 def test_a_bad_kernel_limit_or_list_exits_2_and_names_the_cause(arguments, said, capsys):
     Path("k.py").write_text("def relu(x): return x")
-    with (
-        patch.dict(os.environ),
-        patch("sys.argv", ["opproof", *arguments]),
-        pytest.raises(SystemExit, match="2"),
-    ):
-        main()
+    assert exit_status_of(*arguments) == 2
     assert said in capsys.readouterr().err
 
 

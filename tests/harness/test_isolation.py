@@ -8,11 +8,13 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from command import exit_status_of
 
 from opproof.harness import check_op
 from opproof.harness.checks.kernels import check_file
@@ -22,6 +24,7 @@ from opproof.harness.places import worker
 from opproof.harness.places.caller import Caller
 from opproof.harness.places.seam import Buffer, Request, Tiling
 from opproof.harness.places.user_code import Address
+from opproof.harness.stateful.saved import load, save
 from opproof.harness.targets import replay_file
 
 OPPROOF = Path(sys.executable).with_name("opproof")
@@ -51,16 +54,12 @@ def written(source):
     return Address("my kernel.py", "kernel")
 
 
-def opproof(*arguments):
-    done = subprocess.run([OPPROOF, *map(str, arguments)], capture_output=True, text=True)
-    assert "Traceback" not in done.stdout + done.stderr
-    return done
-
-
 def check(kernel, *options):
-    done = opproof("check", "relu", kernel, "--dtype=f32", "--effort=quick", "--json=report.json", *options)
-    (result,) = json.loads(Path("report.json").read_text())["results"]
-    return done, result
+    status = exit_status_of(
+        "check", "relu", kernel, "--dtype=f32", "--effort=quick", "--json=r.json", *options
+    )
+    (result,) = json.loads(Path("r.json").read_text())["results"]
+    return status, result
 
 
 def checked_here(kernel, op="relu", vjp=None, out=False):
@@ -85,7 +84,7 @@ def all_cases():
     return report.results[0].cases
 
 
-def test_a_kernel_that_segfaults_on_20_cases_gets_a_complete_report(all_cases):
+def test_a_kernel_that_segfaults_on_20_cases_gets_a_complete_report(all_cases, capfd):
     kernel = written(
         "def kernel(x):\n"
         "    print('chatter', file=sys.stderr)\n"
@@ -93,22 +92,23 @@ def test_a_kernel_that_segfaults_on_20_cases_gets_a_complete_report(all_cases):
         "        segfault()\n"
         "    return relu(x)"
     )
-    done, result = check(kernel)
-    assert (done.returncode, result["status"], done.stderr) == (1, "crashed", "")
+    status, result = check(kernel)
+    printed = capfd.readouterr()
+    assert (status, result["status"], printed.err) == (1, "crashed", "")
     assert (result["cases"], result["left_out"]) == (all_cases, 0)
     assert sum(failure["cases"] for failure in result["failures"]) >= 20
     message = result["failures"][0]["message"]
     assert "\n  Segmentation fault\n  | chatter\n" in message
-    assert message in done.stdout
+    assert message in printed.out
 
-    again = opproof(*shlex.split(message.rpartition("rerun: opproof ")[2]))
-    assert (again.returncode, "Segmentation fault" in again.stdout) == (1, True)
+    assert exit_status_of(*shlex.split(message.rpartition("rerun: opproof ")[2])) == 1
+    assert "Segmentation fault" in capfd.readouterr().out
 
 
 def test_a_kernel_that_hangs_holding_the_gil_gets_a_complete_report(all_cases):
     kernel = written("def kernel(x): return hang_with_the_gil() if x.shape[-1:] == (0,) else relu(x)")
-    done, result = check(kernel, "--timeout", "1")
-    assert (done.returncode, result["status"]) == (1, "crashed")
+    status, result = check(kernel, "--timeout", "1")
+    assert (status, result["status"]) == (1, "crashed")
     assert (result["cases"], result["left_out"]) == (all_cases, 0)
     (failure,) = result["failures"]
     assert re.search(r"\n  x \(0\).*\n  no answer within 1 s\n", failure["message"])
@@ -139,7 +139,7 @@ def test_a_right_kernel_passes_with_its_backward_and_is_never_imported_here():
 
 
 def test_a_saved_sequence_survives_a_class_that_crashes():
-    saved = Path(__file__).parents[1] / "formats/sequence-1.npz"
+    saved = save(replace(load(Path(__file__).parents[1] / "formats/sequence-1.npz"), arrays="impl"), Path())
     (result,) = replay_file(saved, kernel=written("def kernel(*args, **keywords): segfault()")).results
     assert result.status == "crashed"
 
