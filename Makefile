@@ -26,6 +26,7 @@ lint: .venv/installed-dev
 deep: .venv/installed-dev
 	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/harness/test_huge.py \
 		tests/cuda/test_emulated_place.py tests/harness/test_torch_place.py
+	$(PYTEST) --opproof-effort deep suites/test_program_properties.py
 	$(BIN)/opproof run -n $(JOBS) --effort deep
 
 bench: .venv/installed-dev

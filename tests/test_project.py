@@ -42,7 +42,7 @@ def test_no_suite_states_a_tolerance():
 
 def test_every_listed_behaviour_has_a_marked_test():
     listed = re.findall(r"^\| ([A-Z]+-\d+) ", (ROOT / "docs/behaviours.md").read_text(), re.MULTILINE)
-    suites = "".join(path.read_text() for path in ROOT.glob("suites/test_*.py"))
+    suites = "".join(path.read_text() for path in ROOT.glob("suites/*.py"))
     assert listed
     assert set(listed) == set(re.findall(r'mark\.behaviour\("(.+?)"\)', suites))
 

@@ -1,12 +1,12 @@
 """The dispatcher's capture layer: it appends each call to the open program, in place of running it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..definition import Call, Run, Tensors
-from ..dtypes import Shape
 from ..tensor import Tensor
 from .context import capturing
+from .dynamic_axes import varying_axes
 from .program import Node, Program
 from .values import TRIALS, Value, evaluated, sized_by
 from .variable import Variable
@@ -64,26 +64,10 @@ def _values(variables: Sequence[Variable | None]) -> tuple[Value | None, ...]:
 
 def _new(program: Program, call: Call, name: str, found: Sequence[Any]) -> Variable:
     first, last = found[0], found[-1]
-    varying = set(_varying_axes(call, first.shape))
+    varying = set(varying_axes(call, first.shape))
     shape = tuple(
         size if size == other and axis not in varying else None
         for axis, (size, other) in enumerate(zip(first.shape, last.shape, strict=True))
     )
     name = program._unused_name(name) if name in program._variables else name
     return program._add(Value(name, first.dtype, first._device, shape, (first.shape, last.shape)))
-
-
-def _varying_axes(call: Call, shape: Shape) -> Iterator[int]:
-    """The axes of an output that are dynamic even if the trials agree on them. Runs check the others."""
-    if call.op.name == "merge_rows":
-        yield 0
-    values = [operand._value for operand in call.operands if isinstance(operand, Variable)]
-    if call.op.name == "slice":
-        axis = call.attrs["axis"] % len(shape)
-        if any(sized_by(call.attrs)) or any(value.shape[axis] is None for value in values):
-            yield axis
-    for value in values:
-        for axis, (fixed, *sizes) in enumerate(zip(value.shape, *value.trials, strict=True)):
-            if fixed is None and len(set(sizes)) == 1:
-                heirs = [axis] if len(shape) == len(value.shape) else range(len(shape))
-                yield from (heir for heir in heirs if shape[heir] == sizes[0])

@@ -1,3 +1,4 @@
+import math
 import threading
 import weakref
 
@@ -190,9 +191,33 @@ def test_a_branch_on_equal_sizes_is_checked_in_each_run():
         function(a, impl.to_tensor(normal(5)))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.concat(*[ops.slice(x, axis=2, step=3)] * 2, axis=2),
+        lambda x: ops.avg_pool2d(x, kernel_size=(2, 1)),
+        lambda x: ops.slice(x, axis=2, step=3).transpose((2, 1, 0, 3)),
+        lambda x: ops.slice(x, axis=2, step=3).reshape((-1,)),
+        lambda x: ops.expand(x.sum(), shape=(x.shape[2] // 2,)),
+        lambda x: x - ops.slice(x, axis=2, stop=1),
+    ],
+)
+def test_a_size_stays_dynamic_where_small_trials_would_agree_on_it(function):
+    def scaled(x):
+        y = ops.tanh(function(x))
+        return y / math.prod(y.shape)
+
+    x, results = leaf(1, 2, 8, 5), []
+    for each in (scaled, to_static(scaled, [InputSpec((1, 2, None, 5))])):
+        y = each(x)
+        results.append((y, impl.grad([y], [x], [impl.Tensor(np.ones(y.shape, "float32"))])[0]))
+    for got, expected in zip(*results, strict=True):
+        same(got, expected)
+
+
 def test_a_size_that_only_seemed_fixed_is_an_error_and_not_a_wrong_result():
     def function(x):
-        pooled = ops.avg_pool2d(x, kernel_size=(2, 1))
+        pooled = ops.adaptive_avg_pool2d(x, output_size=(x.shape[2] // 2, 1))
         return pooled / pooled.shape[2]
 
     captured = to_static(function, [InputSpec((1, 1, None, 1))])
