@@ -23,7 +23,8 @@ if TYPE_CHECKING:
         convert_uint16_to_float,
     )
     from .optest.test_case import OpTest, skip_check_grad_ci
-    from .places.backend import Backend, Convention
+    from .places.backend import Backend
+    from .places.conventions import Convention
     from .places.training import Training
     from .report import ConformanceError, Report
     from .stateful.doors import check_optimizer, check_scaler
@@ -70,7 +71,8 @@ _HOMES = {
         "convert_uint16_to_float",
     ),
     "optest.test_case": ("OpTest", "skip_check_grad_ci"),
-    "places.backend": ("Backend", "Convention"),
+    "places.backend": ("Backend",),
+    "places.conventions": ("Convention",),
     "places.training": ("Training",),
     "report": ("ConformanceError", "Report"),
     "stateful.doors": ("check_optimizer", "check_scaler"),

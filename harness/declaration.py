@@ -49,6 +49,8 @@ class Op:
     unspecified: tuple[float, ...] = ()
     # f(*inputs, **attrs): more such elements, as a mask for each of some inputs, by name.
     unspecified_where: Callable[..., Mapping[str, Any]] | None = None
+    # f(*inputs, **attrs): results on which they differ, as a mask by output, or by gradient as "dx".
+    unspecified_results: Callable[..., Mapping[str, Any]] | None = None
     # Other formulas that the op's definition allows. Whatever lies between them and the reference passes.
     also_right: tuple[Callable[..., Any], ...] = ()
     # Attributes and inputs w that a kernel may hold as 1 − w, as in m + (1 − w)(g − m).

@@ -10,6 +10,8 @@ from ..inputs.plan import bases
 from ..inputs.sample import Sample, expand
 from ..known.conditions import Facts
 from ..known.listing import Listing
+from ..places.backend import Backend
+from ..places.lookup import parsed
 from ..places.seam import Reply
 from .examiner import Examiner
 from .listed import call_facts
@@ -28,6 +30,7 @@ class Bench:
     notes: tuple[str, ...] = ()
     examiner: Examiner = field(default_factory=Examiner)
     screen: Screen = field(default_factory=Screen)
+    is_lacking: bool = False  # the place declines every plain case
 
     def allows(self, case: Case) -> bool:
         return self.where is None or bool(self.where(case))
@@ -83,14 +86,18 @@ def _with_base(bench: Bench) -> Bench:
             if not (raised and raised.unsupported):
                 return replace(bench, space=replace(bench.space, base=base))
             declined = declined or raised.message
-    return replace(bench, notes=(declined,) if declined else ())
+    # A user's kernel may take sizes that only drawn cases have. A framework that takes none lacks the dtype.
+    is_lacking = declined is not None and bench.subject.is_place
+    return replace(bench, notes=(declined,) if declined else (), is_lacking=is_lacking)
 
 
 def _with_gradients(bench: Bench) -> Bench:
     """Whatever gradient the kernel gives for the plain case, it owes for every case."""
     op = bench.subject.op
-    if not op.gradient_inputs:
+    if not op.gradient_inputs or bench.is_lacking:
         return bench
+    if bench.subject.is_place and parsed(bench.subject.label)[0].differentiate is Backend.differentiate:
+        return replace(bench, notes=(*bench.notes, "gradients not checked: this place is forward only"))
     full = replace(bench, space=replace(bench.space, gradients=op.gradient_inputs))
     case = full.space.case({})
     if not bench.allows(case):
@@ -111,6 +118,7 @@ def _with_gradients(bench: Bench) -> Bench:
             return without(everything, f"the kernel refuses inputs that need one ({reply.raised.message})")
         return full
     if reply.gradients is None:
-        return without(everything, "the output carries no gradient; pass vjp= to check a backward kernel")
+        advice = "" if bench.subject.is_place else "; pass vjp= to check a backward kernel"
+        return without(everything, f"the output carries no gradient{advice}")
     withheld = [op.inputs[position] for position, gradient in reply.gradients.items() if gradient is None]
     return without(withheld, "vjp returns None") if withheld and bench.subject.has_vjp else full

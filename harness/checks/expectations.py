@@ -69,7 +69,8 @@ class Expectations:
     def _trace(self, precision: str) -> Trace:
         if precision not in self._traces:
             sample = self._sample
-            model = ErrorModel(FORMATS[sample.dtype], precision, self._suspects)
+            narrow = self._subject.float32_attributes
+            model = ErrorModel(FORMATS[sample.dtype], precision, self._suspects, float32_attributes=narrow)
             wanted = sample.wanted if precision == self._subject.backward_precision else ()
             self._traces[precision] = Trace(self._subject.op, model, sample.arrays(), sample.attrs, wanted)
         return self._traces[precision]

@@ -113,7 +113,9 @@ def _on_common_ground(first: Bench, second: Bench) -> tuple[Bench, Bench]:
     """With the gradients that both offer, and with one run of the reference if it serves both."""
     gradients = tuple(name for name in first.space.gradients if name in second.space.gradients)
     space = replace(first.space, gradients=gradients, base={**second.space.base, **first.space.base})
-    is_alike = first.subject.convention == second.subject.convention and first.subject.op is second.subject.op
+    is_alike = (
+        len({(id(s.op), s.convention, s.float32_attributes) for s in (first.subject, second.subject)}) == 1
+    )
     return replace(first, space=space), replace(
         second, space=space, examiner=(first if is_alike else second).examiner
     )

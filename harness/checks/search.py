@@ -58,6 +58,8 @@ def search(
     """With `known`, even an empty one, each failure carries a draft of an entry for it."""
     bench = set_up(subject, where, listing_for(known, subject.label, subject.op.name, subject.dtype))
     tally, faults = Tally(subject, bench.screen.listing), Faults(bench)
+    if bench.is_lacking:
+        return replace(tally.result([]), notes=bench.notes)
     # An unwanted gradient reaches a kernel as a null pointer, and an invalid call may send it out of bounds.
     # A user's kernel may share this process, so these come last, and are not risked once there is a failure.
     cases = sorted(all_cases(bench.space, effort, seed), key=lambda case: case.withholds_a_gradient)

@@ -12,8 +12,9 @@ from ..declaration import Op
 from ..errors import UsageError, require_one_of
 from ..inputs.sample import Sample
 from ..oracle.model import MARGINS
-from ..places.backend import Convention, Kernel
+from ..places.backend import Kernel
 from ..places.caller import Caller
+from ..places.conventions import Convention
 from ..places.isolation import options_for
 from ..places.lookup import check_place, open_arrays, open_place, parsed, worker_options
 from ..places.runner import Runner
@@ -34,6 +35,7 @@ class Subject:
     forward_precision: str = "strict"
     backward_precision: str = "strict"
     convention: Convention | None = None
+    float32_attributes: bool = False
     output_dtypes: tuple[str, ...] | None = None  # where the op's roles do not say
     device: str = "cpu"  # of a user's own kernel
     out: bool = False
@@ -89,8 +91,10 @@ def place_subject(
         op = replace(op, updated=op.updated + scratch)
     forward, backward = (declared_precision(place, op.name, dtype, way) for way in ("forward", "backward"))
     arrays, convention = place.partition(":")[0], backend.conventions.get(op.name)
-    subject = Subject(op, dtype, place, run, arrays, forward, backward, convention, is_place=True)
-    return replace(subject, caller=caller, replay_options=worker_options(place))
+    subject = Subject(
+        op, dtype, place, run, arrays, forward, backward, convention, backend.float32_attributes
+    )
+    return replace(subject, is_place=True, caller=caller, replay_options=worker_options(place))
 
 
 def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:

@@ -46,8 +46,8 @@ def _divisor(g: Tracked, z: Tracked, a: Tracked, b: Tracked) -> Tracked:
 
 
 def _root(g: Tracked, z: Tracked, a: Tracked) -> Tracked:
-    """Behind a reciprocal, as in every norm, kernels form the cube of the root or of its inverse."""
-    root, most = z.estimate.value, g.model.accumulator.smallest_normal ** (-1 / 3)
+    """Behind a reciprocal, as in every norm, kernels form the cube of the root or of its inverse, times ½."""
+    root, most = z.estimate.value, (2 * g.model.accumulator.smallest_normal) ** (-1 / 3)
     out_of_range = np.isfinite(root) & (root > 0) & ((root > most) | (root < 1 / most))
     return Tracked(g.model, (g / (2 * z)).estimate.unjudged_where(out_of_range))
 

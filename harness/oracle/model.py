@@ -57,7 +57,14 @@ class Arithmetic(NamedTuple):
 
 
 class ErrorModel:
-    def __init__(self, storage: Format, precision: str = "strict", suspects: Array | None = None) -> None:
+    def __init__(
+        self,
+        storage: Format,
+        precision: str = "strict",
+        suspects: Array | None = None,
+        *,
+        float32_attributes: bool = False,
+    ) -> None:
         """`suspects` marks the elements of a large product whose cheap error estimate is not trusted."""
         self.storage, self.precision, self.suspects = storage, precision, suspects
         self.accumulator = storage.accumulator
@@ -66,6 +73,7 @@ class ErrorModel:
         self.is_loose = self.compute is not self.accumulator
         self.k = MARGINS["loose" if self.is_loose else "strict"]
         self.ua = self.accumulator.unit_roundoff
+        self.attribute_roundoff = FORMATS["float32"].unit_roundoff if float32_attributes else self.ua
         # For rules that round nothing.
         self.constants = self.rounding(stored=False)
         # Filled while a reference runs: the shapes of the products that got the cheap estimate.
@@ -90,7 +98,14 @@ class ErrorModel:
 
     def attribute(self, number: float) -> Estimate:
         """A kernel may round a float attribute to the accumulator type before or after it uses it."""
-        return Estimate(*self.tensor(number, stored=False)[:2])
+        value, error = self.tensor(number, stored=False)[:2]
+        if (
+            self.attribute_roundoff > self.ua
+            and math.isfinite(number)
+            and float(np.float32(number)) != number
+        ):
+            error = np.asarray(self.attribute_roundoff * abs(number))
+        return Estimate(value, error)
 
     def literal(self, values: ArrayLike) -> Estimate:
         if isinstance(values, int) and abs(values) * self.ua < 1:

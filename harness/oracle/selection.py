@@ -32,7 +32,8 @@ def compare(model: ErrorModel, ufunc: np.ufunc, a: Estimate, b: Estimate) -> Est
 @fused
 def _doubt(m: Arithmetic, a: Element, b: Element, exact: bool) -> float:
     gap = abs(a.value - b.value)
-    unsure = 0 < gap < m.floor if exact else gap < m.k * (a.error + b.error)
+    # Two subnormals of opposite signs are equal once they are flushed to zero.
+    unsure = 0 < gap < 2 * m.floor if exact else gap < m.k * (a.error + b.error)
     if unsure or math.isinf(a.error + b.error):
         return 1 / m.k
     return 0.0 if gap > 0 else m.floor

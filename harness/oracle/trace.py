@@ -38,7 +38,8 @@ class Trace:
         # Kernels that differ at an infinity regroup the formula, and so also overflow at different sizes.
         self._regrouping_limit = model.near_overflow(stored=False)
         with np.errstate(all="ignore"):
-            self._unspecified = _unspecified_elements(op, inputs, attrs)
+            self._unspecified = _masks(op.unspecified_where, inputs, attrs)
+            self._open_results = _masks(op.unspecified_results, inputs, attrs)
             self._inputs = [self._track(i, array, i in wanted) for i, array in enumerate(inputs)]
             self._leaves = {i: (self._inputs[i].step, self._inputs[i].shape) for i in wanted}
             self._input_values = [a.estimate.value for a in self._inputs if isinstance(a, Tracked)]
@@ -49,7 +50,7 @@ class Trace:
         ]
 
     def outputs(self, translate: Callable[..., Sequence[Any]] | None = None) -> list[Expected]:
-        """`translate(*outputs, **attrs)` restates the outputs in a framework's convention."""
+        """`translate(*outputs, inputs=, **attrs)` restates the outputs in a framework's convention."""
         with np.errstate(all="ignore"):
             formulas = [trace._translated(translate) for trace in (self, *self._also_right)]
             estimates = [self._between(alike) for alike in zip(*formulas, strict=True)]
@@ -60,13 +61,17 @@ class Trace:
             formulas = [trace._gradients(cotangents) for trace in (self, *self._also_right)]
             return {
                 position: self._expected(
-                    self._settled(self._between([found[position] for found in formulas]))
+                    self._settled(self._between([found[position] for found in formulas])).unjudged_where(
+                        self._open_results.get(f"d{self.op.inputs[position]}", False)
+                    )
                 )
                 for position in self._leaves
             }
 
     def _translated(self, translate: Callable[..., Sequence[Any]] | None) -> list[Estimate]:
-        outputs = translate(*self._outputs, **self._attrs) if translate else self._outputs
+        outputs = (
+            translate(*self._outputs, inputs=self._inputs, **self._attrs) if translate else self._outputs
+        )
         return [self._lift(output).estimate for output in outputs]
 
     def _between(self, estimates: Sequence[Estimate]) -> Estimate:
@@ -107,9 +112,8 @@ class Trace:
         if array is None or name_of(array.dtype) not in FORMATS:
             return array
         name = self.op.inputs[position]
-        estimate = self._as_held(
-            name, self.model.tensor(array, stored=array.dtype == self.model.storage.dtype)
-        )
+        stored = array.dtype == self.model.storage.dtype
+        estimate = self._as_held(name, self.model.tensor(array, stored=stored), self.model.ua)
         for point in self.op.unspecified:
             values = estimate.value
             estimate.error[
@@ -122,12 +126,13 @@ class Trace:
     def _track_attribute(self, name: str, value: Any) -> Any:
         if not isinstance(value, float | np.floating):
             return value
-        return Tracked(self.model, self._as_held(name, self.model.attribute(float(value))))
+        estimate = self.model.attribute(float(value))
+        return Tracked(self.model, self._as_held(name, estimate, self.model.attribute_roundoff))
 
-    def _as_held(self, name: str, estimate: Estimate) -> Estimate:
+    def _as_held(self, name: str, estimate: Estimate, roundoff: float) -> Estimate:
         if name not in self.op.interpolation_weights:
             return estimate
-        error = np.asarray(np.fmax(estimate.error, self.model.ua * np.abs(1 - estimate.value)))
+        error = np.asarray(np.fmax(estimate.error, roundoff * np.abs(1 - estimate.value)))
         return estimate._replace(error=error, exact=False)
 
     def _lift(self, output: Any) -> Tracked:
@@ -159,6 +164,7 @@ class Trace:
 
     def _expected_output(self, position: int, estimate: Estimate) -> Expected:
         name = self.op.outputs[position] if position < len(self.op.outputs) else ""
+        estimate = estimate.unjudged_where(self._open_results.get(name, False))
         if not self.op.is_cast(name):
             if np.inf in self.op.unspecified:
                 estimate = estimate.unjudged_where(
@@ -184,9 +190,7 @@ def _stored_error(m: Arithmetic, storage: Grid, y: Element) -> float:
     return 0.0 if y.error == 0 else y.error + _USES_OF_SAVED_OUTPUT * half_ulp(storage, abs(y.value)) / m.k
 
 
-def _unspecified_elements(
-    op: Op, inputs: Sequence[Array | None], attrs: Mapping[str, Any]
+def _masks(
+    rule: Callable[..., Mapping[str, Any]] | None, inputs: Sequence[Array | None], attrs: Mapping[str, Any]
 ) -> Mapping[str, Any]:
-    if op.unspecified_where is None:
-        return {}
-    return op.unspecified_where(*(None if array is None else widened(array) for array in inputs), **attrs)
+    return rule(*(None if array is None else widened(array) for array in inputs), **attrs) if rule else {}

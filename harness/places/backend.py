@@ -3,24 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from ..dtypes import Array, Shape
+from .conventions import Convention as Convention
 from .seam import Request
 from .training import Training
 
 Kernel = Callable[..., Any]
-
-
-@dataclass(frozen=True)
-class Convention:
-    """How a framework's outputs differ from ours. The reference is translated, never the kernel."""
-
-    translate: Callable[..., Sequence[Any]]  # f(*outputs, **attrs), in NumPy
-    outputs: tuple[str, ...]  # the names after translation
-    in_storage_type: tuple[str, ...] = ()  # those that may come in the storage type whatever their role
 
 
 class Backend(ABC):
@@ -42,6 +33,7 @@ class Backend(ABC):
     tf32_modes: ClassVar[Collection[str]] = ()  # those whose float32 products round their operands
     # By mode and op, the inputs that the kernel may use as working memory.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {}
+    float32_attributes: ClassVar[bool] = False  # it holds float attributes in float32, even for float64
     has_strides: ClassVar[bool] = True  # if not, cases that differ only in layout are left out
     # By mode and effort, how many signatures of one op it can afford to compile. At least 2; by default, all.
     signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {}

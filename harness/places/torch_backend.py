@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
 from ..errors import UsageError
-from .backend import Backend, Convention, Kernel, as_tuple
+from .backend import Backend, Kernel, as_tuple
+from .conventions import RSTD, Convention
 from .cupy_backend import why_no_driver
 from .torch_training import TorchTraining
 
@@ -36,14 +38,10 @@ _LOOSE = {
 }
 
 
-def _with_rstd(y: Any, mean: Any, variance: Any, *, epsilon: Any, **attrs: Any) -> tuple[Any, Any, Any]:
-    return y, mean, 1 / np.sqrt(variance + epsilon)
-
-
 _CLIP = Convention(
     lambda *outputs, **attrs: outputs, ("norm", "grad0", "grad1", "grad2"), in_storage_type=("norm",)
 )
-_NORM = Convention(_with_rstd, ("y", "mean", "rstd"), in_storage_type=("mean", "rstd"))
+_NORM = replace(RSTD, in_storage_type=("mean", "rstd"))
 
 
 class TorchBackend(Backend):

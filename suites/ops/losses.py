@@ -29,6 +29,11 @@ def _where_losses_differ(logits: Any, labels: Any, *, ignore_index: int, **attrs
     return {"logits": (logits == np.inf) | (~np.isfinite(logits) & ignored)}
 
 
+def _mean_of_nothing(logits: Any, labels: Any, *, ignore_index: int, reduction: str, **attrs: Any) -> Any:
+    """0/0 is NaN in PyTorch, and 0 in kernels that guard the divisor."""
+    return {"y": reduction == "mean" and bool(np.all(labels == ignore_index))}
+
+
 def _mean_over_every_label(logits: Any, labels: Any, *, reduction: str, **attrs: Any) -> Any:
     total = reference.cross_entropy(
         logits, labels, reduction="none" if reduction == "none" else "sum", **attrs
@@ -57,6 +62,7 @@ OPS = (
         _cross_entropy,
         roles={"labels": "index"},
         unspecified_where=_where_losses_differ,
+        unspecified_results=_mean_of_nothing,
         lookalikes={"a mean that counts ignored labels": _mean_over_every_label},
         invalid={
             "a label equal to the number of classes": {"labels": ending_in(7, 5)},

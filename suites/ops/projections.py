@@ -57,6 +57,15 @@ def _nonfinite_weights(x: Any, weight: Any, bias: Any, **attrs: Any) -> dict[str
     return {"weight": ~np.isfinite(weight) & meets_zeros}
 
 
+def _channels_of_nonfinite_weights(x: Any, weight: Any, bias: Any, *, groups: int, **attrs: Any) -> Any:
+    """A backward pass that is a convolution pads the cotangent, and so multiplies them by zeros too."""
+    filters, channels, *window = weight.shape
+    if window == [1, 1] and not np.any(np.greater(attrs["stride"], 1)):
+        return {}
+    by_group = ~np.isfinite(weight).reshape(groups, filters // groups, channels, *window)
+    return {"dx": by_group.any(axis=(1, 3, 4)).reshape(-1, 1, 1)}
+
+
 def _layer(inputs: int, filters: int, size: int, kernel: int, stride: int) -> dict[str, Any]:
     channels = {"samples": 1, "groups": 1, "channels per group": inputs, "filters per group": filters}
     window = {"kernel": (kernel, kernel), "stride": (stride, stride), "padding": (kernel // 2, kernel // 2)}
@@ -90,6 +99,7 @@ OPS = (
         reference.conv2d,
         _conv2d,
         unspecified_where=_nonfinite_weights,
+        unspecified_results=_channels_of_nonfinite_weights,
         lookalikes={
             "a true convolution, with the weight flipped": lambda x, weight, bias, **attrs: reference.conv2d(
                 x, weight[..., ::-1, ::-1], bias, **attrs

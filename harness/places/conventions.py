@@ -1,0 +1,35 @@
+"""How a framework's outputs may differ from ours. The reference is translated, never the kernel."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Convention:
+    translate: Callable[..., Sequence[Any]]  # f(*outputs, inputs=the call's, **attrs), in NumPy
+    outputs: tuple[str, ...]  # the names after translation
+    in_storage_type: tuple[str, ...] = ()  # those that may come in the storage type whatever their role
+
+
+def _with_rstd(y: Any, mean: Any, variance: Any, *, epsilon: Any, **unused: Any) -> tuple[Any, Any, Any]:
+    return y, mean, 1 / np.sqrt(variance + epsilon)
+
+
+def _with_biased_variance(
+    y: Any, mean: Any, variance: Any, *, inputs: Sequence[Any], training: bool, momentum: Any, **unused: Any
+) -> tuple[Any, Any, Any]:
+    if not training or not math.prod(variance.shape):
+        return y, mean, variance
+    count = math.prod(y.shape) // math.prod(variance.shape)
+    return y, mean, variance * ((count - 1) / count) + (1 - momentum) * inputs[2] / count
+
+
+RSTD = Convention(_with_rstd, ("y", "mean", "rstd"))
+"""A norm returns 1/√(variance + ε) in place of the variance."""
+
+BIASED_RUNNING_VARIANCE = Convention(_with_biased_variance, ("y", "running_mean", "running_variance"))
+"""batch_norm moves its running variance towards the batch's biased one."""
