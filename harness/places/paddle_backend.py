@@ -94,7 +94,10 @@ class PaddleBackend(Backend):
         self._paddle.disable_signal_handler()
         self._paddle.set_device(self.device)
         if self.mode == "static":
-            return {name: partial(as_program, kernel) for name, kernel in KERNELS.items()}
+            # Ops run in the caller's thread, and not in a pool that each executor starts.
+            self._paddle.set_flags({"FLAGS_enable_pir_in_executor_trace_run": True})
+            # A program has no sparse gradients: there, even a sparse embedding gives a dense one.
+            return {name: partial(as_program, KERNELS[name]) for name in KERNELS if name != "sparse_adam"}
         return {**KERNELS, "relu_": self._paddle.nn.functional.relu_}
 
     def upload(self, memory: Array) -> _Memory:
@@ -128,7 +131,9 @@ class PaddleBackend(Backend):
         if self.mode == "static":
             from .paddle_static import as_program, gradients
 
-            return as_program(function, *inputs), partial(gradients, function, inputs, wanted)
+            # The second program runs the forward pass again, which may by then have updated its state.
+            before = [None if x is None else x.clone() for x in inputs]
+            return as_program(function, *inputs), partial(gradients, function, before, wanted)
         leaves = [inputs[position] for position in wanted]
         for leaf in leaves:
             leaf.stop_gradient = False

@@ -17,7 +17,7 @@ from .backend import Kernel
 
 
 def _refuse_half(x: Tensor) -> None:
-    """For the ops without a half-precision CPU kernel that can trip over something else before they say so."""
+    """For ops that lack a half-precision kernel, and can trip over something else before they say so."""
     if x.dtype in (paddle.float16, paddle.bfloat16):
         raise NotImplementedError("Paddle has no half-precision CPU kernel for this op")
 

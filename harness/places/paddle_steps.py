@@ -1,6 +1,7 @@
 """Paddle's optimizer steps, clipping and loss scaling, each as one call on given state."""
 
 import math
+import types
 from typing import Any
 
 import numpy as np
@@ -73,14 +74,7 @@ def _sparse_adam(
 ) -> tuple[Tensor, ...]:
     # Paddle has the hat form, which is the raw form with a larger ε.
     hyper["epsilon"] /= math.sqrt(1 - hyper["beta2"] ** hyper["step"])
-    if paddle.in_dynamic_mode():
-        return _adam(param, selected_rows(rows, grad, param.shape[0]), *moments, **hyper)
-    # A program cannot be fed a sparse gradient, so it gets one from a sparse embedding.
-    param.stop_gradient = False
-    (sparse,) = paddle.static.gradients(
-        [paddle.nn.functional.embedding(rows, param, sparse=True)], [param], [grad]
-    )
-    return _adam(param, sparse, *moments, **hyper)
+    return _adam(param, selected_rows(rows, grad, param.shape[0]), *moments, **hyper)
 
 
 def _adam_raw(
@@ -119,7 +113,9 @@ def _clip(*grads: Tensor, max_norm: float) -> tuple[Tensor, ...]:
         for owner, grad in zip(owners, grads, strict=True):
             owner._set_grad_ivar(grad)
         return paddle.nn.utils.clip_grad_norm_(owners, max_norm), *(owner.grad for owner in owners)
-    pairs = paddle.nn.ClipGradByGlobalNorm(max_norm)([(grad, grad) for grad in grads])
+    # It asks each gradient's parameter only these two things.
+    owner = types.SimpleNamespace(need_clip=True, is_dist_dense_tensor_type=lambda: False)
+    pairs = paddle.nn.ClipGradByGlobalNorm(max_norm)([(owner, grad) for grad in grads])
     (root,) = (
         op for op in paddle.static.default_main_program().global_block().ops if op.name() == "pd_op.sqrt"
     )
