@@ -13,6 +13,7 @@ import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
 from .backend import Backend, Convention, Kernel, as_tuple
+from .conventions import BIASED_RUNNING_VARIANCE
 from .paddle_training import PaddleTraining
 from .training import Training
 
@@ -61,7 +62,11 @@ class PaddleBackend(Backend):
     requires = "paddle"
     distribution = "paddlepaddle"
     training = PaddleTraining
-    conventions: ClassVar[Mapping[str, Convention]] = {"check_finite_and_unscale": _UNSCALE}
+    float32_attributes = True
+    conventions: ClassVar[Mapping[str, Convention]] = {
+        "batch_norm": BIASED_RUNNING_VARIANCE,
+        "check_finite_and_unscale": _UNSCALE,
+    }
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
         (op, dtype, direction)
         for direction, ops in _LOOSE.items()

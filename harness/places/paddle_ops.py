@@ -66,10 +66,8 @@ def _batch_norm(
     data_layout: str,
 ) -> tuple[Tensor, ...]:
     # Paddle's momentum is the share that is kept.
-    y = functional.batch_norm(
-        x, mean, variance.clone(), scale, bias, training, 1 - momentum, epsilon, data_layout
-    )
-    return (y, mean) if paddle.in_dynamic_mode() else tuple(y.get_defining_op().results()[:2])
+    y = functional.batch_norm(x, mean, variance, scale, bias, training, 1 - momentum, epsilon, data_layout)
+    return (y, mean, variance) if paddle.in_dynamic_mode() else tuple(y.get_defining_op().results()[:3])
 
 
 def _over_axes(reduction: Callable[..., Tensor]) -> Kernel:

@@ -43,7 +43,6 @@ def _execute(build: Callable[[Sequence[Any]], Sequence[Any]], inputs: Sequence[A
             program,
             feed={name: x.get_tensor() for name, x in given.items()},
             fetch_list=[result for result in results if result is not None],
-            scope=paddle.static.Scope(),
             return_numpy=False,
         )
     finally:
