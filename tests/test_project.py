@@ -40,11 +40,13 @@ def test_no_suite_states_a_tolerance():
     assert not keywords & {"atol", "rtol", "inplace_atol", "max_relative_error", "precision"}
 
 
-def test_every_listed_behaviour_has_a_marked_test():
+def test_every_behaviour_is_listed_and_has_a_marked_test():
+    counts = {"ADAM": 33, "AMP": 36, "GN": 20, "MS": 6, "PROG": 5}
+    rows = {f"{family}-{number + 1:02}" for family, count in counts.items() for number in range(count)}
     listed = re.findall(r"^\| ([A-Z]+-\d+) ", (ROOT / "docs/behaviours.md").read_text(), re.MULTILINE)
     suites = "".join(path.read_text() for path in ROOT.glob("suites/*.py"))
-    assert listed
-    assert set(listed) == set(re.findall(r'mark\.behaviour\("(.+?)"\)', suites))
+    marked = re.findall(r'mark\.behaviour\("(.+?)"\)', suites)
+    assert set(listed) == set(marked) == rows - {"AMP-23"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

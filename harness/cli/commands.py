@@ -224,6 +224,15 @@ def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 
 
 @app.command()
+def support(places: Annotated[list[str], Argument(metavar="PLACE...")], python: Python = None) -> None:
+    """Print a table of which ops these places have."""
+    from ..checks.support import support_table
+
+    os.environ.update(variables_for(python, None, None))
+    print(support_table(places))
+
+
+@app.command()
 def new(op: Annotated[str, Argument(metavar="OP", help="The name of your op.")]) -> None:
     """Write a working test of an op of your own."""
     from .starter import write_starter

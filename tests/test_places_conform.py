@@ -1,0 +1,44 @@
+"""The suites at quick effort on the places that `make test` does not cover otherwise, with the bundled lists.
+
+Each op runs in one dtype, a different one for the next op. `make frameworks` and `make deep` run the rest.
+"""
+
+import pytest
+
+from opproof.harness.checks.selection import AUTOCAST_SUITE, select
+from opproof.harness.dtypes import FORMATS
+from opproof.harness.known import load_known
+from opproof.harness.targets import search_target
+from opproof.impl.decomposition import RULES
+
+EVERY_DTYPE = list(FORMATS)
+SAMPLE = ["layer_norm", "softmax", "matmul", "adam", "optimizer.sgd"]
+# By place: the dtypes that most of its ops have, and the ops, where not all of them.
+PLANS = {
+    "impl:cpu:static": (EVERY_DTYPE, []),
+    "impl:cpu:decomposed": (EVERY_DTYPE, [name for name in RULES if not name.endswith("_backward")]),
+    "torch:cpu": (EVERY_DTYPE, []),
+    "jax:cpu": (EVERY_DTYPE, []),
+    "jax:cpu:jit": (EVERY_DTYPE, SAMPLE),
+    "paddle:cpu": (["float32", "float64"], []),
+    "paddle:cpu:static": (["float32", "float64"], SAMPLE[:-1]),
+    "onnxruntime:cpu": (["float32", "float16"], []),
+}
+
+
+def targets():
+    for place, (dtypes, ops) in PLANS.items():
+        names = dict.fromkeys(name for _, name, _ in select([place], ops, [], "quick"))
+        for position, name in enumerate(names):
+            yield place, name, "bfloat16" if name == AUTOCAST_SUITE else dtypes[position % len(dtypes)]
+
+
+@pytest.mark.parametrize(("place", "name", "dtype"), list(targets()))
+def test_it_conforms_but_for_its_listed_faults(place, name, dtype):
+    known = load_known([], bundled=True)
+    result = search_target(place, name, dtype, effort="quick", seed=0, huge=False, known=known)
+    if result.failures:
+        pytest.fail("\n\n".join(failure.message for failure in result.failures), pytrace=False)
+    if result.status == "unsupported" and not place.startswith("impl:"):
+        pytest.skip("; ".join(result.notes))
+    assert result.status in (("passed",) if place.startswith("impl:") else ("passed", "known"))
