@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
-
-from .backend import Convention, Kernel
+from .backend import Kernel
+from .conventions import BIASED_RUNNING_VARIANCE, RSTD, Convention
 from .numpy_backend import NumpyBackend
 
 _REFUSALS = re.compile(
@@ -25,23 +24,17 @@ _LOOSE = {
 }
 
 
-def _with_rstd(y: Any, mean: Any, variance: Any, *, epsilon: Any, **attrs: Any) -> tuple[Any, Any, Any]:
-    return y, mean, 1 / np.sqrt(variance + epsilon)
-
-
 class OnnxRuntimeBackend(NumpyBackend):
     """The runtime reads NumPy's memory, so its arrays are NumPy's."""
 
     places = ("cpu",)
     requires = "onnxruntime"
+    float32_attributes = True
     loose: ClassVar[Collection[tuple[str, str, str]]] = {(op, dtype, "forward") for op, dtype in _LOOSE}
     conventions: ClassVar[Mapping[str, Convention]] = {
-        "layer_norm": Convention(_with_rstd, ("y", "mean", "rstd")),
+        "batch_norm": BIASED_RUNNING_VARIANCE,
+        "layer_norm": RSTD,
     }
-
-    @classmethod
-    def notes(cls, device: str, mode: str) -> tuple[str, ...]:
-        return ("ONNX Runtime is for inference, so only forward is judged",)
 
     def kernels(self) -> Mapping[str, Kernel]:
         from .onnxruntime_ops import KERNELS

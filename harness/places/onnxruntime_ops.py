@@ -58,9 +58,6 @@ def _to_numpy(value: Any) -> Any:
 
 def _run(operator: str, *inputs: Any, outputs: int = 1, **attrs: Any) -> Any:
     """A contiguous input is read where it lies. The runtime has no strides, so any other is copied."""
-    rounded = [name for name, v in attrs.items() if isinstance(v, float) and float(np.float32(v)) != v]
-    if rounded and inputs[0].dtype == np.float64:
-        raise NotImplementedError(f"ONNX's attributes are float32, which cannot hold this {rounded[0]}")
     # A last input that is named "" is valid ONNX, but crashes the loading of LayerNormalization.
     while inputs[-1] is None:
         inputs = inputs[:-1]
@@ -154,10 +151,10 @@ def _batch_norm(
     epsilon: float,
     data_layout: str,
 ) -> Any:
-    """ONNX's momentum is the share that is kept. Its running variance is biased, and so is not returned."""
+    """ONNX's momentum is the share that is kept. Only training returns the statistics."""
     attrs = {"training_mode": True, "momentum": 1.0 - momentum, "outputs": 3} if training else {}
     operands = (x, scale, bias, mean, variance)
-    return _by_channel("BatchNormalization", *operands, layout=data_layout, epsilon=epsilon, **attrs)[:2]
+    return _by_channel("BatchNormalization", *operands, layout=data_layout, epsilon=epsilon, **attrs)
 
 
 def _layer_norm(x: Any, scale: Any, bias: Any, *, epsilon: float, begin_norm_axis: int) -> Any:
