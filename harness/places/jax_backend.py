@@ -24,13 +24,13 @@ _CHAINS = (
     "mse_loss", "selu", "sigmoid", "silu", "softmax", "softplus",
 )  # fmt: skip
 _LOOSE = {
-    "forward": (*_CHAINS, "adam", "adamw", "clip_by_global_norm", "cumsum", "momentum", "scatter_add", "sgd"),
+    "forward": (*_CHAINS, "adam", "adamw", "clip_by_global_norm", "momentum", "scatter_add", "sgd"),
     "backward": (
         *_CHAINS,
         # Only the derivative is a chain.
         *("divide", "erf", "log1p", "pow", "rsqrt", "sqrt", "tanh"),
         # Partial sums are stored. That excuses a few terms, and long sums still fail.
-        *("add", "cumsum", "embedding", "expand", "gather", "max_pool2d", "maximum", "minimum", "multiply"),
+        *("add", "embedding", "expand", "gather", "max_pool2d", "maximum", "minimum", "multiply"),
         *("subtract", "where"),
     ),
 }
