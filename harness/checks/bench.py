@@ -20,6 +20,8 @@ from .subject import Subject
 from .trial import Trial, request_for
 
 Where = Callable[[Case], object]
+# After so many in a row from a framework itself, as opposed to its adapter, no other call is tried.
+_REFUSALS_OF_A_DTYPE = 60
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,17 @@ def set_up(subject: Subject, where: Where | None, listing: Listing | None = None
 
 def _with_base(bench: Bench) -> Bench:
     """Centre the plan on a case that the kernel accepts. Otherwise its limits would empty the plan."""
-    declined = None
-    for base in bases(bench.space):
+    declined, own_refusals = None, 0
+    for tried, base in enumerate(bases(bench.space), start=1):
         case = bench.space.case(base)
         if bench.allows(case):
             raised = bench.probe(case).raised
             if not (raised and raised.unsupported):
                 return replace(bench, space=replace(bench.space, base=base))
             declined = declined or raised.message
+            own_refusals += not raised.message.startswith("NotImplementedError")
+            if bench.subject.is_place and tried == own_refusals == _REFUSALS_OF_A_DTYPE:
+                break
     # A user's kernel may take sizes that only drawn cases have. A framework that takes none lacks the dtype.
     is_lacking = declined is not None and bench.subject.is_place
     return replace(bench, notes=(declined,) if declined else (), is_lacking=is_lacking)

@@ -25,6 +25,7 @@ class Finding:
     severity: float = math.inf  # as a multiple of the allowed error
     footprint: str = ""  # which elements are wrong, and how
     formulas: tuple[str, ...] = ()  # the lookalikes that are already known to match
+    off_by: float = math.inf  # the largest absolute error of a wrong element
 
     @property
     def is_clear(self) -> bool:
@@ -70,10 +71,11 @@ def compare(
     if verdict.miss is None:
         return Comparison(name, verdict, None)
     detail = _describe(name, verdict, verdict.miss)
-    _, allowed, ratio = excess(got.values(), expected)
+    error, allowed, ratio = excess(got.values(), expected)
     pattern = footprint(name, got.values(), expected.value, allowed, wrong=ratio > 1)
+    off_by = float(error[ratio > 1].max())
     return Comparison(
-        name, verdict, Finding(check, name, f"{title} is wrong", detail, verdict.worst, pattern)
+        name, verdict, Finding(check, name, f"{title} is wrong", detail, verdict.worst, pattern, (), off_by)
     )
 
 

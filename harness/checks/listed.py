@@ -53,7 +53,7 @@ def symptom_of(finding: Finding, array: str | None = None) -> Symptom:
         subject = subject.removeprefix("d")
     elif kind == "memory" and COTANGENT in finding.about:
         subject = COTANGENT
-    return Symptom(kind, subject, f"{finding.headline}\n{finding.detail}", finding.severity)
+    return Symptom(kind, subject, f"{finding.headline}\n{finding.detail}", finding.severity, finding.off_by)
 
 
 def trigger_facts(case: Case, triggers: Choices) -> Iterator[str]:

@@ -62,7 +62,8 @@ class Subject:
         """Those that an output may have, the usual one first."""
         if self.output_dtypes:
             return (self.output_dtypes[position],)
-        op, name = self.op, self.op.outputs[position]
+        op, name = self.op, self.outputs[position]
+        name = name if name in op.outputs else op.outputs[position]  # a convention may rename or drop one
         usual = op.dtype_of(name, self.dtype, sample.attrs)
         if op.role(name) == "index":
             operand = dict(zip(op.inputs, sample.inputs, strict=False)).get(name)

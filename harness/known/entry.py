@@ -17,6 +17,7 @@ class Symptom:
     subject: str = ""  # the array, or the type of the exception
     text: str = ""
     severity: float = math.inf  # as a multiple of the allowed error
+    off_by: float = math.inf
 
     def __str__(self) -> str:
         return f"{self.kind} {self.subject}".strip()
@@ -34,6 +35,7 @@ class Entry:
     dtypes: tuple[str, ...] = ()
     message: str = ""
     at_most: float = math.inf
+    off_by: float = math.inf
 
     @property
     def lists_a_crash(self) -> bool:
@@ -57,3 +59,6 @@ class Entry:
             listed.kind == symptom.kind and listed.subject in ("", symptom.subject.lower())
             for listed in self.fails
         )
+
+    def covers(self, symptom: Symptom) -> bool:
+        return self.describes(symptom) and symptom.severity <= self.at_most and symptom.off_by <= self.off_by

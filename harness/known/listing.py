@@ -41,7 +41,7 @@ class Listing:
             described = [symptom for symptom in symptoms if entry.describes(symptom)]
             self._counts[entry].update(
                 met=1,
-                matched=any(symptom.severity <= entry.at_most for symptom in described),
+                matched=any(map(entry.covers, described)),
                 too_wrong=not all(covers(met, symptom) for symptom in described),
                 passed=not symptoms,
             )
@@ -81,4 +81,4 @@ class Listing:
 
 
 def covers(met: Iterable[Entry], symptom: Symptom) -> bool:
-    return any(entry.describes(symptom) and symptom.severity <= entry.at_most for entry in met)
+    return any(entry.covers(symptom) for entry in met)

@@ -17,7 +17,7 @@ from .vocabulary import checkable_names, vocabulary_of
 FORMAT = 1
 MOST_BYTES = 4 * 2**20
 _REQUIRED = ("op", "reason", "fails", "when")
-_OPTIONAL = ("fault", "places", "dtypes", "message", "at_most")
+_OPTIONAL = ("fault", "places", "dtypes", "message", "at_most", "off_by")
 
 
 def read_entries(file: Traversable, name: str) -> list[Entry]:
@@ -92,7 +92,8 @@ def _entry(table: Mapping[str, Any], source: str) -> Entry:
             tuple(require_one_of("place", place, place_names()) for place in _words(table, "places")),
             tuple(map(float_name, _words(table, "dtypes"))),
             _text(table, "message"),
-            _bound(table.get("at_most", math.inf)),
+            _bound(table, "at_most", "a multiple of the allowed error", above=1),
+            _bound(table, "off_by", "an absolute error", above=0),
         )
 
 
@@ -113,9 +114,10 @@ def _words(table: Mapping[str, Any], key: str) -> list[str]:
     return [" ".join(word.lower().split()) for word in words]
 
 
-def _bound(given: object) -> float:
-    if isinstance(given, bool) or not isinstance(given, int | float) or not given > 1:
-        raise UsageError(f"at_most is a multiple of the allowed error, so a number above 1, not {given!r}")
+def _bound(table: Mapping[str, Any], key: str, meaning: str, *, above: int) -> float:
+    given = table.get(key, math.inf)
+    if isinstance(given, bool) or not isinstance(given, int | float) or not given > above:
+        raise UsageError(f"{key} is {meaning}, so a number above {above}, not {given!r}")
     return given
 
 

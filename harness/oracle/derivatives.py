@@ -38,10 +38,12 @@ def _unsort(g: Tracked, z: Tracked, rows: Tracked) -> Tracked:
 
 
 def _divisor(g: Tracked, z: Tracked, a: Tracked, b: Tracked) -> Tracked:
-    """Kernels also compute −g·a/b², whose numerator or denominator may leave the range on its own."""
+    """Kernels also compute −g·a/b², in any grouping, and a part of that may leave the range on its own."""
     gradient, square, form = (-g * (z / b)).estimate, b.estimate.value**2, g.model.accumulator
-    error = np.where(gradient.error == 0, 0, gradient.error + form.smallest_normal / square)
-    out_of_range = np.isfinite(b.estimate.value) & ((square > form.largest) | (square < form.smallest_normal))
+    tiny, size = form.smallest_normal, g.estimate.size
+    flushed = np.where(np.minimum(size, 1) < tiny * square, tiny * a.estimate.size * np.maximum(size, 1), 0)
+    error = np.where(gradient.error == 0, 0, gradient.error + tiny / square + np.nan_to_num(flushed))
+    out_of_range = np.isfinite(b.estimate.value) & ((square > form.largest) | (square < tiny))
     return Tracked(g.model, gradient.with_error(error).unjudged_where(out_of_range))
 
 

@@ -20,6 +20,19 @@ def test_subnormals_of_opposite_signs_may_compare_equal():
     assert "is wrong" in complaint("argmax", np.int64([0]), x * 4, axis=1, keepdims=False)
 
 
+def test_the_gradient_of_a_divisor_may_be_flushed_before_it_meets_the_numerator():
+    def vjp(dy, a, b):
+        weight = np.float32(dy / b / b)
+        return None, -a * np.where(abs(weight) < TINY, 0, weight)
+
+    def verdict(b):
+        a, b, dy = (np.float32([each]) for each in (1e30, b, 0.01))
+        trace = Trace(find_op("divide"), ErrorModel(FORMATS["float32"]), [a, b], {}, [1])
+        return [judge(db, trace.gradients([dy])[1]).miss is None for db in (vjp(dy, a, b)[1], 0 * a)]
+
+    assert (verdict(2e18), verdict(2e16)) == ([True, True], [True, False])
+
+
 def guarded_cross_entropy(guard):
     def kernel(logits, labels, *, reduction, **attrs):
         wide, count = logits.astype("float64"), np.count_nonzero(labels != attrs["ignore_index"])

@@ -113,8 +113,9 @@ def test_an_entry_for_values_does_not_cover_a_wrong_dtype(place):
     assert run(widened, listed({**NAN, "fails": "dtype y"})).status == "known"
 
 
-def test_a_listed_inaccuracy_does_not_cover_a_gross_error(place):
-    slight = listed({**NAN, "when": "x.max > 100", "at_most": 1000})
+@pytest.mark.parametrize("bound", [{"at_most": 1000}, {"off_by": 1e35}])
+def test_a_listed_inaccuracy_does_not_cover_a_gross_error(place, bound):
+    slight = listed({**NAN, "when": "x.max > 100", **bound})
 
     def off_by(share):
         return place(lambda x: np.where(x > 100, x * np.float32(1 - share), relu(x)))
