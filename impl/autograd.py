@@ -62,6 +62,7 @@ def backward(output: Tensor, cotangent: Tensor | None) -> None:
     leaves = dict.fromkeys(each for each in sources if isinstance(each, Tensor) and not each.stop_gradient)
     if program:
         program._take_gradients(leaves)
+        program._swept.update(steps)
     for leaf in leaves:
         if leaf.grad is not None:
             _check_like(leaf.grad, leaf, "a leaf's .grad")

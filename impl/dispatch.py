@@ -22,6 +22,7 @@ from .tape import record
 from .tensor import Tensor
 from .tracing.context import capturing
 from .tracing.layer import capture, examples
+from .tracing.values import TRIALS
 
 _NO_FLOATS = np.empty(0)
 
@@ -55,9 +56,16 @@ def _validate(call: Call, run: Run) -> Tensors:
 
 def _check_examples(call: Call) -> None:
     """All that can be checked before a program runs."""
-    if call.op.check:
-        for example in examples(call):
+    if not call.op.check:
+        return
+    trials = examples(call)
+    try:
+        for example in trials:
             call.op.check(*example.operands, **example.attrs)
+    except (ValueError, IndexError) as error:
+        if len(trials) > 1:
+            error.add_note(f"Capture tries each op with every dynamic size at each of {TRIALS}.")
+        raise
 
 
 def _check_one_place(operands: Tensors) -> None:

@@ -12,7 +12,8 @@ from ..ops._checks import check_count, check_flag, check_float
 from ..ops.plumbing import assign, logical_or
 from ..optimizer import Optimizer
 from ..tensor import Tensor, to_tensor
-from ..tracing.context import CaptureError, capturing
+from ..tracing.context import CaptureError, capturing, refuse_under_capture
+from ..tracing.program import Program
 from ..transfer import transfer
 from .region import auto_cast
 from .settings import Settings, check_scale
@@ -26,6 +27,7 @@ class _Iteration:
     found_inf: dict[Optimizer, Tensor] = field(default_factory=dict)
     stepped: set[Optimizer] = field(default_factory=set)
     unscaled: set[Tensor] = field(default_factory=set)
+    scaled: set[Tensor] = field(default_factory=set)  # the losses, under capture
 
 
 class GradScaler:
@@ -55,12 +57,13 @@ class GradScaler:
             use_dynamic_loss_scaling,
         )
         self._hold(init_loss_scaling, good_steps=0, bad_steps=0)
-        self._iteration = _Iteration()
+        self._eager_iteration = _Iteration()
         self._found_inf = to_tensor([False], place="cpu")
 
     @property
     def found_inf(self) -> bool:
         """Whether a gradient was NaN or infinite, in the latest iteration that unscaled any."""
+        refuse_under_capture("reading found_inf")
         return bool(self._found_inf)
 
     def scale(self, loss: Tensor) -> Tensor:
@@ -72,7 +75,10 @@ class GradScaler:
         with auto_cast(False):
             # A copy, because the graph keeps it, and `update` changes the scale in place.
             factor = self._scale_on(loss._device).astype(wide.name).reshape(())
-            return (loss if loss.dtype == wide else loss.astype(wide.name)) * factor
+            scaled = (loss if loss.dtype == wide else loss.astype(wide.name)) * factor
+        if capturing.get():
+            self._iteration.scaled.add(scaled)
+        return scaled
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the gradients by the scale now, to read or clip them. `step` will not do it again."""
@@ -83,6 +89,8 @@ class GradScaler:
         if optimizer in flags:
             earlier = "step()" if optimizer in self._iteration.stepped else "unscale_()"
             raise _out_of_order("unscale_()", earlier)
+        if (program := capturing.get()) and program._first_gradient:
+            program._conditions.append(partial(self._check_whole_iteration, program))
         device = optimizer._device()
         flags[optimizer] = unscale(optimizer, self._scale_on(device), self._iteration.unscaled)
         assign(self._found_inf, reduce(logical_or, (transfer(flag, device) for flag in flags.values())))
@@ -118,7 +126,10 @@ class GradScaler:
                 incr_ratio=settings.incr_ratio,
                 decr_ratio=settings.decr_ratio,
             )
-        self._iteration = _Iteration()
+        if program := capturing.get():
+            del program._notes[self]
+        else:
+            self._eager_iteration = _Iteration()
 
     def minimize(self, optimizer: Optimizer, loss: Tensor) -> tuple[list[Any], list[tuple[Any, Any]]]:
         """`step` and `update`, after the scaled `loss` has run backward. Returns as `optimizer.minimize`."""
@@ -128,10 +139,18 @@ class GradScaler:
             self.step(optimizer)
             self.update()
 
-        return optimizer._minimize(loss, step)
+        def backward(loss: Tensor) -> None:
+            if self._enable and loss not in self._iteration.scaled:
+                raise CaptureError(
+                    "minimize would differentiate a loss that is not scaled: give it scale(loss)"
+                )
+            loss.backward()
+
+        return optimizer._minimize(loss, step, backward)
 
     def get_loss_scaling(self) -> float:
         """What `scale` multiplies by now."""
+        refuse_under_capture("get_loss_scaling()")
         return float(self._scale) if self._enable else 1.0
 
     def is_enable(self) -> bool:
@@ -157,6 +176,7 @@ class GradScaler:
 
     def set_init_loss_scaling(self, scale: float) -> None:
         """Also sets the current scale, so call it between iterations."""
+        refuse_under_capture("set_init_loss_scaling()")
         self._settings = replace(self._settings, init_loss_scaling=scale)
         self._scale = to_tensor([scale], "float32", place="cpu")
 
@@ -174,6 +194,7 @@ class GradScaler:
 
     def state_dict(self) -> dict[str, Any]:
         """The scale, its two counters and the settings, as plain numbers. Empty for a disabled scaler."""
+        refuse_under_capture("a scaler's state")
         if not self._enable:
             return {}
         return {
@@ -199,6 +220,20 @@ class GradScaler:
         settings = Settings(**{key: state[key] for key in asdict(self._settings)})
         self._hold(state["scale"], state["good_steps"], state["bad_steps"])
         self._settings = settings
+
+    @property
+    def _iteration(self) -> _Iteration:
+        """Each program has its own, so a capture that fails leaves nothing behind."""
+        program = capturing.get()
+        return program._notes.setdefault(self, _Iteration()) if program else self._eager_iteration
+
+    def _check_whole_iteration(self, program: Program) -> None:
+        """Neither side knows what the other has unscaled."""
+        if self._eager_iteration.found_inf or program._notes.get(self, _Iteration()).found_inf:
+            raise CaptureError(
+                "a scaler's unscale_(), step() and update() must be all inside a captured function, "
+                "or all outside"
+            )
 
     def _scale_on(self, device: Device) -> Tensor:
         """The scale and its counters stay where they were last needed, so that no step waits for them."""

@@ -14,9 +14,10 @@ from ..ops.gradient_scaling import clip_factor
 from ..ops.plumbing import assign
 from ..ops.row_gradients import spread_rows
 from ..ops.updates import Controls
+from ..parameter import Parameter
 from ..sparse import SparseRows
 from ..tensor import Tensor
-from ..tracing.context import capturing, refuse_under_capture
+from ..tracing.context import CaptureError, capturing, refuse_under_capture
 from ..transfer import transfer
 from .checks import amount, check_dict, check_keys, check_kind
 from .clipping import ClipGradByGlobalNorm
@@ -114,7 +115,7 @@ class Optimizer(ABC):
             check_same_place("skip", skip.place, "parameter 0", self._parameters[0].place)
         if program := capturing.get():
             program._take_gradients(self._parameters)
-        device, rate = self._update_device(), self.get_lr()
+        device, rate = self._update_device(), self._rate()
         buckets = plan_step(self._parameters, self._groups, together=self._use_multi_tensor or self._is_flat)
         positions = [position for bucket in buckets for position in bucket.positions]
         unready = self._state.unready(positions)
@@ -122,6 +123,7 @@ class Optimizer(ABC):
             return
         if program:
             program._hold_current(self, partial(self._tensors_for_run, positions))
+            program._conditions.append(partial(self._check_own_settings, self._own_settings()))
             skip = None if skip is None else transfer(skip, device)
         else:
             # The only times that the host reads the flag: a skipped step must not make or drop state.
@@ -146,13 +148,14 @@ class Optimizer(ABC):
         return self._minimize(loss, self.step)
 
     def clear_grad(self) -> None:
+        if program := capturing.get():
+            program._take_gradients(self._parameters)
         for param in self._parameters:
             param.grad = None
 
     def get_lr(self) -> float:
-        if self._schedule is None:
-            return self._lr.value
-        return amount(f"the rate of {type(self._schedule).__name__}", self._schedule.get_lr())
+        refuse_under_capture("get_lr()")
+        return self._rate()
 
     def set_lr(self, value: float) -> None:
         rate = amount("learning_rate", value)
@@ -176,6 +179,7 @@ class Optimizer(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that changes from step to step, keyed by the parameters' positions."""
+        refuse_under_capture("state_dict()")
         self._make_ready(self._state.unready(self._state.entries))
         schedule = None if self._schedule is None else self._schedule.state_dict()
         header = {"optimizer": self._KIND, "learning_rate": self.get_lr(), "schedule": schedule}
@@ -185,14 +189,26 @@ class Optimizer(ABC):
         """Copy in a `state_dict`. If any of it does not fit, nothing changes."""
         self._load(state, self._checked(state))
 
-    def _minimize(self, loss: Tensor, step: Callable[[], None]) -> tuple[list[Any], list[tuple[Any, Any]]]:
+    def _rate(self) -> float:
+        if self._schedule is None:
+            return self._lr.value
+        return amount(f"the rate of {type(self._schedule).__name__}", self._schedule.get_lr())
+
+    def _minimize(
+        self, loss: Tensor, step: Callable[[], None], backward: Callable[[Tensor], None] = Tensor.backward
+    ) -> tuple[list[Any], list[tuple[Any, Any]]]:
         check_float("loss", loss)
         program = capturing.get()
         first = len(program.ops) if program else 0
         if program:
             program._take_gradients(self._parameters)
             if all(param.grad is None for param in self._parameters):
-                loss.backward()
+                backward(loss)
+            elif loss._node is not None and loss._node not in program._swept:
+                raise CaptureError(
+                    "the parameters have gradients, but not from this loss: before minimize, "
+                    "call clear_grad() to replace them, or loss.backward() to add to them"
+                )
         pairs = [(param, param.grad) for param in self._parameters if param.grad is not None]
         if not pairs:
             raise RuntimeError("no parameter has a gradient: call loss.backward() before minimize")
@@ -207,9 +223,16 @@ class Optimizer(ABC):
 
     def _tensors_for_run(self, positions: Sequence[int]) -> dict[str, Tensor]:
         """What a captured step reads. Loading a state or changing the rate may have replaced any of it."""
-        self._before_step(positions, self._state.unready(positions), self.get_lr())
+        self._before_step(positions, self._state.unready(positions), self._rate())
         state = {f"{at}.{name}": each for at in positions for name, each in self._state.entries[at].items()}
         return {"learning_rate": placed(self._lr, self._update_device()), **state}
+
+    def _own_settings(self) -> list[tuple[Any, Any]]:
+        return [(p.learning_rate, p.regularizer) for p in self._parameters if isinstance(p, Parameter)]
+
+    def _check_own_settings(self, captured: list[tuple[Any, Any]]) -> None:
+        if self._own_settings() != captured:
+            raise CaptureError("a parameter's learning_rate or regularizer has changed: capture it again")
 
     def _device(self) -> Device:
         """That of the parameters. Raises unless they share one."""
@@ -254,6 +277,7 @@ class Optimizer(ABC):
                 assign(param, transfer(copy, param._device))
 
     def _checked(self, state: Mapping[str, Any], *more_keys: str) -> list[Mapping[str, Tensor]]:
+        refuse_under_capture("set_state_dict()")
         self._device()
         check_dict("the saved state", state)
         if "optimizer" in state:

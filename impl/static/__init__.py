@@ -6,9 +6,9 @@ from .as_op import run_program
 from .declaring import InputSpec, data, hold, program_guard
 from .executor import Executor
 from .exporting import export
-from .function import to_static
 from .loading import load
 from .passes import decompose
+from .wrapping import to_static
 
 __all__ = [
     "CaptureError",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from ..autograd import partial_gradients
 from ..casting import uncast
@@ -26,13 +26,17 @@ def run_program(program: Program, feed: Mapping[str, Any], fetch_list: Iterable[
     check_program(program)
     nodes, results = program._forward_nodes(), fetched(program, fetch_list)
     program._check_in_forward(value for result in results for value in values_of(result))
-    return call_as_op(program, bound(program, feed, nodes, results), results)
+    given = bound(program, feed, nodes, results)
+    for value in _wanted(given):
+        _check_differentiated(program, value)
+    return call_as_op(program, given, results)
 
 
 def call_as_op(program: Program, given: Mapping[Value, Tensor], results: Sequence[Variable]) -> list[Tensor]:
-    wanted = tuple(value for value, tensor in given.items() if is_recording() and not tensor.stop_gradient)
-    for value in wanted:
-        _check_differentiated(program, value)
+    wanted = _wanted(given)
+    if wanted:
+        _check_histories(program, given)
+        _check_leaves(program, wanted)
     roots = tuple(dict.fromkeys(result for result in results if wanted and result._node is not None))
     saved = _backward_pass(program, roots, wanted).reads if roots else ()
 
@@ -47,6 +51,65 @@ def call_as_op(program: Program, given: Mapping[Value, Tensor], results: Sequenc
             outputs[root].stop_gradient = False
             outputs[root]._node = CustomOutput((call,), root.dtype, position)
     return [outputs[result] for result in results]
+
+
+def call_whole(program: Program, given: Mapping[Value, Tensor], results: Sequence[Variable]) -> list[Tensor]:
+    """For a program with its own backward pass, which frees what another one would need."""
+    _check_histories(program, given)
+    for variable in program._inputs.values():
+        if not variable.stop_gradient:
+            _check_alone(variable._value, given, "is differentiated inside the program")
+    scope = Scope(given)
+    scope.run(program._nodes, {result._value for result in results})
+    outputs = [_output(program, result, given, scope) for result in results]
+    refusal = CustomCall(tuple(map(source_of, given.values())), _refuse_backward)
+    for position, (result, output) in enumerate(zip(results, outputs, strict=True)):
+        if result._node is not None:
+            output.stop_gradient, output._node = False, CustomOutput((refusal,), result.dtype, position)
+    return outputs
+
+
+def _refuse_backward(arrived: Mapping[int, Tensor]) -> NoReturn:
+    raise CaptureError(
+        "a captured function with its own backward pass keeps nothing for another: "
+        "detach its result, or differentiate inside it"
+    )
+
+
+def _wanted(given: Mapping[Value, Tensor]) -> tuple[Value, ...]:
+    return tuple(value for value, tensor in given.items() if is_recording() and not tensor.stop_gradient)
+
+
+def _check_histories(program: Program, given: Mapping[Value, Tensor]) -> None:
+    """Refuse the writes that autograd did not see, or cannot pass on to the caller."""
+    for name, variable in program._inputs.items():
+        if variable._node is not None:
+            raise CaptureError(
+                f"the input {name!r} is overwritten with a result that needs a gradient: "
+                "use the op that does not work in place"
+            )
+        if program._writes[variable._value]:
+            _check_alone(variable._value, given, "is updated in place")
+
+
+def _check_alone(value: Value, given: Mapping[Value, Tensor], why: str) -> None:
+    for other, tensor in given.items() if value in given else ():
+        if other is not value and tensor._storage is given[value]._storage:
+            raise CaptureError(
+                f"the input {value.name!r} {why}, but is given the same tensor as {other.name!r}, "
+                "which the program takes for another: pass a copy"
+            )
+
+
+def _check_leaves(program: Program, wanted: Iterable[Value]) -> None:
+    for value in wanted:
+        if value in program._twinned:
+            raise CaptureError(f"two tensors on the memory of {value.name} need gradients: copy one of them")
+        if value not in program._held and program._inputs[value.name]._hooks:
+            raise CaptureError(
+                f"the input {value.name!r} has a hook, which needs the gradient from outside the program "
+                f"too: register it outside, or on {value.name} * 1"
+            )
 
 
 def _check_differentiated(program: Program, value: Value) -> None:

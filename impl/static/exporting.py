@@ -13,14 +13,16 @@ from ..definition import DEFINED
 from ..dtypes import ACCUMULATOR, DType, converted, float_dtype
 from ..nests import tensors_in
 from ..nn import Layer
+from ..tape import with_grad
 from ..tensor import Tensor
 from ..tracing.program import Node, Program
 from ..tracing.values import Value
 from ..tracing.variable import Variable
 from . import program_file
 from .binding import fetched, held_tensors
+from .calls import Captured, capture_with, checked_specs
 from .declaring import InputSpec
-from .function import Captured, StaticFunction, capture_with, checked_specs
+from .function import StaticFunction
 from .program_file import is_for_inference, stored_attribute
 from .schedule import needed_for, read_by
 
@@ -64,7 +66,7 @@ def _capture(
     if isinstance(model, Layer):
         model = _widened(model, dtype)
         saved_as = {tensor: stored for _, tensor, stored in model._state()}
-    with uncast():
+    with uncast(), with_grad():
         return capture_with(model, checked_specs(input_spec), decompose=decompose), saved_as
 
 

@@ -1,9 +1,9 @@
-"""`to_static`: a function or a layer, captured for each form of its arguments and then run as a program."""
+"""A function or a layer, captured for each form of its arguments and then run as a program."""
 
 import inspect
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -11,8 +11,6 @@ import numpy as np
 
 from ..batching.layer import is_mapping
 from ..casting import active_policy
-from ..decomposition import RULES
-from ..devices import chosen_device
 from ..nests import map_tensors, tensors_in
 from ..nn import Layer
 from ..ops._checks import check_flag
@@ -22,30 +20,14 @@ from ..tracing.context import CaptureError, capturing
 from ..tracing.program import Program
 from ..tracing.values import Value
 from ..tracing.variable import Variable
-from .as_op import call_as_op
+from ..tracing.watching import is_unchanged
+from .as_op import call_as_op, call_whole
 from .binding import check_fits, held_tensors
+from .calls import Captured, capture_call, capture_with, checked_specs, new_program, variables_in
+from .carrying import Carried
 from .declaring import InputSpec, program_guard
-from .scope import Scope
 
 _MOST_PROGRAMS = 32
-
-
-def to_static(
-    function: Callable[..., Any], input_spec: Sequence[InputSpec] | None = None, *, decompose: bool = False
-) -> "StaticFunction":
-    """`function`, or a layer, as a captured program. Also a decorator.
-
-    `input_spec` has an entry for each tensor among the arguments, and says which sizes are dynamic.
-    Without it, each new shape is captured anew. With `decompose`, composite ops become primitives.
-    """
-    return StaticFunction(function, input_spec, decompose)
-
-
-@dataclass(frozen=True)
-class Captured:
-    program: Program
-    returned: Any  # what the function gave, with variables for tensors
-    key: Any = None
 
 
 class StaticFunction:
@@ -70,21 +52,17 @@ class StaticFunction:
             return self._function(*args, **kwargs)
         arguments = self._signature.bind(*args, **kwargs)
         captured, held = self._current(arguments)
-        program, results = captured.program, _variables_in(captured.returned)
-        given = {}
-        for variable, tensor in zip(program._inputs.values(), tensors_in(arguments.arguments), strict=True):
+        program, carried = captured.program, captured.carried
+        tensors, given = list(tensors_in(arguments.arguments)), {}
+        for variable, tensor in zip(captured.inputs, tensors, strict=True):
             check_fits(variable._value, tensor)
             given[variable._value] = tensor
-        given |= held
-        if program._forward_length is None:
-            outputs = iter(call_as_op(program, given, results))
-        else:  # it has its own backward pass
-            scope = Scope(given)
-            scope.run(program._nodes, {result._value for result in results})
-            outputs = map(scope.result, results)
-        return map_tensors(
-            lambda each: next(outputs) if isinstance(each, Variable) else each, captured.returned
-        )
+        given |= held | carried.given(tensors)
+        results = [*variables_in(captured.returned), *carried.results]
+        call = call_as_op if program._forward_length is None else call_whole
+        outputs: dict[Tensor, Tensor] = dict(zip(results, call(program, given, results), strict=True))
+        carried.store(tensors, outputs)
+        return map_tensors(lambda each: outputs.get(each, each), captured.returned)
 
     def program(self, *args: Any, **kwargs: Any) -> Program:
         """The program that these arguments would run. With none, that of `input_spec`."""
@@ -100,21 +78,31 @@ class StaticFunction:
             )
         forms = [(t._device, t.stop_gradient, self._specs or (t.shape, t.dtype)) for t in tensors]
         key = (_skeleton(arguments.arguments), forms, active_policy(), is_recording())
-        for captured, trainable in self._captured:
-            if captured.key == key and _layers_are_unchanged(captured.program):
-                try:
-                    held = held_tensors(captured.program)
-                except CaptureError:
-                    continue
-                if _trainable(held) == trainable:
-                    return captured, held
-        captured = replace(self._capture(arguments, tensors), key=key)
-        held = held_tensors(captured.program)
-        self._captured.appendleft((captured, _trainable(held)))
+        leaves: list[Tensor] = []
+        for captured, autograd in tuple(self._captured):  # a copy, since another thread may add one
+            if captured.key != key or not is_unchanged(captured.program._watched):
+                continue
+            if not captured.carried.fits(tensors):
+                leaves = leaves or _held_leaves(captured)
+                continue
+            try:
+                held = held_tensors(captured.program)
+            except CaptureError:
+                continue
+            if _autograd_of(captured.program, held) == autograd:
+                return captured, held
+        captured = self._capture(arguments, tensors, leaves)
+        if read := _with_held_gradients(captured.program):
+            captured = self._capture(arguments, tensors, leaves + read)
+        captured, held = replace(captured, key=key), held_tensors(captured.program)
+        self._captured.appendleft((captured, _autograd_of(captured.program, held)))
         return captured, held
 
-    def _capture(self, arguments: inspect.BoundArguments, tensors: list[Tensor]) -> Captured:
-        program = _new_program(self._decompose)
+    def _capture(
+        self, arguments: inspect.BoundArguments, tensors: list[Tensor], leaves: list[Tensor]
+    ) -> Captured:
+        """The function may read or clear the `.grad` of `leaves` directly, where capture cannot see it."""
+        program, carried = new_program(self._decompose), Carried()
         specs = iter(self._specs or [InputSpec(tensor.shape, tensor.dtype) for tensor in tensors])
 
         def declared(name: str, tensor: Tensor) -> Variable:
@@ -125,54 +113,14 @@ class StaticFunction:
         traced = {
             name: map_tensors(partial(declared, name), each) for name, each in arguments.arguments.items()
         }
-        call = inspect.BoundArguments(self._signature, traced)
-        return _captured(program, self._function, *call.args, **call.kwargs)
-
-
-def capture_with(function: Callable[..., Any], specs: Sequence[InputSpec], *, decompose: bool) -> Captured:
-    """The function on one positional argument for each spec, on the default place."""
-    program, device = _new_program(decompose), chosen_device(None)
-    inputs = [spec._declare(program, f"input_{at}", device) for at, spec in enumerate(specs)]
-    return _captured(program, function, *inputs)
-
-
-def checked_specs(input_spec: object) -> tuple[InputSpec, ...]:
-    if not isinstance(input_spec, list | tuple) or not all(isinstance(s, InputSpec) for s in input_spec):
-        raise TypeError("input_spec must be a list of InputSpec")
-    return tuple(input_spec)
-
-
-def _new_program(decompose: bool) -> Program:
-    program = Program()
-    program._rules = RULES if decompose else {}
-    return program
-
-
-def _captured(program: Program, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Captured:
-    with program_guard(program):
-        for owner in (getattr(function, "__self__", None), *args):
-            if isinstance(owner, Layer):  # of a `forward` that is called without its layer
-                program._meet_layer(owner)
-        returned = function(*args, **kwargs)
-        _check_returned(returned)
-        for variable in _variables_in(returned):
-            program._traced(variable)
-    return Captured(program, returned)
-
-
-def _check_returned(returned: object) -> None:
-    if isinstance(returned, list | tuple | dict):
-        for member in returned.values() if isinstance(returned, dict) else returned:
-            _check_returned(member)
-    elif not isinstance(returned, Tensor | bool | int | float | str | None):
-        raise TypeError(
-            "a captured function returns tensors, numbers and strings, in tuples, lists and dicts, "
-            f"not {type(returned).__name__}"
-        )
-
-
-def _variables_in(nest: object) -> list[Variable]:
-    return [tensor for tensor in tensors_in(nest) if isinstance(tensor, Variable)]
+        call, inputs = inspect.BoundArguments(self._signature, traced), list(program._inputs.values())
+        program._first_gradient = partial(carried.stand_in, program, inputs, tensors)
+        with program_guard(program):
+            program._take_gradients(leaves)
+        captured = capture_call(program, self._function, *call.args, **call.kwargs)
+        program._first_gradient = lambda leaf: None  # or the program would keep these arguments alive
+        carried.close(program, inputs)
+        return replace(captured, inputs=inputs, carried=carried)
 
 
 def _skeleton(argument: Any) -> Any:
@@ -188,12 +136,23 @@ def _skeleton(argument: Any) -> Any:
     return repr(argument) if isinstance(argument, int | float | np.generic) else (argument,)
 
 
-def _layers_are_unchanged(program: Program) -> bool:
-    return all(
-        vars(layer).keys() == attributes.keys() and all(vars(layer)[k] is v for k, v in attributes.items())
-        for layer, attributes in program._layers.values()
-    )
+def _autograd_of(program: Program, held: dict[Value, Tensor]) -> list[Any]:
+    """A backward pass inside the program has the hooks of its leaves built in."""
+    has_backward = program._forward_length is not None
+    return [(tensor.stop_gradient, has_backward and list(tensor._hooks)) for tensor in held.values()]
 
 
-def _trainable(held: dict[Value, Tensor]) -> list[bool]:
-    return [not tensor.stop_gradient for tensor in held.values()]
+def _held_leaves(captured: Captured) -> list[Tensor]:
+    return [leaf for leaf in captured.carried.leaves if leaf._storage in captured.program._stand_ins]
+
+
+def _with_held_gradients(program: Program) -> list[Tensor]:
+    """The leaves whose eager `.grad` the program took for a constant."""
+    layers = [layer for layer, _ in program._layers.values() if isinstance(layer, Layer)]
+    own = [each for layer in layers for _, each in layer._members(Tensor)]
+    return [
+        leaf
+        for leaf in (*program._held.values(), *own)
+        if isinstance(values := getattr(leaf.grad, "values", leaf.grad), Tensor)
+        and values._storage in program._stand_ins
+    ]

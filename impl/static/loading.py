@@ -68,15 +68,7 @@ def load(path: str | os.PathLike[str]) -> LoadedLayer:
     try:
         with program_guard(program), uncast(), with_grad():
             returned = _rebuild(program, content)
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        MemoryError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except Exception as error:  # the file chose every operand and attribute
         raise CheckpointError(f"{path} holds no valid program: {type(error).__name__}: {error}") from error
     return LoadedLayer(program, returned)
 
@@ -97,7 +89,10 @@ def _rebuild(program: Program, content: Mapping[str, Any]) -> Any:
             moved(array, device)
         )
         hold(name, tensors[name])
-    variables = dict(program._variables)
+    variables = dict(program._inputs) | {
+        value.name: Variable(value, stop_gradient=tensor.stop_gradient)
+        for value, tensor in program._held.items()
+    }
     for entry in content["ops"]:
         for name, output in zip(entry["outputs"], _append(entry, tensors, variables), strict=True):
             if name not in tensors:
@@ -135,4 +130,6 @@ def _returned(stored: Mapping[str, Any], variables: Mapping[str, Variable]) -> A
             return [_returned(member, variables) for member in members]
         case {"tuple": members}:
             return tuple(_returned(member, variables) for member in members)
-    return stored["constant"]
+        case {"constant": None | bool() | int() | float() | str() as constant}:
+            return constant
+    raise ValueError(f"{stored!r} is no result")

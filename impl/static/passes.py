@@ -7,7 +7,7 @@ from ..ops.plumbing import IDENTITY
 from ..tape import no_grad
 from ..tracing.program import Node, Program
 from ..tracing.variable import Variable
-from .declaring import check_program, program_guard
+from .declaring import check_program, outside_capture, program_guard
 
 
 def decompose(program: Program) -> Program:
@@ -16,7 +16,8 @@ def decompose(program: Program) -> Program:
     It has the same variables and shares the tensors that `program` holds, which stays as it is.
     """
     check_program(program)
-    rewritten = program._fork([])
+    with outside_capture():  # an open program has the eager gradients in place of its own
+        rewritten = program._fork([])
     rewritten._rules, rewritten._forward_length = RULES, None
     with program_guard(rewritten), no_grad(), uncast():
         for position, node in enumerate(program._nodes):

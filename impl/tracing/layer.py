@@ -5,7 +5,7 @@ from typing import Any
 
 from ..definition import Call, Run, Tensors
 from ..tensor import Tensor
-from .context import capturing
+from .context import CaptureError, capturing
 from .dynamic_axes import varying_axes
 from .program import Node, Program
 from .values import TRIALS, Value, evaluated, sized_by
@@ -54,6 +54,16 @@ def capture(call: Call, run: Run) -> Tensors:
         for at, found in enumerate(zip(*results, strict=True))
     )
     flows = tuple(is_recording() and each is not None and not each.stop_gradient for each in call.operands)
+    if (
+        call.op.backward
+        and any(flows)
+        and (first := outputs[0]) is not None
+        and first._value in program._held
+    ):
+        raise CaptureError(
+            f"{call.op.name} would give a history to {first.name}, which the program only holds: "
+            "use the op that does not work in place"
+        )
     program._append(Node(call.op, _values(operands), dict(call.attrs), _values(outputs), flows))
     return outputs
 

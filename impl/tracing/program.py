@@ -17,6 +17,7 @@ from ..tensor import Storage, Tensor
 from .context import CaptureError
 from .values import TRIALS, Value, sized_by
 from .variable import Variable
+from .watching import Watched, watch
 
 GRADIENT_SUFFIX = "@GRAD"
 
@@ -64,13 +65,19 @@ class Program:
         self._suggested_names: dict[Storage, str] = {}
         self._renewals: dict[str, tuple[list[Value], Callable[[], Mapping[str, Tensor]]]] = {}
         self._differentiated: set[Value] = set()  # the held values that needed a gradient when captured
+        self._twinned: set[Value] = set()  # those of them that stand for two tensors on one memory
+        self._conditions: list[Callable[[], None]] = []  # each raises if the program is out of date
+        self._notes: dict[object, Any] = {}  # what an object keeps for this program, apart from eager code
         self._name_counts: Counter[str] = Counter()
         self._writes: Counter[Value] = Counter()
         self._forward_length: int | None = None  # once a backward pass has been appended
+        self._swept: set[object] = set()  # the recorded calls that a backward pass has gone through
         self._named_gradients: dict[str, Any] = {}
+        self._first_gradient: Callable[[Tensor], Any] | None = None  # of a leaf, if runs start with one
         # The `.grad` of each leaf: the program's while it is closed, and the eager one while it is open.
         self._other_gradients: dict[Tensor, Any] = {}
         self._layers: dict[int, tuple[object, dict[str, Any]]] = {}  # each with its attributes, as captured
+        self._watched: Watched = {}
         self._rules: Mapping[str, Any] = {}  # for decomposing whatever is appended
         self._cache: dict[Any, Any] = {}
 
@@ -159,6 +166,8 @@ class Program:
             self._stand_ins[storage], self._held[value] = self._add(value), tensor
         variable = self._stand_ins[storage]
         if not tensor.stop_gradient:  # a detached alias may have come first
+            if variable._value in self._differentiated and self._held[variable._value] is not tensor:
+                self._twinned.add(variable._value)
             self._held[variable._value] = tensor
             self._differentiated.add(variable._value)
         return variable
@@ -170,6 +179,8 @@ class Program:
         self._renewals[stem] = values, tensors
 
     def _current_held(self) -> dict[Value, Tensor]:
+        for check in self._conditions:
+            check()
         held = dict(self._held)
         for stem, (values, tensors) in self._renewals.items():
             current = tensors()
@@ -185,14 +196,18 @@ class Program:
                 self._suggested_names.setdefault(tensor._storage, f"{stem}.{key}")
             for each in layer.sublayers(include_self=True):
                 self._layers.setdefault(id(each), (each, dict(vars(each))))
+                watch(self._watched, each)
 
     def _take_gradients(self, leaves: Iterable[Tensor]) -> None:
-        """Set the eager gradients aside until the program is closed. Each run starts without any."""
+        """Set the eager gradients aside until the program is closed."""
         for leaf in leaves:
-            if leaf not in self._other_gradients:
-                is_traced = isinstance(getattr(leaf.grad, "values", leaf.grad), Variable)
-                self._other_gradients[leaf] = None if is_traced else leaf.grad
-                leaf.grad = leaf.grad if is_traced else None
+            if leaf in self._other_gradients:
+                continue
+            if isinstance(getattr(leaf.grad, "values", leaf.grad), Variable):
+                self._other_gradients[leaf] = None
+            else:
+                first = self._first_gradient(leaf) if self._first_gradient else None
+                self._other_gradients[leaf], leaf.grad = leaf.grad, first
 
     def _swap_gradients(self) -> None:
         for leaf, other in self._other_gradients.items():

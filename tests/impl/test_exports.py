@@ -187,3 +187,23 @@ def test_a_file_can_name_nothing_but_checked_ops(model, path, changes, message):
     program_file.write(content, path)
     with pytest.raises(CheckpointError, match=f"holds no valid program.*({message})"):
         static.load(path)
+
+
+def test_a_file_whose_op_has_no_operand_or_whose_constant_is_a_tensor_is_refused(model, path):
+    static.export(model, path, input_spec=ROWS)
+    content = program_file.read(path)
+    empty = {**content["ops"][0], "op": "identity", "operands": [None], "flows": [False], "attrs": {}}
+    for changes in ({"ops": [empty]}, {"returned": {"constant": X}}):
+        program_file.write(content | changes, path)
+        with pytest.raises(CheckpointError, match="holds no valid program"):
+            static.load(path)
+
+
+def test_gradients_survive_an_export_under_no_grad_and_reach_a_returned_weight(path):
+    layer = nn.Linear(3, 2)
+    with impl.no_grad():
+        static.export(lambda x: (layer(x), layer.bias), path, input_spec=ROWS)
+    loaded = static.load(path)
+    y, bias = loaded(X)
+    (y.sum() + bias.sum()).backward()
+    same(loaded.parameters()[1].grad, np.float32([6, 6]))

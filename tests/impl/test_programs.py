@@ -1,6 +1,8 @@
+import copy
 import math
 import threading
 import weakref
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -417,3 +419,97 @@ def test_decomposing_leaves_the_original_and_also_rewrites_what_is_appended_late
         *(Executor().run(p, feed, [y, "x@GRAD"]) for p in (rewritten, program)), strict=True
     ):
         np.testing.assert_allclose(got, expected, rtol=1e-12)
+
+
+def test_a_change_inside_a_list_a_dict_or_a_record_is_followed():
+    @dataclass
+    class Settings:
+        shift: float
+
+    class Scaled(nn.Layer):
+        def __init__(self):
+            self.factors, self.options = [2], {"inner": Settings(0)}
+
+        def forward(self, x, *, settings):
+            return x * math.prod(self.factors) + self.options["inner"].shift + settings.shift
+
+    layer, settings, x = Scaled(), Settings(0), impl.to_tensor([1.0])
+    captured, seen = to_static(layer), []
+    for change in (
+        lambda: None,
+        lambda: layer.factors.append(3),
+        lambda: layer.options.update(inner=Settings(10)),
+        lambda: setattr(layer.options["inner"], "shift", 20),
+        lambda: setattr(settings, "shift", 100),
+    ):
+        change()
+        seen.append(float(captured(x, settings=settings)))
+    assert seen == [2, 6, 16, 26, 126]
+
+
+def test_a_captured_layer_stays_a_member_of_its_model():
+    inner = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm(2))
+    plain, model = nn.Sequential(inner), nn.Sequential(to_static(inner))
+    assert model.named_parameters() == plain.named_parameters()
+    assert list(model.state_dict()) == list(plain.state_dict())
+    x = impl.to_tensor(normal(4, 3))
+    model(x)
+    model.eval()
+    assert not inner.training and not inner[1].training
+    twin = copy.deepcopy(model)
+    same(twin(x), plain(x))
+    assert set(twin.parameters()).isdisjoint(plain.parameters())
+
+
+def test_a_layer_that_stores_a_traced_tensor_is_refused_and_restored():
+    class Summing(nn.Layer):
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    layer = Summing()
+    layer.total = start = impl.to_tensor([0.0])
+    with pytest.raises(CaptureError, match=r"Summing\.total is set to a traced tensor"):
+        to_static(layer)(impl.to_tensor([1.0]))
+    assert layer.total is start
+
+
+def test_a_parameter_can_be_frozen_for_a_part_of_the_function():
+    layer = nn.Linear(3, 2)
+
+    def function(x):
+        layer.weight.stop_gradient = True
+        y = layer(x)
+        layer.weight.stop_gradient = False
+        return y
+
+    to_static(function)(impl.to_tensor(normal(4, 3))).backward()
+    assert layer.weight.grad is None
+    same(layer.bias.grad, np.float32([4, 4]))
+
+
+def _twins(x, weight):
+    twin = weight.detach()
+    twin.stop_gradient = False
+    return to_static(lambda: weight + twin)()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, w: to_static(lambda a: a.register_hook(ops.abs) and a * 2)(w), "'a' has a hook"),
+        (lambda x, w: to_static(ops.group_norm_)(x, w, groups=1), "'x' is overwritten"),
+        (lambda x, w: to_static(lambda: ops.group_norm_(x, w, groups=1))(), "which the program only holds"),
+        (lambda x, w: to_static(lambda a, b: (b * w, ops.relu_(a)))(x, x), "the same tensor as 'b'"),
+        (lambda x, w: to_static(lambda a: impl.grad([w * 2], [a], [a]))(w), "differentiated inside"),
+        (_twins, "two tensors on the memory"),
+    ],
+)
+def test_a_gradient_that_would_differ_from_the_eager_one_is_refused(call, message):
+    with pytest.raises(CaptureError, match=message):
+        call(impl.to_tensor(normal(2, 3)), leaf(3))
+
+
+def test_an_error_on_a_trial_size_says_where_that_size_came_from():
+    with pytest.raises(ValueError, match=r"(?s)\(2,\) and \(5,\).*every dynamic size at each of \(2, 3\)"):
+        to_static(lambda x: x + leaf(5), [InputSpec((None,))])(leaf(5))
