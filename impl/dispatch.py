@@ -27,7 +27,7 @@ from .tracing.values import TRIALS
 _NO_FLOATS = np.empty(0)
 
 
-def dispatch(op: Op, *operands: Tensor | None, **attrs: Any) -> tuple[Any, ...]:
+def dispatch(op: Op, /, *operands: Tensor | None, **attrs: Any) -> tuple[Any, ...]:
     """The outputs of `op`: tensors, and None for a gradient that was not wanted."""
     return _run(Call(op, operands, attrs))
 

@@ -5,7 +5,7 @@ from ..definition import Wanted
 from ..tensor import Tensor
 from .exponential_sums import logit_gradient
 from .precision import Outputs, widened
-from .primitives import guarded, indicator, lower_triangle, sum_to
+from .primitives import indicator, lower_triangle, sum_to
 
 
 def _factor(query: Tensor, scale: float | None) -> float:
@@ -32,7 +32,6 @@ def _with_mask(scores: Tensor, mask: Tensor) -> Tensor:
 
 
 def _weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float | None) -> Tensor:
-    key = guarded(key, name="the length of attention's key", size=key.shape[2], least=1)
     scores = _by_query_head(_by_key_head(query, key) @ _swapped(key), query) * _factor(query, scale)
     if mask is not None:
         scores = _with_mask(scores, mask)

@@ -9,7 +9,6 @@ from ..dtypes import Shape
 from ..ops._standardise import channel_axis
 from ..tensor import Tensor
 from .precision import Outputs, as_dtype, double, widened
-from .primitives import guarded
 from .standardise import Norm, times
 
 
@@ -130,7 +129,6 @@ def _batch_norm(
     if training:
         deviation, mean, variance = norm.moments(x)
         count = math.prod(x.shape[axis] for axis in norm.over)
-        variance = guarded(variance, name="batch_norm's count of values in a channel", size=count, least=2)
         running_mean = _moved(running_mean, mean, momentum)
         running_variance = _moved(running_variance, variance / (count - 1) * count, momentum)
     else:

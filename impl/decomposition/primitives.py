@@ -24,7 +24,6 @@ from ..ops._checks import (
 from ..ops._pointwise import check_pointwise
 from ..ops._sums import unbroadcast
 from ..tensor import Tensor
-from ..tracing.values import Size
 
 _BOOL = np.dtype(bool)
 
@@ -142,16 +141,3 @@ def _one_hot(xp: Namespace, labels: Array, *, classes: int, axis: int, **unused:
 
 _NOT_EQUAL = Op("not_equal", lambda xp, labels, *, value: (labels != value,), _check_not_equal, native=True)
 _ONE_HOT = Op("one_hot", _one_hot, _check_one_hot, native=True)
-
-
-def guarded(x: Tensor, *, name: str, size: int, least: int) -> Tensor:
-    """x, if the named size is large enough. The composite's own check has seen to one that is not dynamic."""
-    return dispatch_one(_GUARD, x, name=name, size=size, least=least) if isinstance(size, Size) else x
-
-
-def _check_guard(x: Tensor, *, name: str, size: int, least: int) -> None:
-    check_float("x", x)
-    check_count(name, size, least)
-
-
-_GUARD = Op("guard", lambda xp, x, **unused: (x.copy(),), _check_guard, native=True)

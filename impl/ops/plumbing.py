@@ -1,7 +1,9 @@
 """Private ops for what the library would otherwise do to arrays, where no program could record it."""
 
-from ..definition import Op
-from ..dispatch import dispatch_one
+from typing import Any
+
+from ..definition import DEFINED, Call, Op
+from ..dispatch import dispatch, dispatch_one
 from ..dtypes import DType, Shape
 from ..tensor import Tensor
 from ._checks import check_operand
@@ -37,3 +39,16 @@ def zeros(beside: Tensor, shape: Shape, dtype: DType) -> Tensor:
 
 def logical_or(a: Tensor, b: Tensor) -> Tensor:
     return dispatch_one(_EITHER, a, b)
+
+
+def require(call: Call) -> None:
+    """Run only the check of a call. A program then refuses the sizes that the op itself would."""
+    dispatch(_REQUIRE, *call.operands, op=call.op.name, **call.attrs)
+
+
+def _check_as(*operands: Tensor, op: str, **attrs: Any) -> None:
+    if check := DEFINED[op].check:
+        check(*operands, **attrs)
+
+
+_REQUIRE = Op("require", lambda xp, *operands, **attrs: (), _check_as, native=True)

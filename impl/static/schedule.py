@@ -19,7 +19,8 @@ def read_by(nodes: Iterable[Node]) -> set[Value]:
 def needed_for(results: Iterable[Value], nodes: Sequence[Node]) -> list[Node]:
     needed, kept = set(results), []
     for node in reversed(nodes):
-        if not needed.isdisjoint(node.outputs):
+        is_check = not node.outputs and needed.issuperset(read_by([node]))
+        if is_check or not needed.isdisjoint(node.outputs):
             needed |= read_by([node])
             kept.append(node)
     return kept[::-1]

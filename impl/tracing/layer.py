@@ -20,11 +20,14 @@ def traced(tensor: Tensor) -> Tensor:
 
 def examples(call: Call) -> list[Call]:
     """The call on zeros: once, or once for each trial if it has a dynamic size."""
-    is_dynamic = any(sized_by(call.attrs)) or any(_is_dynamic(operand) for operand in call.operands)
-    return [_example(call, trial) for trial in range(len(TRIALS) if is_dynamic else 1)]
+    return [_example(call, trial) for trial in range(len(TRIALS) if is_dynamic(call) else 1)]
 
 
-def _is_dynamic(operand: Any) -> bool:
+def is_dynamic(call: Call) -> bool:
+    return any(sized_by(call.attrs)) or any(map(_has_dynamic_size, call.operands))
+
+
+def _has_dynamic_size(operand: Any) -> bool:
     if isinstance(operand, Variable):
         return None in operand._value.shape
     return isinstance(operand, Tensor) and any(sized_by(operand.shape))

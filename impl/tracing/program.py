@@ -50,7 +50,7 @@ class Node:
             *("None" if value is None else value.name for value in self.operands),
             *(f"{name}={attribute!r}" for name, attribute in self.attrs.items()),
         ]
-        return f"{', '.join(outputs)} = {self.type}({', '.join(arguments)})"
+        return f"{', '.join(outputs)}{' = ' * bool(self.outputs)}{self.type}({', '.join(arguments)})"
 
 
 class Program:

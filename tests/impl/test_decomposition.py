@@ -165,7 +165,7 @@ def test_a_label_out_of_range_is_still_refused():
 
 @pytest.mark.parametrize(
     ("case", "message"),
-    [("attention", "key must be at least 1, not 0"), ("batch_norm-training", "must be at least 2, not 0")],
+    [("attention", "empty along its length"), ("batch_norm-training", "more than one value")],
 )
 def test_a_dynamic_size_that_the_composite_refuses_is_still_refused(case, message):
     function, operands = CASES[case]

@@ -96,7 +96,7 @@ def test_a_model_whose_gradient_is_not_stored_offers_none(model, path):
     specs = [InputSpec((None, 3), stop_gradient=False)]
     static.export(static.to_static(model, specs, decompose=True), path)
     loaded = static.load(path)
-    assert "batch_norm" not in str(loaded.program)
+    assert "batch_norm" not in [op.type for op in loaded.program.ops]
     assert loaded(X).stop_gradient
     np.testing.assert_allclose(loaded(X), model(X), rtol=1e-6)
     with pytest.raises(static.CaptureError, match="exported without a gradient"):
@@ -207,3 +207,13 @@ def test_gradients_survive_an_export_under_no_grad_and_reach_a_returned_weight(p
     y, bias = loaded(X)
     (y.sum() + bias.sum()).backward()
     same(loaded.parameters()[1].grad, np.float32([6, 6]))
+
+
+def test_a_decomposed_op_refuses_the_sizes_that_the_composite_refuses(path):
+    specs = [InputSpec((None, 3)), InputSpec((None,), "int64")]
+    captured = static.to_static(ops.cross_entropy, specs, decompose=True)
+    static.export(captured, path)
+    for function in (captured, static.load(path)):
+        assert float(function(X, impl.to_tensor([0, 1, 2, 0, 1]))) > 0
+        with pytest.raises(ValueError, match=r"labels must have shape \(5,\), not \(1,\)"):
+            function(X, impl.to_tensor([0]))
