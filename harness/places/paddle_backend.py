@@ -76,7 +76,9 @@ class PaddleBackend(Backend):
 
     @classmethod
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:
-        return ("a program has no strides, so strided operands are fed as copies",) * (mode == "static")
+        return ("a program is fed contiguous copies, so layouts and stray writes are not seen",) * (
+            mode == "static"
+        )
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         # Otherwise it logs every exception in a backward pass, and each start of the executor.
@@ -136,9 +138,7 @@ class PaddleBackend(Backend):
         if self.mode == "static":
             from .paddle_static import as_program, gradients
 
-            # The second program runs the forward pass again, which may by then have updated its state.
-            before = [None if x is None else x.clone() for x in inputs]
-            return as_program(function, *inputs), partial(gradients, function, before, wanted)
+            return as_program(function, *inputs), partial(gradients, function, inputs, wanted)
         leaves = [inputs[position] for position in wanted]
         for leaf in leaves:
             leaf.stop_gradient = False

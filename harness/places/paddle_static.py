@@ -32,7 +32,9 @@ def gradients(
 
 def _execute(build: Callable[[Sequence[Any]], Sequence[Any]], inputs: Sequence[Any]) -> list[Any]:
     """None stands for an absent operand or result."""
-    given = {f"input{i}": x.contiguous() for i, x in enumerate(inputs) if x is not None}
+    # Copies, as when NumPy arrays are fed. The executor frees its inputs in a thread of its own, which for
+    # memory that NumPy owns waits for the GIL, and can deadlock.
+    given = {f"input{i}": x.contiguous().clone() for i, x in enumerate(inputs) if x is not None}
     paddle.enable_static()
     try:
         program = paddle.static.Program()

@@ -61,8 +61,14 @@ class PaddleTraining(Training):
 
         if values is None:
             param.clear_gradient(False)  # as a keyword, set_to_zero is ignored
+            if (empty := param._grad_ivar()) is not None and empty.is_dense():
+                empty._clear_data()  # which it leaves in place
+        elif rows is None:
+            param._set_grad_ivar(values)
+        elif 0 in param.shape:
+            raise NotImplementedError("Paddle makes no sparse gradient for an empty table")
         else:
-            param._set_grad_ivar(values if rows is None else selected_rows(rows, values, param.shape[0]))
+            param._set_grad_ivar(selected_rows(rows, values, param.shape[0]))
 
     def set_rates(self, optimizer: Any, rates: Sequence[float]) -> None:
         optimizer.set_lr(rates[0])
