@@ -24,7 +24,11 @@ _CHAINS = (
     "mse_loss", "selu", "sigmoid", "silu", "softmax", "softplus",
 )  # fmt: skip
 _LOOSE = {
-    "forward": (*_CHAINS, "adam", "adamw", "clip_by_global_norm", "momentum", "scatter_add", "sgd"),
+    "forward": (
+        *_CHAINS,
+        *("adam", "adamw", "clip_by_global_norm", "momentum", "scatter_add", "sgd"),
+        "divide",  # XLA multiplies by the reciprocal of a broadcast divisor
+    ),
     "backward": (
         *_CHAINS,
         # Only the derivative is a chain.

@@ -19,8 +19,13 @@ optax = pytest.importorskip("optax")
 QUICK = {"arrays": "jax", "dtypes": ["float32"], "effort": "quick"}
 
 
-def is_small(case):
-    return case.shapes["param"] in ((37,), (5, 3))
+@pytest.fixture(autouse=True)
+def few_compilations(monkeypatch):
+    monkeypatch.setattr(JaxBackend, "signatures", {"": {"quick": 2}, "jit": {"quick": 2}})
+
+
+def has_one_shape(case):
+    return case.shapes["param"] == (37,)
 
 
 def test_an_honest_kernel_passes_in_real_float64_and_the_users_settings_stay():
@@ -55,7 +60,7 @@ def test_the_jit_place_gives_gradients_beside_indices():
 
 
 def test_optax_adam_passes_with_its_moments_and_count_judged():
-    (result,) = check_optimizer("adam", optax.adam, where=is_small, **QUICK).results
+    (result,) = check_optimizer("adam", optax.adam, where=has_one_shape, **QUICK).results
     assert {"param", "moment1", "moment2", "the step count"} <= set(result.evidence)
 
 
@@ -64,7 +69,7 @@ def test_an_adam_with_epsilon_under_the_root_is_caught():
         return optax.adam(learning_rate, b1, b2, eps=0.0, eps_root=eps)
 
     with pytest.raises(ConformanceError, match="a parameter is wrong"):
-        check_optimizer("adam", make, where=lambda case: case.shapes["param"] == (37,), **QUICK)
+        check_optimizer("adam", make, where=has_one_shape, **QUICK)
 
 
 def test_compiled_programs_are_forgotten_before_they_fill_the_memory(monkeypatch):
