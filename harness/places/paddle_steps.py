@@ -44,8 +44,8 @@ def _momentum(
     nesterov: bool,
     weight_decay: float,
 ) -> tuple[Tensor, ...]:
-    rate, decay = _scalar(lr, param), ("l2_decay" if weight_decay else "", weight_decay)
-    return _C_ops.momentum_(param, grad, velocity, rate, None, momentum, nesterov, *decay, False, 1.0)[:2]
+    settings = (momentum, nesterov, "l2_decay" if weight_decay else "", weight_decay, False, 1.0)
+    return tuple(_C_ops.momentum_(param, grad, velocity, _scalar(lr, param), None, *settings)[:2])
 
 
 def _adam(
@@ -65,8 +65,8 @@ def _adam(
     rate, power1, power2 = (_scalar(value, param) for value in (lr, beta1**step, beta2**step))
     operands = (param, grad, rate, moment1, moment2, None, power1, power2, None, None, beta1, beta2, epsilon)
     if weight_decay is None:
-        return _C_ops.adam_(*operands, lazy, 1000, False, False, False)[:3]
-    return _C_ops.adamw_(*operands, 1.0, weight_decay, True, lazy, 1000, False, False, False)[:3]
+        return tuple(_C_ops.adam_(*operands, lazy, 1000, False, False, False)[:3])
+    return tuple(_C_ops.adamw_(*operands, 1.0, weight_decay, True, lazy, 1000, False, False, False)[:3])
 
 
 def _sparse_adam(
@@ -143,7 +143,7 @@ def _update_scale(
     settings = (incr_every_n_steps, decr_every_n_nan_or_inf, incr_ratio, decr_ratio, False)
     # The op also zeroes gradients after an overflow, and needs at least one.
     grads = [paddle.zeros_like(scale)]
-    return _C_ops.update_loss_scaling_(grads, found_inf, scale, good_steps, bad_steps, *settings)[1:]
+    return tuple(_C_ops.update_loss_scaling_(grads, found_inf, scale, good_steps, bad_steps, *settings)[1:])
 
 
 KERNELS: dict[str, Kernel] = {

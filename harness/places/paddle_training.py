@@ -107,10 +107,12 @@ class PaddleTraining(Training):
         return float(scaler.state_dict()["scale"].item())
 
     def autocast(self, level: str, dtype: str, *, enabled: bool = True) -> AbstractContextManager[Any]:
-        return self._paddle.amp.auto_cast(enabled, level=level, dtype=dtype)
+        region: AbstractContextManager[Any] = self._paddle.amp.auto_cast(enabled, level=level, dtype=dtype)
+        return region
 
     def no_grad(self) -> AbstractContextManager[Any]:
-        return self._paddle.no_grad()
+        region: AbstractContextManager[Any] = self._paddle.no_grad()
+        return region
 
 
 def _without_zero_decay(make: Make, *, weight_decay: float = 0.0, **keywords: Any) -> Any:
