@@ -63,6 +63,7 @@ class Failure:
     cases: int = 1  # how many failed for this reason
     saved: str | None = None  # the file that replays it
     draft: Draft | None = None
+    script: str | None = None  # the file that shows it with only the framework and NumPy
 
 
 @dataclass(frozen=True)

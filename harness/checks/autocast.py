@@ -1,7 +1,8 @@
 """Holding a place's autocast to its declared policy: each op's dtype, values and gradients, and regions."""
 
+import hashlib
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,13 +17,16 @@ from ..known.lists import Known, listing_for
 from ..known.questions import row_of
 from ..places.lookup import parsed, worker_options
 from ..places.regions import INSIDE, SITUATIONS
-from ..places.seam import Buffer, Region, Reply
+from ..places.scripts import orders
+from ..places.seam import Buffer, Region, Reply, Request
 from ..registry import catalogue
 from ..report import Failure, Result
 from .comparison import Finding
 from .expectations import Expectations
+from .failure import FOLDER
 from .listed import symptom_of
 from .screen import Screen
+from .scripting import Plan, action_for, claim_for, with_script
 from .search import derive_seed
 from .selection import AUTOCAST_SUITE
 from .status import status_for
@@ -131,12 +135,12 @@ def _changes_dtype(place: str, case: _Case) -> bool:
     return any(isinstance(output, Buffer) and output.dtype != FLOAT32 for output in outputs[:1])
 
 
-def _attempt(place: str, case: _Case, seed: int) -> Trial:
-    """The place gets the operands as given. The reference gets them as the policy should have cast them."""
-    op, subject = case.op, place_subject(case.op, case.dtype, place)
-    if subject is None:
-        return Trial(unsupported=_LACKING)
-    seed = derive_seed(seed, op.name)
+def _prepared(subject: Subject, case: _Case, seed: int) -> tuple[Request, Sample, Sample]:
+    """The place gets the operands as given. The reference gets them as the policy should have cast them.
+
+    The second sample is the op's plain one, for a call outside any region.
+    """
+    op, seed = case.op, derive_seed(seed, case.op.name)
     wide = "float64" if case.dtype == "float64" else FLOAT32
     choices = {"kernel.calls": REFILLED} if case.is_refilled else {}
     drawn, ours = (
@@ -153,14 +157,24 @@ def _attempt(place: str, case: _Case, seed: int) -> Trial:
         if case.dtype != wide and op.inputs[i] not in op.mixed:
             as_cast[i] = _converted(given[i], case.dtype)
     sample = replace(ours, inputs=tuple(as_cast), earlier_inputs=drawn.earlier_inputs)
-    reply = subject.run(replace(request_for(subject, sample), inputs=tuple(given), region=case.region))[0]
-    if finding := next(_wrong_dtypes(case, subject, sample, given, reply), None):
+    return replace(request_for(subject, sample), inputs=tuple(given), region=case.region), sample, ours
+
+
+def _attempt(place: str, case: _Case, seed: int) -> Trial:
+    op, subject = case.op, place_subject(case.op, case.dtype, place)
+    if subject is None:
+        return Trial(unsupported=_LACKING)
+    request, sample, ours = _prepared(subject, case, seed)
+    reply = subject.run(request)[0]
+    if finding := next(_wrong_dtypes(case, subject, sample, request.inputs, reply), None):
         return Trial(findings=(finding,))
     if not SITUATIONS[case.region.situation].has_gradient:
         sample = replace(sample, wanted=())
     # A float32 gradient of an operand that was cast has only the digits of the narrower type.
     gradients = reply.gradients and {
-        i: _converted(got, operand.dtype) if isinstance(got, Buffer) and (operand := as_cast[i]) else got
+        i: _converted(got, operand.dtype)
+        if isinstance(got, Buffer) and (operand := sample.inputs[i])
+        else got
         for i, got in reply.gradients.items()
     }
     trial = judge_replies(
@@ -172,7 +186,7 @@ def _attempt(place: str, case: _Case, seed: int) -> Trial:
 
 
 def _wrong_dtypes(
-    case: _Case, subject: Subject, sample: Sample, given: list[Buffer | None], reply: Reply
+    case: _Case, subject: Subject, sample: Sample, given: Sequence[Buffer | None], reply: Reply
 ) -> Iterator[Finding]:
     name, expected = subject.outputs[0], subject.dtypes_for(0, sample)[0]
     for output in reply.outputs[:1]:
@@ -217,8 +231,24 @@ def _failure(place: str, seed: int, alike: list[tuple[_Case, Trial]], listing: L
         f"{AUTOCAST_SUITE} {dtype} on {place}: {finding.headline}",
         case.describe(),
         *finding.detail.splitlines(),
-        f"rerun: {shlex.join(command)}",
     ]
+    message = "\n  ".join(lines)
+    path = FOLDER / f"{AUTOCAST_SUITE}-{hashlib.sha256(f'{seed} {message}'.encode()).hexdigest()[:8]}.py"
+    plan = partial(_plan, place, case, seed, alike[0][1])
+    failure = with_script(Failure(finding.check, message, cases=len(alike)), place, path, plan)
     sightings = [Sighting(row_of(c.facts()), list(map(symptom_of, trial.findings))) for c, trial in alike]
     draft = listing.draft(sightings, ("op", "situation"))
-    return Failure(finding.check, "\n  ".join(lines), cases=len(alike), draft=draft)
+    return replace(failure, message=f"{failure.message}\n  rerun: {shlex.join(command)}", draft=draft)
+
+
+def _plan(place: str, case: _Case, seed: int, trial: Trial) -> Plan:
+    subject, finding = place_subject(case.op, case.dtype, place), trial.findings[0]
+    assert subject
+    request, sample, _ = _prepared(subject, case, seed)
+    if not SITUATIONS[case.region.situation].has_gradient and finding.check == "gradient":
+        raise orders.CannotWrite("a script cannot check this kind of fault")
+    # A gradient has the dtype of its operand as given, and not as cast.
+    if finding.check == "gradient" and "wrong dtype" in finding.headline:
+        sample = replace(sample, inputs=request.inputs)
+    claim = claim_for(subject, sample, finding, lambda: trial.reply or subject.run(request)[0])
+    return action_for(subject, request, finding), claim

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ..errors import UsageError
@@ -12,6 +13,7 @@ from ..report import Failure
 from .comparison import Finding
 from .lookalikes import matching_formulas
 from .saved import SavedCase, save
+from .scripting import call_plan, with_script
 from .subject import Subject
 from .trial import attempt
 
@@ -78,7 +80,7 @@ def failure_for(
     findings: Sequence[Finding],
     clues: Clues,
 ) -> Failure:
-    """Also saves the case."""
+    """Also saves the case, and for a framework writes a script that shows it."""
     message = message_for(subject, description, findings, clues)
     case = SavedCase(
         subject.op.name,
@@ -94,7 +96,11 @@ def failure_for(
         path = save(case, FOLDER)
     except (OSError, UsageError) as error:
         return Failure(findings[0].check, f"{message}\n  not saved: {error}")
-    return Failure(findings[0].check, f"{message}\n  {_how_to_rerun(subject, path)}", saved=str(path))
+    failure = Failure(findings[0].check, message, saved=str(path))
+    if subject.is_place:
+        plan = partial(call_plan, subject, sample, findings[0])
+        failure = with_script(failure, subject.label, path.with_suffix(".py"), plan)
+    return replace(failure, message=f"{failure.message}\n  {_how_to_rerun(subject, path)}")
 
 
 def _how_to_rerun(subject: Subject, path: Path) -> str:

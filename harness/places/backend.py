@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..dtypes import Array, Shape
 from .conventions import Convention as Convention
 from .seam import Request
 from .training import Training
+
+if TYPE_CHECKING:
+    from .scripts.dialect import Dialect
 
 Kernel = Callable[..., Any]
 
@@ -39,6 +43,8 @@ class Backend(ABC):
     signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {}
     conventions: ClassVar[Mapping[str, Convention]] = {}
     training: ClassVar[type[Training] | None] = None  # its optimizers, loss scaler and autocast
+    # The module whose `Script` spells the framework in scripts. By default NAME_script, beside NAME_backend.
+    script: ClassVar[str | None] = None
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         self.device, self.mode = device, mode
@@ -71,6 +77,13 @@ class Backend(ABC):
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:
         """What every result of a place should say, such as the settings that it changes."""
         return ()
+
+    @classmethod
+    def dialect(cls) -> "type[Dialect] | None":
+        """None if its faults get no scripts."""
+        name = cls.script or f"{cls.__module__.removesuffix('_backend')}_script"
+        dialect: type[Dialect] | None = import_module(name).Script if cls.script or find_spec(name) else None
+        return dialect
 
     def take_launches(self) -> tuple[str, ...]:
         """The hand-written device kernels that have run since this was last asked."""

@@ -15,6 +15,7 @@ from .backend import Backend, Kernel
 from .calls import Call, Start
 from .driver import Driver
 from .runner import Runner
+from .scripts.orders import WriteScript
 from .seam import Raised
 from .user_code import load_functions
 from .wire import LENGTH, Inquire, Load, Open, Run, TakeLaunches, decode, encode
@@ -52,6 +53,10 @@ class _Session:
                 return Runner(self._backend, self._kernels[kernel], self._user_code.get("vjp"))(request)
             case Start() | Call():
                 return self._driver(message)
+            case WriteScript():
+                from .scripts.writing import script_for  # here, since every crash costs a new worker
+
+                return script_for(self._backend, self._kernels, message)
             case TakeLaunches():
                 return self._backend.take_launches()
             case Inquire(backend, device):

@@ -2,15 +2,18 @@
 
 import shlex
 from dataclasses import replace
+from functools import partial
 
 from ..checks.comparison import Finding
 from ..checks.failure import FOLDER, how_to_relax
+from ..checks.scripting import with_script
 from ..dtypes import is_half
 from ..errors import UsageError
 from ..registry import optimizer_models
 from ..report import Failure
 from .performance import Performance, Stage
 from .saved import SavedSequence, save
+from .scripting import sequence_plan
 
 
 def passes_loose(stage: Stage, failed: Performance) -> bool:
@@ -36,7 +39,7 @@ def message_for(title: str, description: str, finding: Finding, advice: str = ""
 
 
 def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: bool) -> Failure:
-    """Also saves the sequence."""
+    """Also saves the sequence, and for a framework writes a script that shows it."""
     trainee, story, referee = stage.trainee, failed.story, failed.referee
     model = "" if suite.endswith(f".{story.model.name}") else f"with the {story.model.name} optimizer\n"
     description = model + story.describe()
@@ -61,9 +64,13 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
         path = save(sequence, FOLDER)
     except (OSError, UsageError) as error:
         return Failure(failed.finding.check, f"{message}\n  not saved: {error}")
+    failure = Failure(failed.finding.check, message, saved=str(path))
+    if trainee.is_place:
+        plan = partial(sequence_plan, trainee, story.model, sequence, failed.finding)
+        failure = with_script(failure, trainee.label, path.with_suffix(".py"), plan)
     if optimizer_models().get(story.model.name) is not story.model:
-        return Failure(failed.finding.check, f"{message}\n  saved: {path}", saved=str(path))
+        return replace(failure, message=f"{failure.message}\n  saved: {path}")
     own_class = [] if trainee.is_place else ["--kernel", trainee.address or "FILE.py:CLASS"]
     settings = (word for option in trainee.worker_options.items() for word in option)
     command = shlex.join(["opproof", "replay", str(path), *own_class, *settings])
-    return Failure(failed.finding.check, f"{message}\n  rerun: {command}", saved=str(path))
+    return replace(failure, message=f"{failure.message}\n  rerun: {command}")

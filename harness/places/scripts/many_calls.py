@@ -1,0 +1,130 @@
+"""The body of a script for a sequence of calls on optimizers and a loss scaler."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from .. import calls
+from ..calls import Call
+from ..driver import _OTHER_SETTINGS
+from .dialect import Dialect
+from .endings import ending
+from .operands import Operands
+from .orders import GRADIENT, STATE, Claim, Fenced, ManyCalls, Target
+from .page import indented
+
+_FEWEST_FOR_A_LOOP = 3
+
+
+def sequence_body(dialect: Dialect, operands: Operands, action: ManyCalls, claim: Claim) -> list[str]:
+    writer = _Writer(dialect, operands, action)
+    operands.fenced = set(map(writer.spell, claim.targets)) if isinstance(claim, Fenced) else set()
+    body, last = writer.trainer.settings() + writer.parameters(), writer.building()
+    if action.calls:
+        body += last
+        for _, alike in groupby(_iterations(action.calls[:-1]), key=_outline):
+            # The first defines the variables that the others refill.
+            first, *others = alike
+            body += ["", *writer.lines([first])]
+            if len(others) >= _FEWEST_FOR_A_LOOP:
+                body += [f"for i in range({len(others)}):", *indented(writer.lines(others))]
+            else:
+                body += [line for iteration in others for line in ("", *writer.lines([iteration]))]
+        last = writer.lines([action.calls[-1:]])
+    return [*body, *ending(claim, last, writer.spell, dialect, operands)]
+
+
+def _iterations(made: Sequence[Call]) -> list[list[Call]]:
+    iterations: list[list[Call]] = []
+    for call in made:
+        if call.verb == calls.BACKWARD or not iterations:
+            iterations.append([])
+        iterations[-1].append(call)
+    return iterations
+
+
+def _outline(iteration: Sequence[Call]) -> object:
+    """All but the values."""
+    return [
+        (
+            (call.verb, call.optimizer, call.factor, [bool(param) for param in call.params]),
+            [g and (g.values.shape, g.values.strides, bool(g.rows)) for g in call.gradients],
+        )
+        for call in iteration
+    ]
+
+
+class _Writer:
+    def __init__(self, dialect: Dialect, operands: Operands, action: ManyCalls) -> None:
+        self._operands, self._start = operands, action.start
+        self._names = [dialect.lifter.variable(name) for name in action.names]
+        self.trainer = dialect.trainer(dialect, action.start, self._names)
+        self._has_gradient: set[int] = set()
+
+    def spell(self, target: Target) -> str:
+        if target.kind == STATE:
+            return self.trainer.state(target.position, target.key)
+        return self._names[target.position] + "_grad" * (target.kind == GRADIENT)
+
+    def parameters(self) -> list[str]:
+        return [
+            line
+            for member, buffer in enumerate(self._start.params)
+            for line in (
+                *self._operands.fresh(self._names[member], [buffer]),
+                *self.trainer.parameter(member),
+            )
+        ]
+
+    def building(self) -> list[str]:
+        lines = [line for optimizer in self._start.optimizers for line in self.trainer.build(optimizer)]
+        return lines + (self.trainer.build_scaler(self._start.scaler) if self._start.scaler else [])
+
+    def lines(self, iterations: Sequence[Sequence[Call]]) -> list[str]:
+        """Of one iteration, or of the body of a loop over several with one outline."""
+        return [line for alike in zip(*iterations, strict=True) for line in self._call(alike)]
+
+    def _call(self, alike: Sequence[Call]) -> Iterator[str]:
+        call, trainer, start = alike[0], self.trainer, self._start
+        match call.verb:
+            case calls.BACKWARD | calls.CLAMP:
+                for member in range(len(self._names)):
+                    yield from self._gradient(member, alike)
+                if start.scaler and call.verb == calls.BACKWARD:
+                    loss = trainer.dialect.tensor(f"np.array({calls.LOSS}, 'float32')", "float32")
+                    yield f"scaler.scale({loss})  # the gradients above are those of the scaled loss"
+            case calls.OVERWRITE:
+                for member, buffers in enumerate(zip(*(each.params for each in alike), strict=True)):
+                    if buffers[0]:
+                        yield from self._operands.fresh("new", buffers)
+                        yield from trainer.assign(member, "new")
+            case calls.STEP:
+                yield from trainer.step(call.optimizer)
+            case calls.UNSCALE:
+                yield f"scaler.unscale_({trainer.name_of(call.optimizer)})"
+            case calls.UPDATE:
+                yield "scaler.update()"
+            case calls.SET_RATE:
+                for owner in start.optimizers:
+                    rates = [group.hyper["lr"] * call.factor for group in start.groups_of(owner)]
+                    yield from trainer.set_rates(owner, rates)
+            case calls.RESUME:
+                for owner in start.optimizers:
+                    yield from trainer.resume(owner)
+                if start.scaler:
+                    yield from trainer.reloaded("scaler", trainer.build_scaler(_OTHER_SETTINGS))
+
+    def _gradient(self, member: int, alike: Sequence[Call]) -> Iterator[str]:
+        given = [gradient for call in alike if (gradient := call.gradients[member])]
+        name, rows = f"{self._names[member]}_grad", [gradient.rows for gradient in given if gradient.rows]
+        if not given:
+            if alike[0].verb == calls.BACKWARD and member in self._has_gradient:
+                self._has_gradient.remove(member)
+                yield from self.trainer.set_gradient(member, None, None)
+            return
+        self._has_gradient.add(member)
+        values = [gradient.values for gradient in given]
+        if rows:
+            yield from (*self._operands.fresh(name, values), *self._operands.fresh("rows", rows))
+        else:
+            yield from self._operands.fill(name, values, is_writable=True)
+        yield from self.trainer.set_gradient(member, name, "rows" if rows else None)
