@@ -75,9 +75,8 @@ def own_backends(tmp_path, monkeypatch):
 
 
 def test_pytorchs_channels_last_group_norm_fault_is_found_shrunk_and_replayed():
-    done = opproof(
-        "run", "--place", "torch:cpu", "--op", "group_norm", "--dtype", "float32", "--json", "report.json"
-    )
+    target = ("--place", "torch:cpu", "--op", "group_norm", "--dtype", "float32")
+    done = opproof("run", "--no-known", *target, "--json", "report.json")
     (result,) = read_results()
     failure = result["failures"][0]
     assert (done.returncode, result["status"], failure["check"]) == (1, "failed", "output")
