@@ -1,6 +1,8 @@
 """PyTorch as a place. Its ops are in `torch_ops`; this module loads without PyTorch."""
 
+import os
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -16,7 +18,9 @@ from .torch_training import TorchTraining
 
 # How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.
 _OUTSIDE_AUTOGRAD = r"call numpy\(\) on Tensor that requires grad|that require gradient|with out="
-_REFUSALS = re.compile(f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients")
+_REFUSALS = re.compile(
+    f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients|No working C\\+\\+ compiler"
+)
 _PRODUCTS = ("attention", "conv2d", "linear", "matmul")
 _HALVES = ("float16", "bfloat16")
 # Kernels that store an intermediate in the half type, or are a chain of tensor ops.
@@ -45,11 +49,15 @@ _NORM = replace(RSTD, in_storage_type=("mean", "rstd"))
 
 
 class TorchBackend(Backend):
-    places = ("cpu", "cpu:foreach", "cpu:fused", "cuda", "cuda:foreach", "cuda:fused", "cuda:tf32")
+    places = (
+        *("cpu", "cpu:compile", "cpu:foreach", "cpu:fused"),
+        *("cuda", "cuda:foreach", "cuda:fused", "cuda:tf32"),
+    )
     requires = "torch"
     training = TorchTraining
     strict_modes = ("fused",)
     tf32_modes = ("tf32",)
+    signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {"compile": {"quick": 6, "standard": 24}}
     # Nesterov's direction is formed in the gradient.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {("foreach", "momentum"): ("grad",)}
     conventions: ClassVar[Mapping[str, Convention]] = {
@@ -71,6 +79,9 @@ class TorchBackend(Backend):
         return (f"TF32 is {state}, and half-precision products accumulate in float32",) * (device == "cuda")
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        if "torch" not in sys.modules:
+            # Between calls, OpenMP's threads would spin on the cores that the reference needs.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         import torch
 
         super().__init__(device, mode)
@@ -85,6 +96,10 @@ class TorchBackend(Backend):
         # Only a place asks for these. A user's own kernel keeps whatever settings its user chose.
         if self.device == "cuda":
             set_product_precision(tf32=self.mode == "tf32")
+        if self.mode == "compile":
+            from .torch_compiled import compiled
+
+            return compiled(KERNELS | in_mode(""))
         if self.mode == "tf32":
             return {name: KERNELS[name] for name in _PRODUCTS}
         return in_mode(self.mode) if self.mode else {**KERNELS, **in_mode("")}
