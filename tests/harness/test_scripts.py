@@ -21,6 +21,7 @@ from opproof.harness.checks.trial import attempt, request_for
 from opproof.harness.dtypes import cast
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.sample import expand
+from opproof.harness.known.listing import Listing
 from opproof.harness.places import calls, lookup
 from opproof.harness.places.calls import Call, Gradient, Group, Start
 from opproof.harness.places.regions import SITUATIONS
@@ -276,6 +277,20 @@ def test_fused_sgd_whose_first_step_overflows():
     (status, printed), (unfused_status, _) = run([fused, "unfused.py"], "torch")
     assert (status, unfused_status) == (1, 0)
     assert "p0.momentum_buffer is [nan nan]" in printed
+
+
+def test_an_autocast_cache_that_forgets_the_dtype(request):
+    pytest.importorskip("torch")
+    if not request.config.getoption("--deep"):
+        pytest.skip("needs --deep")
+    region = Region("O1", "bfloat16", "in a region, after the same call in one of the other dtype inside it")
+    case = autocast._Case(find_op("matmul"), region, autocast.LOW, ("float32", "float32"))
+    trial = autocast._attempt("torch:cpu", case, 0)
+    if not trial.findings:
+        pytest.skip("this PyTorch no longer has the fault")
+    cached = Path(autocast._failure("torch:cpu", 0, [(case, trial)], Listing()).script)
+    Path("uncached.py").write_text(cached.read_text().replace("enabled=True", "cache_enabled=False"))
+    assert [status for status, _ in run([cached, "uncached.py"], "torch")] == [1, 0]
 
 
 PLACES = ["torch:cpu", "onnxruntime:cpu", "paddle:cpu"]
