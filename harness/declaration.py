@@ -53,6 +53,8 @@ class Op:
     unspecified_results: Callable[..., Mapping[str, Any]] | None = None
     # Other formulas that the op's definition allows. Whatever lies between them and the reference passes.
     also_right: tuple[Callable[..., Any], ...] = ()
+    # More of them, which count only for a half-precision kernel that is declared loose.
+    also_right_if_loose: tuple[Callable[..., Any], ...] = ()
     # Attributes and inputs w that a kernel may hold as 1 − w, as in m + (1 − w)(g − m).
     interpolation_weights: tuple[str, ...] = ()
     # f(cotangent, y, *inputs, **attrs): the first input's gradient, as computed from the stored output.
@@ -119,12 +121,16 @@ class Op:
         keywords = [*(["..."] if self.listed else ["*"] if self.attributes else []), *self.attributes]
         return f"{self.name}({', '.join(tensors + keywords)}) -> {', '.join(self.outputs)}"
 
-    def with_formula(self, formula: Callable[..., Any]) -> "Op":
+    def with_formula(self, formula: Callable[..., Any], *also_right: Callable[..., Any]) -> "Op":
         """This op, computed by `formula`, which is called as the reference is whatever its own signature."""
         # A copy keeps what is known of the signature, which is slow to read.
         op = copy.copy(self)
-        vars(op).update(reference=wraps(self.reference)(partial(formula)), also_right=())
+        reference = wraps(self.reference)(partial(formula))
+        vars(op).update(reference=reference, also_right=also_right, also_right_if_loose=())
         return op
+
+    def other_formulas(self, *, is_loose: bool) -> tuple[Callable[..., Any], ...]:
+        return self.also_right + self.also_right_if_loose * is_loose
 
     def role(self, name: str) -> str:
         return self.roles.get(name, "storage")

@@ -11,6 +11,7 @@ from opproof import reference
 from opproof.harness import OptimizerModel
 from opproof.harness.models import ScalerModel
 
+from .ops import _regrouped_adam
 from .ops.optimizers import OPS, nan_without_decay, other_corrections
 
 _STEPS = {op.name: op for op in OPS}
@@ -21,7 +22,7 @@ _MOMENTS = {"beta1": (0.9, 0.3, 0.0, 0.999), "beta2": (0.999, 0.836, 0.9999), "e
 _NO_DECAY = {"weight_decay": 0.0}
 
 
-def _with_coupled_decay(*, is_raw: bool) -> Callable[..., Any]:
+def _with_coupled_decay(hat_form: Callable[..., Any], *, is_raw: bool) -> Callable[..., Any]:
     def adam(
         param: Any, grad: Any, moment1: Any, moment2: Any,
         *, step: int, lr: Any, beta1: Any, beta2: Any, epsilon: Any, weight_decay: Any,
@@ -29,7 +30,7 @@ def _with_coupled_decay(*, is_raw: bool) -> Callable[..., Any]:
         # The raw form is the hat form with a larger ε.
         epsilon = epsilon / np.sqrt(1 - beta2**step) if is_raw else epsilon
         hyper = {"step": step, "lr": lr, "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
-        return reference.adam(param, grad + weight_decay * param, moment1, moment2, **hyper)
+        return hat_form(param, grad + weight_decay * param, moment1, moment2, **hyper)
 
     return adam
 
@@ -57,10 +58,14 @@ _adam_model = partial(
 
 
 def _adam(name: str, *, is_raw: bool) -> OptimizerModel:
-    formula = _with_coupled_decay(is_raw=is_raw)
+    formula = _with_coupled_decay(reference.adam, is_raw=is_raw)
     lookalikes = other_corrections(formula, is_raw=is_raw) | {"decoupled decay, as in AdamW": reference.adamw}
     step = replace(
-        _STEPS["adam"], reference=formula, unspecified_where=nan_without_decay, lookalikes=lookalikes
+        _STEPS["adam"],
+        reference=formula,
+        unspecified_where=nan_without_decay,
+        lookalikes=lookalikes,
+        also_right_if_loose=(_with_coupled_decay(_regrouped_adam.adam, is_raw=is_raw),),
     )
     return _adam_model(name, step, _RATE | _MOMENTS | _DECAY, neutral=_NO_DECAY)
 

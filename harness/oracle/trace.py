@@ -46,7 +46,8 @@ class Trace:
             self._attrs = {name: self._track_attribute(name, value) for name, value in attrs.items()}
             self._outputs = [self._lift(output) for output in op.evaluate(self._inputs, self._attrs)]
         self._also_right = [
-            Trace(op.with_formula(formula), model, inputs, attrs, wanted) for formula in op.also_right
+            Trace(op.with_formula(formula), model, inputs, attrs, wanted)
+            for formula in op.other_formulas(is_loose=model.is_loose)
         ]
 
     def outputs(self, translate: Callable[..., Sequence[Any]] | None = None) -> list[Expected]:

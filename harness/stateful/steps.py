@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,11 +41,11 @@ class Step:
 
     def _traced(self, precision: str, formula: Callable[..., Any] | None) -> dict[str, Expected]:
         op, counters = self.model.step, {name: self.model.counters[name] for name in self.counters}
-        reference, rows = formula or op.reference, self.gradient.rows.values() if self.gradient.rows else None
+        rows = self.gradient.rows.values() if self.gradient.rows else None
         densify = rows is not None and not self.model.is_sparse
         error_model = ErrorModel(FORMATS[self.before[PARAM].dtype.name], precision)
 
-        def with_counters(*inputs: Any, **attrs: Any) -> tuple[Any, ...]:
+        def with_counters(reference: Callable[..., Any], *inputs: Any, **attrs: Any) -> tuple[Any, ...]:
             named = dict(zip(op.inputs, inputs, strict=True))
             named |= {slot: _as_stored(error_model, expected) for slot, expected in self.carried.items()}
             if densify:
@@ -59,7 +60,9 @@ class Step:
             "grad": self.gradient.values.values(),
             "rows": rows,
         }
-        trace = Trace(op.with_formula(with_counters), error_model, [given[n] for n in op.inputs], self.attrs)
+        formulas = [formula] if formula else [op.reference, *op.other_formulas(is_loose=error_model.is_loose)]
+        counting = op.with_formula(*(partial(with_counters, each) for each in formulas))
+        trace = Trace(counting, error_model, [given[n] for n in op.inputs], self.attrs)
         expected = dict(zip((*op.outputs, *counters), trace.outputs(), strict=True))
         # A count that its dtype can no longer hold is wrong, however well it was rounded.
         unrounded = {name: Expected(expected[name].value, expected[name].slack, False) for name in counters}

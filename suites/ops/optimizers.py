@@ -8,6 +8,7 @@ import numpy as np
 from opproof import reference
 from opproof.harness import Op, Picker
 
+from . import _regrouped_adam
 from ._calls import INFINITIES, ending_in, shaped
 
 _STATE = ("param", "moment1", "moment2")
@@ -144,10 +145,16 @@ OPS = (
             ),
         },
     ),
-    _adam_step(reference.adam, _adam, lookalikes=other_corrections(reference.adam, is_raw=False)),
+    _adam_step(
+        reference.adam,
+        _adam,
+        also_right_if_loose=(_regrouped_adam.adam,),
+        lookalikes=other_corrections(reference.adam, is_raw=False),
+    ),
     _adam_step(
         reference.adamw,
         lambda pick: _adam(pick) | _decay(pick),
+        also_right_if_loose=(_regrouped_adam.adamw,),
         lookalikes=other_corrections(reference.adamw, is_raw=False)
         | {"decay added to the gradient": _coupled_decay},
     ),
@@ -155,6 +162,7 @@ OPS = (
         reference.sparse_adam,
         _sparse_adam,
         roles={"rows": "index"},
+        also_right_if_loose=(_regrouped_adam.sparse_adam,),
         lookalikes=other_corrections(reference.sparse_adam, is_raw=True),
         invalid={"a row equal to the number of rows": {"rows": ending_in(7, 6)}},
         models={"GPT-2, positions": {"listed rows": 512, "rows": 1024, "width": 768}},

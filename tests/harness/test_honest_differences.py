@@ -1,10 +1,13 @@
 """Ways in which real frameworks honestly differ from the reference, each beside a fault that still fails."""
 
+import warnings
+
 import numpy as np
 import pytest
 from quick_checks import complaint, failures, quick
 
 from opproof import reference
+from opproof.harness import check_result
 from opproof.harness.dtypes import FORMATS
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.trace import Trace
@@ -58,3 +61,23 @@ def test_a_nan_weight_may_reach_all_of_its_own_channel_of_the_input_gradient(spo
     dx = np.ones((1, 2, 2, 2), "float32")
     dx[:, :spoilt_channels] = np.nan
     assert (judge(dx, trace.gradients([np.ones((1, 1, 1, 1), "float32")])[0]).miss is None) == is_honest
+
+
+@pytest.mark.parametrize(
+    ("dtype", "moment1", "moment2", "beta1"), [("bfloat16", -2, 1, 0.0), ("float16", 3, 0, 0.9)]
+)
+def test_only_a_loose_adam_may_store_a_difference_or_the_unscaled_quotient(dtype, moment1, moment2, beta1):
+    def stored(value):
+        return np.asarray(value, "float32").astype(dtype).astype("float32")
+
+    inputs = [np.array([each], dtype) for each in (0, 0.0598 * (not beta1), moment1, moment2)]
+    _, grad, moment1, moment2 = map(stored, inputs)
+    new1 = stored(moment1 + stored((1 - beta1) * stored(grad - moment1)))
+    new2 = stored(0.5 * moment2 + 0.5 * grad * grad)
+    with np.errstate(over="ignore"):
+        param = -0.01 * stored(stored(new1 / (1 - beta1)) / stored(np.sqrt(new2 / 0.5) + 1e-4))
+    outputs = tuple(each.astype(dtype) for each in (param, new1))
+    attrs = {"step": 1, "lr": 0.01, "beta1": beta1, "beta2": 0.5, "epsilon": 1e-4}
+    assert "is wrong" in complaint("adam", outputs, *inputs, **attrs)
+    with warnings.catch_warnings(action="ignore"):  # that the overflowing element is unjudged
+        assert check_result("adam", outputs, *inputs, precision="loose", **attrs).passed
