@@ -293,12 +293,13 @@ def test_an_autocast_cache_that_forgets_the_dtype(request):
     assert [status for status, _ in run([cached, "uncached.py"], "torch")] == [1, 0]
 
 
-PLACES = ["torch:cpu", "onnxruntime:cpu", "paddle:cpu"]
+PLACES = ["torch:cpu", "onnxruntime:cpu"]
 DEEP_PLACES = [
     "torch:cpu:fused",
     "torch:cpu:compile",
     "jax:cpu",
     "jax:cpu:jit",
+    "paddle:cpu",
     "paddle:cpu:static",
     "mindspore:cpu",
 ]
