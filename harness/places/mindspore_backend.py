@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar
@@ -13,27 +14,37 @@ from ..dtypes import DTYPES, Array, Shape
 from .backend import Backend, Kernel, as_tuple
 from .conventions import RSTD, Convention
 from .mindspore_training import MindSporeTraining
-from .seam import strided_view
+from .seam import Request, strided_view
 
 _REFUSALS = re.compile(
     # There is no CPU kernel for the dtypes.
     r"Select CPU operator\[\w+\] fail|Unsupported op \[\w+\] on CPU|The kernel \w+ unregistered"
     r"|Reduce does not support this kernel data type|KernelMod Init Failed: GroupNorm"
     # The same, found by the op's own checks.
-    r"|must be a type of \{|the input dtype (should|must) be"
+    r"|must be a type of \{|the input dtype (should|must) be|GroupNorm\. input arguments' types must be"
     # Calls that it refuses by design.
     r"|alpha must be 1\.0|'beta1' must be in range of \(0\.0, 1\.0\), but got 0\.0"
     r"|\[AdaptiveAvgPool2D\], the 0th dimension of x must be|'AvgPool3D', output shape's .* vector\]\{0,"
 )
 # A chain of tensor ops, or a formula that is evaluated in the half type.
 _UNFUSED = (
-    "bce_with_logits", "celu", "conv2d", "cross_entropy", "gelu", "hardswish", "layer_norm", "leaky_relu",
-    "linear", "log_sigmoid", "logsumexp", "mish", "mse_loss", "rsqrt", "selu", "sigmoid", "silu", "softmax",
-    "var",
+    "bce_with_logits", "celu", "conv2d", "cross_entropy", "cumsum", "gelu", "hardswish", "layer_norm",
+    "leaky_relu", "linear", "log1p", "log_sigmoid", "logsumexp", "mish", "mse_loss", "rsqrt", "selu",
+    "sigmoid", "silu", "softmax", "var",
 )  # fmt: skip
 _LOOSE = {
-    "forward": (*_UNFUSED, "adamw", "check_finite_and_unscale", "momentum", "scatter_add", "sgd"),
-    "backward": (*_UNFUSED, "embedding", "erf", "max_pool2d", "pow"),
+    "forward": (
+        *_UNFUSED,
+        *("adamw", "check_finite_and_unscale", "clip_by_global_norm", "expm1", "momentum", "scatter_add"),
+        *("sgd", "sparse_adam"),
+    ),
+    "backward": (
+        *_UNFUSED,
+        *("divide", "erf", "mean", "pow"),
+        "group_norm",  # forward stored the statistics in the half type
+        # Each part of a gradient is stored, and then they are summed.
+        *("embedding", "matmul", "max_pool2d", "multiply"),
+    ),
 }
 _GRADS = ("grad0", "grad1", "grad2")
 _CONVENTIONS = {
@@ -90,7 +101,7 @@ class MindSporeBackend(Backend):
         import mindspore
 
         super().__init__(device, mode)
-        self._mindspore = mindspore
+        self._mindspore, self._has_tape = mindspore, False
 
     def kernels(self) -> Mapping[str, Kernel]:
         from .mindspore_ops import KERNELS
@@ -98,6 +109,13 @@ class MindSporeBackend(Backend):
         # Only a place asks for these. A user's own kernel keeps whatever settings its user chose.
         _set_up(self._mindspore)
         return KERNELS
+
+    @contextmanager
+    def calling(self, request: Request) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._drop_tape()
 
     def upload(self, memory: Array) -> _Memory:
         return _Memory(memory)
@@ -129,23 +147,27 @@ class MindSporeBackend(Backend):
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
     ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
-        from mindspore.common.api import _pynative_executor as executor
-
         def of_wanted(*leaves: Any) -> Any:
             given = dict(zip(wanted, leaves, strict=True))
             outputs = as_tuple(function(*(given.get(i, operand) for i, operand in enumerate(inputs))))
             return outputs if len(outputs) > 1 else outputs[0]
 
-        # A forward pass that was never pulled back, or that raised, would stay on the tape.
-        executor.clear_res()
-        try:
-            returned, vjp = self._mindspore.vjp(of_wanted, *(inputs[position] for position in wanted))
-        except Exception:
-            executor.clear_res()
-            raise
+        self._drop_tape()
+        self._has_tape = True
+        returned, vjp = self._mindspore.vjp(of_wanted, *(inputs[position] for position in wanted))
 
         def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
             pairs = zip(as_tuple(returned), cotangents, strict=True)
-            return as_tuple(vjp(*(self._mindspore.ops.zeros_like(y) if c is None else c for y, c in pairs)))
+            gradients = vjp(*(self._mindspore.ops.zeros_like(y) if c is None else c for y, c in pairs))
+            self._has_tape = False
+            return as_tuple(gradients)
 
         return returned, pullback
+
+    def _drop_tape(self) -> None:
+        """A pass that raised, or was never pulled back, goes on recording. This also drops compiled ops."""
+        if self._has_tape:
+            from mindspore.common.api import _pynative_executor
+
+            _pynative_executor.clear_res()
+            self._has_tape = False
