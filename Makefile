@@ -9,7 +9,14 @@ FUSED := group_norm instance_norm layer_norm rms_norm softmax adam adamw adam_ra
 	check_finite_and_unscale optimizer.adam
 SANITIZERS := memcheck racecheck synccheck
 
-.PHONY: run test lint deep bench gpu
+EFFORT ?= standard
+SEED ?= 0
+FRAMEWORKS := torch:cpu torch:cpu:foreach torch:cpu:fused torch:cpu:compile jax:cpu jax:cpu:jit paddle:cpu \
+	paddle:cpu:static onnxruntime:cpu mindspore:cpu
+# MindSpore needs NumPy 1.26, and JAX needs NumPy 2.
+MINDSPORE := .venv-mindspore
+
+.PHONY: run test lint deep frameworks bench gpu
 
 run: .venv/installed
 	$(BIN)/opproof run -n $(JOBS)
@@ -25,9 +32,16 @@ lint: .venv/installed-dev
 
 deep: .venv/installed-dev
 	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/harness/test_huge.py \
-		tests/cuda/test_emulated_place.py tests/harness/test_torch_place.py
+		tests/cuda/test_emulated_place.py
 	$(PYTEST) --opproof-effort deep suites/test_program_properties.py
 	$(BIN)/opproof run -n $(JOBS) --effort deep
+	$(BIN)/opproof run -n $(JOBS) --place impl:cpu:static --place impl:cpu:decomposed
+
+frameworks: export OPPROOF_PYTHON_MINDSPORE = $(CURDIR)/$(MINDSPORE)/bin/python
+frameworks: .venv/installed-dev $(MINDSPORE)/installed
+	$(PYTEST) --deep tests/harness/test_mindspore_place.py tests/harness/test_torch_place.py \
+		tests/harness/test_scripts.py tests/test_framework_pages.py
+	$(BIN)/opproof run -n $(JOBS) --effort $(EFFORT) --seed $(SEED) $(FRAMEWORKS:%=--place %)
 
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/gradient_check.py
@@ -54,6 +68,11 @@ endif
 .venv/installed-cuda: .venv/installed-dev
 	$(BIN)/opproof run --place impl:cuda --op softmax --dtype float32 --effort quick
 	$(BIN)/pip install -q -e ".[cuda]"
+	touch $@
+
+$(MINDSPORE)/installed:
+	$(PYTHON) -m venv $(MINDSPORE)
+	$(MINDSPORE)/bin/pip install -q mindspore==2.10.0 "numpy==1.26.*" ml_dtypes
 	touch $@
 
 .venv/installed: pyproject.toml
