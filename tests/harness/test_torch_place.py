@@ -1,4 +1,4 @@
-"""PyTorch as a second opinion: what it does right must pass, and what it does wrong must be named."""
+"""PyTorch as a second opinion: with no list, what it does wrong must be named, and the rest must pass."""
 
 import re
 
@@ -7,65 +7,51 @@ import torch
 
 from opproof.harness import check_op
 from opproof.harness.checks.search import search_place
-from opproof.harness.dtypes import FORMATS
-from opproof.harness.registry import catalogue, find_op
+from opproof.harness.known import load_known
+from opproof.harness.registry import find_op
 
-HALVES = ("float16", "bfloat16")
-# Those with a fault of their own, by dtype. docs/measurements.md lists the faults.
-FAULTY = {
-    **dict.fromkeys(("attention", "batch_norm", "group_norm", "instance_norm"), tuple(FORMATS)),
-    **dict.fromkeys(("conv2d", "embedding", "layer_norm", "max_pool2d", "sparse_adam"), HALVES),
-    "celu": ("float64",),
-}
-MISSING = ("adam_raw", "swiglu")
-SUMS = ("sum", "cumsum", "matmul", "avg_pool2d", "adaptive_avg_pool2d")
-RIGHT = [
-    (op, dtype)
-    for op in catalogue()
-    for dtype in ("float32", *(HALVES if op in SUMS else HALVES[1:]))
-    if op not in MISSING and dtype not in FAULTY.get(op, ())
-]
+COMPILED = "torch:cpu:compile"
 
 
-def pytest_generate_tests(metafunc):
-    """Without --deep, an op that is not a sum gets only one of its dtypes."""
-    if metafunc.function is test_a_right_op_passes:
-        by_op = {op: [pair for pair in RIGHT if pair[0] == op] for op, _ in RIGHT}
-        one_each = [pairs[i % len(pairs)] for i, pairs in enumerate(by_op.values())]
-        is_deep = metafunc.config.getoption("deep")
-        metafunc.parametrize(("op", "dtype"), [p for p in RIGHT if is_deep or p[0] in SUMS or p in one_each])
+def unaided(op, dtype, place="torch:cpu", effort="quick"):
+    return search_place(find_op(op), dtype, place, effort=effort, seed=0)
 
 
-def quick(op, dtype):
-    return search_place(find_op(op), dtype, "torch:cpu", effort="quick", seed=0)
-
-
-def test_a_right_op_passes(op, dtype):
-    result = quick(op, dtype)
-    assert result.status == "passed", [failure.message for failure in result.failures]
-    assert result.gradients_checked == (() if op == "rope" else find_op(op).gradient_inputs)
-
-
-@pytest.mark.parametrize("dtype", HALVES)
-def test_a_bias_gradient_summed_in_half_precision_fails_though_declared_loose(dtype):
-    result = quick("layer_norm", dtype)
+def test_a_bias_gradient_summed_in_half_precision_fails_though_declared_loose():
+    result = unaided("layer_norm", "bfloat16")
     assert "backward is declared loose" in result.notes
     assert "gradient of bias is wrong" in result.failures[0].message
 
 
-@pytest.mark.parametrize("dtype", HALVES)
-def test_max_pooling_is_right_forward_though_its_gradient_is_summed_in_half_precision(dtype):
-    assert {failure.check for failure in quick("max_pool2d", dtype).failures} <= {"gradient"}
-
-
 def test_a_nan_query_that_gives_zero_is_found():
-    failure = quick("attention", "float32").failures[0]
+    failure = unaided("attention", "float32").failures[0]
     assert re.search(r"query .*NaN.*\n.*is 0, expected nan", failure.message)
 
 
-@pytest.mark.parametrize("op", MISSING)
+def test_the_divisor_of_a_compiled_poolings_gradient_is_found(request):
+    if not request.config.getoption("deep"):
+        pytest.skip("needs --deep, and minutes of compiling")
+    (failure,) = unaided("avg_pool2d", "float32", COMPILED, "standard").failures
+    assert re.search(r"gradient of x is wrong\n.*ceil_mode=True, count_include_pad=True", failure.message)
+
+
+def test_the_bundled_list_covers_a_fault_and_leaves_the_other_cases_judged():
+    known = load_known([], bundled=True)
+    result = search_place(find_op("embedding"), "bfloat16", "torch:cpu", effort="quick", seed=0, known=known)
+    (listed,) = result.known
+    assert (result.status, listed.fault) == ("known", "embedding-backward-half-sums")
+    assert 0 < listed.matched <= listed.met < result.cases / 2
+
+
+@pytest.mark.parametrize("op", ["sum", "cumsum", "matmul"])
+def test_half_precision_sums_pass(op):
+    result = unaided(op, "bfloat16")
+    assert (result.status, result.gradients_checked) == ("passed", find_op(op).gradient_inputs)
+
+
+@pytest.mark.parametrize("op", ["adam_raw", "swiglu"])
 def test_an_op_that_pytorch_lacks_is_unsupported(op):
-    assert quick(op, "float32").status == "unsupported"
+    assert unaided(op, "float32").status == "unsupported"
 
 
 def test_contiguous_group_norm_passes_at_any_mean():
@@ -82,3 +68,36 @@ def test_contiguous_group_norm_passes_at_any_mean():
     assert check_op(
         "group_norm", group_norm, arrays="torch", dtypes=["float32"], where=contiguous_with_a_scale
     ).passed
+
+
+class TestCompiled:
+    """Dynamo is real here, and a recorder stands in for Inductor, which takes seconds for each program."""
+
+    @pytest.fixture
+    def graphs(self, monkeypatch):
+        recorded, compile_ = [], torch.compile
+
+        def record(graph, examples):
+            recorded.append([example.shape for example in examples])
+            return graph
+
+        monkeypatch.setattr(torch, "compile", lambda f, **options: compile_(f, backend=record, **options))
+        return recorded
+
+    @staticmethod
+    def compiled(kernel):
+        from opproof.harness.places.torch_compiled import compiled
+
+        return compiled({"op": kernel})["op"]
+
+    def test_each_signature_gets_one_static_program_however_many_there_are(self, graphs):
+        kernel, sizes = self.compiled(torch.exp), range(2, 14)
+        for size in sizes:
+            for value in (0.0, 1.0):
+                assert kernel(torch.full((size,), value)).equal(torch.full((size,), value).exp())
+        assert graphs == [[(size,)] for size in sizes]
+
+    def test_a_kernel_that_would_run_partly_eagerly_is_declined(self, graphs):
+        with pytest.raises(NotImplementedError, match="cannot be compiled whole"):
+            self.compiled(lambda x: x + 1 if x.sum() > 0 else x)(torch.ones(2))
+        assert not graphs

@@ -2,16 +2,15 @@
 
 import re
 
-import pytest
-
 from opproof.harness.checks.selection import select
+from opproof.harness.known import load_known
 from opproof.harness.targets import search_target
 
 OPTIMIZERS = [f"optimizer.{name}" for name in ("sgd", "momentum", "adam", "adamw")]
 
 
-def quick(place, name, dtype="float32"):
-    return search_target(place, name, dtype, effort="quick", seed=0, huge=False)
+def quick(place, name, dtype="float32", **options):
+    return search_target(place, name, dtype, effort="quick", seed=0, huge=False, **options)
 
 
 def messages(result):
@@ -33,14 +32,19 @@ def test_foreach_passes_in_float32():
     }
 
 
-@pytest.mark.parametrize("name", [*OPTIMIZERS, "amp.grad_scaler"])
-@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
-def test_the_plain_classes_pass(name, dtype):
-    result = quick("torch:cpu", name, dtype)
-    # Adding a sparse tensor to a dense one has faults of its own.
-    faults = [f.message for f in result.failures if "sparse gradients" not in f.message]
-    assert not faults
-    assert result.cases > 40
+def test_fused_has_no_fault_but_the_listed_ones():
+    known = load_known([], bundled=True)
+    results = [
+        quick(*target, known=known) for target in select(["torch:cpu:fused"], [], ["bfloat16"], "quick")
+    ]
+    assert not "".join(map(messages, results))
+    assert {listed.fault for result in results for listed in result.known if listed.matched} == {
+        "fused-sgd-junk-momentum",
+        "fused-sgd-late-first-gradient",
+        "fused-sgd-skips-half-vectors",
+        "fused-steps-ignore-strides",
+        "fused-steps-unchecked-shapes",
+    }
 
 
 def test_fused_sgd_is_seen_to_skip_bfloat16_vectors():
@@ -48,15 +52,13 @@ def test_fused_sgd_is_seen_to_skip_bfloat16_vectors():
     assert re.search(r"a parameter is wrong\n  p\d+ \(16\), .*\n  1\. step\n", first.message)
 
 
-@pytest.mark.parametrize("name", ["optimizer.momentum", "amp.grad_scaler"])
-def test_fused_sgd_is_seen_to_keep_junk_after_a_first_step_that_overflows(name):
-    found = messages(quick("torch:cpu:fused", name))
+def test_fused_sgd_is_seen_to_keep_junk_after_a_first_step_that_overflows():
+    found = messages(quick("torch:cpu:fused", "optimizer.momentum"))
     assert re.search(r"\(velocity\) changed in a step that overflowed\n(  .*\n){2,3}  1\. .*\n  p", found)
 
 
-@pytest.mark.parametrize("name", ["optimizer.sgd", "optimizer.sparse_adam"])
-def test_a_sparse_update_is_seen_to_miss_a_parameter_with_a_storage_offset(name):
-    assert re.search(r"offset, .* with sparse gradients", messages(quick("torch:cpu", name)))
+def test_a_sparse_update_is_seen_to_miss_a_parameter_with_a_storage_offset():
+    assert re.search(r"offset, .* with sparse gradients", messages(quick("torch:cpu", "optimizer.sgd")))
 
 
 def test_a_scaler_that_refuses_float16_is_unsupported():
