@@ -33,5 +33,5 @@ class TestCompiledGroupNorm(OpTest):
 
 def _inputs(dtype: Any) -> dict[str, Any]:
     rng = np.random.default_rng(0)
-    shapes = {"X": _SHAPE, "Scale": _SHAPE[1], "Bias": _SHAPE[1]}
+    shapes = {"X": _SHAPE, "Scale": _SHAPE[1:2], "Bias": _SHAPE[1:2]}
     return {slot: rng.random(shape).astype(dtype) for slot, shape in shapes.items()}
