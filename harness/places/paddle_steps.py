@@ -13,6 +13,8 @@ from .backend import Kernel
 
 def selected_rows(rows: Tensor, values: Tensor, height: int) -> Tensor:
     """A sparse gradient, as the backward of an embedding makes it: its values are always a matrix."""
+    if not height or 0 in values.shape[1:]:
+        raise NotImplementedError("Paddle's optimizers never get a sparse gradient for an empty table")
     values = values.reshape([values.shape[0], math.prod(values.shape[1:])])
     kind = paddle.base.core.VarDesc.VarType.SELECTED_ROWS
     sparse = Tensor(values.dtype, values.shape, "sparse_gradient", kind, False)

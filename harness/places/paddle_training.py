@@ -65,8 +65,6 @@ class PaddleTraining(Training):
                 empty._clear_data()  # which it leaves in place
         elif rows is None:
             param._set_grad_ivar(values)
-        elif 0 in param.shape:
-            raise NotImplementedError("Paddle makes no sparse gradient for an empty table")
         else:
             param._set_grad_ivar(selected_rows(rows, values, param.shape[0]))
 
