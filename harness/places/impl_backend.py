@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from opproof import impl
@@ -28,15 +29,13 @@ class ImplBackend(Backend):
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         super().__init__(device, mode)
         self._device = devices.device_named(device)
-        self._kernels: dict[str, Kernel] = {name: getattr(impl.ops, name) for name in impl.ops.__all__}
-        for name, kernel in self._kernels.items() if mode else ():
-            self._kernels[name] = impl.static.to_static(kernel, decompose=mode == "decomposed")
         if device == "cuda" and os.environ.get("OPPROOF_NO_MEMORY_POOL"):
             # compute-sanitizer cannot see an overrun that stays inside a pooled block.
             self._device.xp.cuda.set_allocator(None)
 
     def kernels(self) -> Mapping[str, Kernel]:
-        return self._kernels
+        eager = {name: getattr(impl.ops, name) for name in impl.ops.__all__}
+        return {name: _captured(kernel, self.mode) for name, kernel in eager.items()} if self.mode else eager
 
     def take_launches(self) -> tuple[str, ...]:
         if self._device is devices.CPU:
@@ -88,3 +87,8 @@ class ImplBackend(Backend):
             )
 
         return returned, pullback if live else None
+
+
+@cache
+def _captured(kernel: Kernel, mode: str) -> Kernel:
+    return impl.static.to_static(kernel, decompose=mode == "decomposed")
