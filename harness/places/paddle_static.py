@@ -35,6 +35,9 @@ def _execute(build: Callable[[Sequence[Any]], Sequence[Any]], inputs: Sequence[A
     # Copies, as when NumPy arrays are fed. The executor frees its inputs in a thread of its own, which for
     # memory that NumPy owns waits for the GIL, and can deadlock.
     given = {f"input{i}": x.contiguous().clone() for i, x in enumerate(inputs) if x is not None}
+    # Paddle never frees a scope, so programs share this one. Old results must not show through.
+    scope = paddle.static.global_scope()
+    scope.erase(scope.local_var_names())
     paddle.enable_static()
     try:
         program = paddle.static.Program()
