@@ -18,7 +18,16 @@ from .steps import Step
 class Ledger:
     """`keys` says where the optimizer keeps each slot, the master weights and each counter."""
 
-    def __init__(self, name: str, param: Buffer, model: OptimizerModel, keys: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        param: Buffer,
+        model: OptimizerModel,
+        keys: Mapping[str, str],
+        *,
+        float32_attributes: bool,
+    ) -> None:
+        self._float32_attributes = float32_attributes
         self.name, self._model, self._keys = name, model, keys
         self.dtype, self._shape = param.dtype, param.shape
         self.count = 0
@@ -62,9 +71,8 @@ class Ledger:
             if isinstance(held, Buffer)
         }
         counters = [name for name in self._model.counters if name in self._keys]
-        step = Step(
-            self._model, before, gradient, self._model.attrs(hyper, self.count), counters, self._carried
-        )
+        attrs = self._model.attrs(hyper, self.count)
+        step = Step(self._model, before, gradient, attrs, counters, self._carried, self._float32_attributes)
         expected, self._held = step.expected(precision), self._named(param, state)
         self.is_sighted = self.is_sighted or bool(judge(before[PARAM], expected[PARAM]).wrong)
         self._carried = {slot: expected[slot] for slot in self._model.slots if slot not in self._keys}

@@ -38,7 +38,10 @@ class Referee:
         names: Sequence[str],
     ) -> None:
         self._trainee, self._model, self.start = trainee, model, start
-        self._ledgers = [Ledger(name, p, model, keys) for name, p in zip(names, start.params, strict=True)]
+        self._ledgers = [
+            Ledger(name, p, model, keys, float32_attributes=trainee.float32_attributes)
+            for name, p in zip(names, start.params, strict=True)
+        ]
         self._scaler = ScalerLedger(start.scaler, has_floor=trainee.scale_has_floor) if start.scaler else None
         self._gradients: list[Gradient | None] = [None] * len(names)
         self._factor = 1.0

@@ -25,6 +25,7 @@ class Step:
     counters: Collection[str]  # those of the model to work out
     # Slots that cannot be read from the optimizer, as the step before expected them.
     carried: Mapping[str, Expected] = field(default_factory=dict)
+    float32_attributes: bool = False
 
     def expected(self, precision: str, formula: Callable[..., Any] | None = None) -> dict[str, Expected]:
         """By the names in `before`, and those of the counters. `formula` replaces the reference."""
@@ -43,7 +44,8 @@ class Step:
         op, counters = self.model.step, {name: self.model.counters[name] for name in self.counters}
         rows = self.gradient.rows.values() if self.gradient.rows else None
         densify = rows is not None and not self.model.is_sparse
-        error_model = ErrorModel(FORMATS[self.before[PARAM].dtype.name], precision)
+        storage = FORMATS[self.before[PARAM].dtype.name]
+        error_model = ErrorModel(storage, precision, float32_attributes=self.float32_attributes)
 
         def with_counters(reference: Callable[..., Any], *inputs: Any, **attrs: Any) -> tuple[Any, ...]:
             named = dict(zip(op.inputs, inputs, strict=True))

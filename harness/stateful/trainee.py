@@ -31,6 +31,7 @@ class Trainee:
     device: str = "cpu"
     address: str | None = None  # FILE.py:NAME of the user's class
     worker_options: Mapping[str, str] = field(default_factory=dict)  # what a rerun needs to be told
+    float32_attributes: bool = False
 
 
 def place_trainee(place: str) -> Trainee | None:
@@ -54,6 +55,7 @@ def place_trainee(place: str) -> Trainee | None:
         is_place=True,
         device=device,
         worker_options=worker_options(place),
+        float32_attributes=backend.float32_attributes,
     )
 
 
