@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..dtypes import Array, Shape
-from .conventions import Convention as Convention
+from .conventions import Convention
 from .seam import Request
 from .training import Training
 

@@ -33,3 +33,8 @@ RSTD = Convention(_with_rstd, ("y", "mean", "rstd"))
 
 BIASED_RUNNING_VARIANCE = Convention(_with_biased_variance, ("y", "running_mean", "running_variance"))
 """batch_norm moves its running variance towards the batch's biased one."""
+
+NORM_IN_STORAGE_TYPE = Convention(
+    lambda *outputs, **attrs: outputs, ("norm", "grad0", "grad1", "grad2"), in_storage_type=("norm",)
+)
+"""clip_by_global_norm may return its norm in the dtype of the gradients."""

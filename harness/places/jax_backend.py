@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import Array, Shape
-from .backend import Backend, Convention, Kernel, as_tuple
+from .backend import Backend, Kernel, as_tuple
+from .conventions import NORM_IN_STORAGE_TYPE, Convention
 from .jax_training import JaxTraining, Parameter
 from .seam import Request, strided_view
 
@@ -57,10 +58,6 @@ _IS_OUT_OF_RANGE: dict[str, Kernel] = {
     "scatter_add": lambda x, index, _, *, axis: -x.ndim <= axis < x.ndim and _beyond(index, x.shape[axis]),
 }
 
-_CLIP = Convention(
-    lambda *outputs, **attrs: outputs, ("norm", "grad0", "grad1", "grad2"), in_storage_type=("norm",)
-)
-
 
 class JaxBackend(Backend):
     places = ("cpu", "cpu:jit")
@@ -71,7 +68,7 @@ class JaxBackend(Backend):
         "": {"quick": 5, "standard": 40},
         "jit": {"quick": 6, "standard": 60},
     }
-    conventions: ClassVar[Mapping[str, Convention]] = {"clip_by_global_norm": _CLIP}
+    conventions: ClassVar[Mapping[str, Convention]] = {"clip_by_global_norm": NORM_IN_STORAGE_TYPE}
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
         (op, dtype, direction) for direction, ops in _LOOSE.items() for op in ops for dtype in _HALVES
     }

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
-from .backend import Backend, Convention, Kernel, as_tuple
-from .conventions import BIASED_RUNNING_VARIANCE
+from .backend import Backend, Kernel, as_tuple
+from .conventions import BIASED_RUNNING_VARIANCE, Convention
 from .paddle_training import PaddleTraining
 from .training import Training
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..dtypes import DTYPES, Array, Shape
 from ..errors import UsageError
 from .backend import Backend, Kernel, as_tuple
-from .conventions import RSTD, Convention
+from .conventions import NORM_IN_STORAGE_TYPE, RSTD, Convention
 from .cupy_backend import why_no_driver
 from .torch_training import TorchTraining
 
@@ -42,9 +42,6 @@ _LOOSE = {
 }
 
 
-_CLIP = Convention(
-    lambda *outputs, **attrs: outputs, ("norm", "grad0", "grad1", "grad2"), in_storage_type=("norm",)
-)
 _NORM = replace(RSTD, in_storage_type=("mean", "rstd"))
 
 
@@ -63,7 +60,7 @@ class TorchBackend(Backend):
     conventions: ClassVar[Mapping[str, Convention]] = {
         "group_norm": _NORM,
         "layer_norm": _NORM,
-        "clip_by_global_norm": _CLIP,
+        "clip_by_global_norm": NORM_IN_STORAGE_TYPE,
     }
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
         (op, dtype, direction) for direction, ops in _LOOSE.items() for op in ops for dtype in _HALVES

@@ -9,7 +9,7 @@ from ..tracing.context import CaptureError
 from ..tracing.program import Program
 from ..tracing.values import Value
 from ..tracing.variable import Variable
-from .scope import values_of
+from .scope import parts_of, values_of
 
 _Leaf: TypeAlias = Tensor | int  # a tensor of the function's own, or the position of an argument
 
@@ -29,7 +29,7 @@ class Carried:
         gradient = _real(key, tensors).grad
         traced: Any = None
         if isinstance(gradient, SparseRows):
-            rows, values = (_declared(program, each, (None, *each.shape[1:])) for each in _parts(gradient))
+            rows, values = (_declared(program, each, (None, *each.shape[1:])) for each in parts_of(gradient))
             traced = SparseRows(rows, values, gradient.height)
         elif isinstance(gradient, Tensor):
             traced = _declared(program, gradient, gradient.shape)
@@ -50,7 +50,7 @@ class Carried:
 
     @property
     def results(self) -> list[Variable]:
-        parts = (part for gradient in self._leaving.values() for part in _parts(gradient))
+        parts = (part for gradient in self._leaving.values() for part in parts_of(gradient))
         return [part for part in parts if isinstance(part, Variable)]
 
     def fits(self, tensors: Sequence[Tensor]) -> bool:
@@ -61,13 +61,13 @@ class Carried:
         given: dict[Value, Tensor] = {}
         for key, (_, traced) in self._entering.items():
             if traced is not None:
-                given.update(zip(values_of(traced), _parts(_real(key, tensors).grad), strict=True))
+                given.update(zip(values_of(traced), parts_of(_real(key, tensors).grad), strict=True))
         return given
 
     def store(self, tensors: Sequence[Tensor], outputs: Mapping[Any, Tensor]) -> None:
         """`outputs` has what each of `results` came to."""
         for key, gradient in self._leaving.items():
-            parts = [outputs.get(part, part) for part in _parts(gradient)]
+            parts = [outputs.get(part, part) for part in parts_of(gradient)]
             is_sparse = isinstance(gradient, SparseRows)
             _real(key, tensors).grad = (
                 SparseRows(parts[0], parts[1], gradient.height) if is_sparse else parts[0]
@@ -98,14 +98,10 @@ def _real(key: _Leaf, tensors: Sequence[Tensor]) -> Tensor:
     return tensors[key] if isinstance(key, int) else key
 
 
-def _parts(gradient: Any) -> tuple[Tensor, ...]:
-    return (gradient.rows, gradient.values) if isinstance(gradient, SparseRows) else (gradient,)
-
-
 def _form(gradient: Any) -> Any:
     if not isinstance(gradient, Tensor | SparseRows):
         return type(gradient)
-    return gradient.shape, gradient.place, [each.dtype for each in _parts(gradient)]
+    return gradient.shape, gradient.place, [each.dtype for each in parts_of(gradient)]
 
 
 def _declared(program: Program, tensor: Tensor, shape: tuple[int | None, ...]) -> Variable:

@@ -71,5 +71,8 @@ class Scope:
 
 def values_of(traced: Any) -> list[Value]:
     """Those behind a variable, or a sparse gradient of variables."""
-    parts: Any = (traced.rows, traced.values) if isinstance(traced, SparseRows) else (traced,)
-    return [part._value for part in parts]
+    return [part._value for part in parts_of(traced)]
+
+
+def parts_of(gradient: Any) -> tuple[Any, ...]:
+    return (gradient.rows, gradient.values) if isinstance(gradient, SparseRows) else (gradient,)
