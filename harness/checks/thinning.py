@@ -45,7 +45,7 @@ def thinned(
             tally.note(f"{count} cases are left out: {reason}")
 
     bench = min(benches, key=lambda bench: _affordable(bench.subject, effort) or math.inf)
-    if not all(backend_classes()[bench.subject.arrays].has_strides for bench in benches):
+    if not all(_has_strides(bench.subject) for bench in benches):
         dense = list(_without_layouts(bench, cases))
         leave_out(len(cases) - len(dense), "they differ only in layout, and these arrays have no strides")
         cases = dense
@@ -93,7 +93,16 @@ def _affordable(subject: Subject, effort: str) -> int | None:
     by_mode = backend_classes()[subject.arrays].signatures
     if not by_mode or effort == "deep":
         return None
-    return by_mode.get(parsed(subject.label)[2] if subject.is_place else "", {}).get(effort)
+    return by_mode.get(_mode(subject), {}).get(effort)
+
+
+def _has_strides(subject: Subject) -> bool:
+    backend = backend_classes()[subject.arrays]
+    return backend.has_strides and _mode(subject) not in backend.dense_modes
+
+
+def _mode(subject: Subject) -> str:
+    return parsed(subject.label)[2] if subject.is_place else ""
 
 
 def _without_layouts(bench: Bench, cases: Sequence[Case]) -> Iterator[Case]:

@@ -5,6 +5,9 @@ from functools import cache, lru_cache
 
 from ..dtypes import Shape
 
+# Channels-last, but a batch of one has the stride that `image.permute(2, 0, 1)[None]` gives it. The stride of
+# an axis of size 1 means nothing, and yet kernels are chosen by it.
+UNSQUEEZED = "unsqueezed"
 # Each layout, with the lowest rank that it needs.
 LAYOUTS = {
     "contiguous": 0,
@@ -17,6 +20,7 @@ LAYOUTS = {
     "broadcast": 1,
     "inner-broadcast": 2,
     "expanded": 2,
+    UNSQUEEZED: 3,
 }
 # The axes along which a layout repeats its elements, with a stride of 0.
 _REPEATED = {"broadcast": slice(1), "inner-broadcast": slice(-1, None), "expanded": slice(None)}
@@ -25,9 +29,8 @@ _ROW_PADDING = 3
 
 @cache
 def layouts_for(rank: int, *, writable: bool) -> tuple[str, ...]:
-    return tuple(
-        name for name, least in LAYOUTS.items() if rank >= least and not (writable and name in _REPEATED)
-    )
+    only_read = (*_REPEATED, UNSQUEEZED) if writable else ()
+    return tuple(name for name, least in LAYOUTS.items() if rank >= least and name not in only_read)
 
 
 def repeats_elements(layout: str) -> bool:
@@ -51,8 +54,10 @@ def arrange(shape: Shape, layout: str) -> tuple[Shape, int]:
         return tuple(0 if axis in axes[_REPEATED[layout]] else strides[axis] for axis in axes), 0
     if len(shape) < LAYOUTS[layout]:
         return _packed(shape, axes), 0
+    if layout == UNSQUEEZED and shape[0] == 1:
+        return (max(shape[1], 1), *arrange(shape, "channels-last")[0][1:]), 0
     match layout:
-        case "channels-last":
+        case "channels-last" | "unsqueezed":
             return _packed(shape, [0, *axes[2:], 1]), 0
         case "transposed":
             return _packed(shape, [*axes[:-2], axes[-1], axes[-2]]), 0

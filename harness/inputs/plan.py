@@ -12,6 +12,7 @@ from typing import Any
 from ..choices import Choices, Dimension, Kind
 from ..errors import UsageError
 from .case import COTANGENT, Case, Space
+from .layouts import UNSQUEEZED
 from .patterns import family_of
 
 LADDER = sorted({size for k in range(1, 13) for size in (2**k - 1, 2**k, 2**k + 1)})
@@ -24,7 +25,8 @@ _TILED = 33
 _BLOCK = 32  # what a kernel with a size limit most often wants a multiple of
 _LEAN_ABOVE = 4096  # the elements beyond which the sizes that are not under test shrink
 _ALL_LARGE = {"quick": 2**12, "standard": 2**16, "deep": 2**20}
-_UNIFORM, _ZEROS = "values in [0, 1)", "all zeros"
+_UNIFORM, _ZEROS, _CONSTANT = "values in [0, 1)", "all zeros", "one constant"
+_RANGE_ENDS = ("subnormal values", "values near the type's limits")
 
 
 def planned(space: Space, effort: str) -> list[Case]:
@@ -115,6 +117,9 @@ class _Planner:
         yield from self._pairs(self._typical(lead), self._typical(specials), one_in=3)
         yield from self._pairs(self._typical(lead), [{f"{COTANGENT}.values": _UNIFORM}])
         yield from together
+        # A reciprocal that is taken once for a broadcast operand leaves the range.
+        ends = [variation for variation in together if set(variation.values()) <= set(_RANGE_ENDS)]
+        yield from self._pairs(ends, self._attribute_rows())
         yield from self._pairs(lead + specials, [self.wide])
         yield from self._pairs(lead, [{**row, **self.wide} for row in self._attribute_rows()])
         yield from self._pairs(self._typical(lead + specials), self.entries)
@@ -155,6 +160,7 @@ class _Planner:
         yield from self._pairs(self.attributes, others, one_in=3)
         yield from self._pairs(self._variations(Kind.CALLS), [self.wide, *self.layouts])
         yield from self._pairs(self._variations(Kind.LAYOUT), [self.wide])
+        yield from self._pairs(self._channels_last(), [{}, *self._attribute_rows()])
 
     def sizes(self) -> Iterator[Choices]:
         """Each axis in turn: empty, around each power of two, and long enough to exhaust a narrow sum."""
@@ -187,6 +193,10 @@ class _Planner:
         usual = [axis.name for axis in axes if not self.found[axis.name][1]]
         side = int(_ALL_LARGE[self.effort] ** (1 / max(len(usual), 1))) | 1
         yield from self._pairs([dict.fromkeys(usual, side)], [{}, same_sign])
+        # A sum that is blocked along each axis is nearly right on one long axis, and wrong on several short.
+        block = dict.fromkeys(usual, int(_ALL_LARGE["quick"] ** (1 / max(len(usual), 1))) | 1)
+        ties = {**same_sign, f"{self.lead}.values": _CONSTANT, **block}
+        yield from self._pairs([ties], self._attribute_rows())
 
     def bases(self) -> Iterator[Choices]:
         switches = self.attributes + self._subsets(Kind.PRESENCE)[1:]
@@ -196,6 +206,14 @@ class _Planner:
         blocked = [dict.fromkeys(axes[-count:], _BLOCK) for count in (2, 3)]
         for size, structure in itertools.product([{}, *sizes, *blocked], structures):
             yield {**structure, **size}
+
+    def _channels_last(self) -> list[Choices]:
+        """It has kernels of its own: they meet one sample, and each other operand with gaps."""
+        layout = f"{self.lead}.layout"
+        if layout not in self.found or UNSQUEEZED not in self.found[layout][0].options:
+            return []
+        one_sample = {layout: UNSQUEEZED, self._dimensions(Kind.SIZE)[0].name: 1}
+        return [one_sample, *({layout: "channels-last", f"{name}.layout": "strided"} for name in self.others)]
 
     def _typical_lead(self) -> list[Choices]:
         return self._typical(
@@ -209,7 +227,7 @@ class _Planner:
         return {**self.found[dimension.name][1], dimension.name: choice}
 
     def _options(self, dimension: Dimension) -> list[Choices]:
-        return [self._at(dimension, option) for option in dimension.options[1:]]
+        return [self._at(dimension, option) for option in _unusual(dimension)]
 
     def _variations(self, kind: Kind, operand: str | None = None) -> list[Choices]:
         return [variation for d in self._dimensions(kind, operand) for variation in self._options(d)]
@@ -217,7 +235,7 @@ class _Planner:
     def _together(self, kind: Kind) -> list[Choices]:
         """The lead operand and its peers, all with the same option."""
         names = [f"{operand}.{kind.value}" for operand in (self.lead, *self.peers)]
-        options = self.found[names[0]][0].options[1:] if self.peers else ()
+        options = _unusual(self.found[names[0]][0]) if self.peers else ()
         return [dict.fromkeys(names, option) for option in options]
 
     def _subsets(self, kind: Kind) -> list[Choices]:
@@ -250,6 +268,11 @@ class _Planner:
         for (i, a), (j, b) in itertools.product(enumerate(first), enumerate(second)):
             if (i - j) % step == 0:
                 yield {**a, **b}
+
+
+def _unusual(dimension: Dimension) -> list[Any]:
+    """Without the layout that differs from channels-last only for one sample."""
+    return [option for option in dimension.options[1:] if option != UNSQUEEZED]
 
 
 def _merged(variations: Iterable[Choices]) -> Choices:

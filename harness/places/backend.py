@@ -39,6 +39,7 @@ class Backend(ABC):
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {}
     float32_attributes: ClassVar[bool] = False  # it holds float attributes in float32, even for float64
     has_strides: ClassVar[bool] = True  # if not, cases that differ only in layout are left out
+    dense_modes: ClassVar[tuple[str, ...]] = ()  # the modes that lack them all the same
     # By mode and effort, how many signatures of one op it can afford to compile. At least 2; by default, all.
     signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {}
     conventions: ClassVar[Mapping[str, Convention]] = {}

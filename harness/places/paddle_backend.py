@@ -62,6 +62,7 @@ class PaddleBackend(Backend):
     requires = "paddle"
     distribution = "paddlepaddle"
     training = PaddleTraining
+    dense_modes = ("static",)
     float32_attributes = True
     conventions: ClassVar[Mapping[str, Convention]] = {
         "batch_norm": BIASED_RUNNING_VARIANCE,
