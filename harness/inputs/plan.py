@@ -95,7 +95,7 @@ class _Planner:
         self.wide: Choices = dict.fromkeys(plain_sizes[-1:], _PAST_A_VECTOR)
 
     def alone(self) -> Iterator[Choices]:
-        yield from self.attributes + self.entries
+        yield from self.attributes + self.entries + self._one_sample()
         for kind in (Kind.PRESENCE, Kind.BACKWARD, Kind.GRADIENT, Kind.CALLS, Kind.LAYOUT):
             yield from self._variations(kind)
         for kind in (Kind.VALUES, Kind.SPECIAL):
@@ -160,7 +160,9 @@ class _Planner:
         yield from self._pairs(self.attributes, others, one_in=3)
         yield from self._pairs(self._variations(Kind.CALLS), [self.wide, *self.layouts])
         yield from self._pairs(self._variations(Kind.LAYOUT), [self.wide])
-        yield from self._pairs(self._channels_last(), [{}, *self._attribute_rows()])
+        # Channels-last has kernels of its own.
+        with_gaps = [{f"{self.lead}.layout": "channels-last", f"{n}.layout": "strided"} for n in self.others]
+        yield from self._pairs(self._one_sample(self.lead) + with_gaps, [{}, *self._attribute_rows()])
 
     def sizes(self) -> Iterator[Choices]:
         """Each axis in turn: empty, around each power of two, and long enough to exhaust a narrow sum."""
@@ -207,13 +209,10 @@ class _Planner:
         for size, structure in itertools.product([{}, *sizes, *blocked], structures):
             yield {**structure, **size}
 
-    def _channels_last(self) -> list[Choices]:
-        """It has kernels of its own: they meet one sample, and each other operand with gaps."""
-        layout = f"{self.lead}.layout"
-        if layout not in self.found or UNSQUEEZED not in self.found[layout][0].options:
-            return []
-        one_sample = {layout: UNSQUEEZED, self._dimensions(Kind.SIZE)[0].name: 1}
-        return [one_sample, *({layout: "channels-last", f"{name}.layout": "strided"} for name in self.others)]
+    def _one_sample(self, operand: str | None = None) -> list[Choices]:
+        first = {axis.name: 1 for axis in self._dimensions(Kind.SIZE)[:1]}
+        layouts = self._dimensions(Kind.LAYOUT, operand)
+        return [{**self._at(d, UNSQUEEZED), **first} for d in layouts if UNSQUEEZED in d.options]
 
     def _typical_lead(self) -> list[Choices]:
         return self._typical(

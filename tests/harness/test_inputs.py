@@ -11,7 +11,7 @@ from opproof.harness import cases
 from opproof.harness.checks.search import all_cases
 from opproof.harness.dtypes import widened
 from opproof.harness.inputs.case import Operand, Space
-from opproof.harness.inputs.layouts import LAYOUTS
+from opproof.harness.inputs.layouts import LAYOUTS, arrange
 from opproof.harness.inputs.patterns import PATTERNS, SPECIALS, family_of
 from opproof.harness.inputs.plan import planned
 from opproof.harness.registry import catalogue, find_op
@@ -32,7 +32,15 @@ def test_the_plan_holds_every_option_of_every_dimension(name):
 def test_the_plan_pairs_each_family_of_values_with_each_layout():
     plan = planned(space("group_norm"), "standard")
     pairs = {(family_of(case.operands[0].values), case.layouts["x"]) for case in plan}
-    assert pairs == {(pattern.family, layout) for pattern in PATTERNS.values() for layout in LAYOUTS}
+    layouts = set(LAYOUTS) - {"unsqueezed"}
+    assert pairs >= {(pattern.family, layout) for pattern in PATTERNS.values() for layout in layouts}
+
+
+def test_the_plan_holds_one_channels_last_sample_as_unsqueezing_gives_it():
+    plan = planned(space("batch_norm"), "quick")
+    shapes = {case.shapes["x"] for case in plan if case.layouts["x"] == "unsqueezed"}
+    assert {shape[0] for shape in shapes} == {1}
+    assert arrange((1, 3, 4, 5), "unsqueezed") == ((3, 1, 15, 3), 0)
 
 
 def test_the_plan_takes_each_axis_round_each_power_of_two_with_two_rows():
