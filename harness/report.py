@@ -1,12 +1,16 @@
 """What a check found, as values, as text and as JSON."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
+
+from .inert import inert
 
 FORMAT = 1
+STATUSES = ("passed", "known", "failed", "crashed", "unsupported")
 EMULATED = "emulated on the CPU: this is not a GPU run"
 KNOWN_NOTE = "known failures: "  # how a note about the lists begins
 
@@ -15,10 +19,10 @@ KNOWN_NOTE = "known failures: "  # how a note about the lists begins
 class Draft:
     """An entry for a list of known failures, fitted to the cases of one search."""
 
-    fails: Sequence[str]
+    fails: tuple[str, ...]
     when: str
     message: str = ""
-    at_most: float | None = None
+    at_most: int | float | None = None  # a whole number stays one when read back
     failing: int = 1  # the cases that meet its condition with this failure
     others: int = 0  # and without
 
@@ -57,6 +61,27 @@ class Listed:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """Where the wrong elements of one array lie. It is folded into a table, and each cell is a block of that."""
+
+    LEVELS: ClassVar[str] = ".:+#"  # none of a block is wrong, under half, half or more, all
+    MOST_ROWS: ClassVar[int] = 32
+    MOST_COLUMNS: ClassVar[int] = 96
+
+    name: str
+    shape: tuple[int, ...]
+    row_axes: int  # so many leading axes run down the table, and the rest across
+    wrong: int
+    cells: tuple[str, ...]  # a string of levels for each row
+    case: str = ""  # the one that it shows, if that is not the smallest
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The rows and columns of the table, in elements."""
+        return math.prod(self.shape[: self.row_axes]), math.prod(self.shape[self.row_axes :])
+
+
+@dataclass(frozen=True)
 class Failure:
     check: str  # "output", "gradient", "state", "memory", "determinism" or "error"
     message: str
@@ -64,6 +89,30 @@ class Failure:
     saved: str | None = None  # the file that replays it
     draft: Draft | None = None
     script: str | None = None  # the file that shows it with only the framework and NumPy
+    case: str = ""  # the smallest, as the message describes it
+    rerun: str | None = None  # the command that the message ends with
+    picture: Picture | None = None
+
+    def with_rerun(self, command: str) -> "Failure":
+        return replace(self, message=f"{self.message}\n  rerun: {command}", rerun=command)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What the cases that ran were made of. Sizes are those of single operands."""
+
+    ranks: tuple[int, ...] = ()
+    fewest_elements: int = 0
+    most_elements: int = 0
+    longest_axis: int = 0
+    dtypes: tuple[str, ...] = ()
+    layouts: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()  # the patterns
+    specials: tuple[str, ...] = ()  # NaN, infinities and so on, among those values
+    absent: tuple[str, ...] = ()  # the optional operands that some case went without
+    attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the first values of each
+    further_attributes: Mapping[str, int] = field(default_factory=dict)  # how many more values it took
+    calls: Mapping[str, int] = field(default_factory=dict)  # by their kind
 
 
 @dataclass(frozen=True)
@@ -133,6 +182,9 @@ class Result:
     compared_with: str | None = None  # another place that ran the same cases
     agreement: Mapping[str, Agreement] = field(default_factory=dict)  # with it, by output and gradient
     known: tuple[Listed, ...] = ()  # the entries that apply to this place, op and dtype
+    coverage: Coverage | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)  # of opproof, Python, NumPy and the framework
+    device: str | None = None  # the model of the CPU or the GPU
 
     @property
     def overall_agreement(self) -> Agreement:
@@ -169,6 +221,15 @@ class Report:
     results: tuple[Result, ...]
     seed: int | None = None
     effort: str | None = None
+    missing: tuple[
+        tuple[str, str, str], ...
+    ] = ()  # each place, op and dtype that was selected and has no result
+    shard: tuple[int, int] | None = None  # which one, from 1, and of how many
+    selection: str | None = None  # a digest that the shards of one run share
+
+    @property
+    def complete(self) -> bool:
+        return not self.missing
 
     @property
     def failures(self) -> tuple[Failure, ...]:
@@ -176,8 +237,14 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Something was judged, and nothing failed that is not listed as known."""
-        return not self.failures and any(result.status in ("passed", "known") for result in self.results)
+        """The run is complete, something was judged, and nothing failed that is not listed as known."""
+        is_judged = any(result.status in ("passed", "known") for result in self.results)
+        return self.complete and is_judged and not self.failures
+
+    @property
+    def incompleteness(self) -> str:
+        total = len(self.results) + len(self.missing)
+        return f"{len(self.missing):,} of {total:,} checks {'has' if len(self.missing) == 1 else 'have'} no result"
 
     @property
     def known(self) -> list[tuple[str, Listed]]:
@@ -191,7 +258,8 @@ class Report:
 
     def __str__(self) -> str:
         summary = "\n".join(map(str, self.results))
-        return "\n\n".join([*(failure.message for failure in self.failures), summary])
+        incomplete = [] if self.complete else [f"INCOMPLETE: {self.incompleteness}"]
+        return inert("\n\n".join([*(failure.message for failure in self.failures), summary, *incomplete]))
 
     def to_json(self) -> str:
         entries = [({"op": op, "entry": listed.entry}, listed) for op, listed in self.known]
@@ -199,23 +267,15 @@ class Report:
             "no_longer_failing": [named for named, listed in entries if listed.no_longer_fails],
             "never_met": [named for named, listed in entries if not listed.met],
         }
-        return json.dumps({"format": FORMAT, **asdict(self), **idle}, indent=2, allow_nan=False) + "\n"
+        fields = {"format": FORMAT, "complete": self.complete, **asdict(self), **idle}
+        return json.dumps(fields, indent=2, allow_nan=False) + "\n"
 
 
 def result_from_dict(fields: Mapping[str, Any]) -> Result:
     """The inverse of `asdict`, for results that have crossed from another process."""
-    rebuilt = {
-        "failures": tuple(map(_failure_from_dict, fields["failures"])),
-        "known": tuple(Listed(**listed) for listed in fields.get("known", ())),
-        "evidence": {name: Evidence(**seen) for name, seen in fields["evidence"].items()},
-        "agreement": {name: Agreement(**alike) for name, alike in fields["agreement"].items()},
-    }
-    return Result(**{**fields, **rebuilt})
+    import msgspec  # here, since every pytest run imports this module
 
-
-def _failure_from_dict(fields: Mapping[str, Any]) -> Failure:
-    draft = fields.get("draft")
-    return Failure(**{**fields, "draft": draft and Draft(**{**draft, "fails": tuple(draft["fails"])})})
+    return msgspec.convert(fields, Result)
 
 
 class ConformanceError(AssertionError):

@@ -1,16 +1,19 @@
-"""The files that a run reads its known failures from, and writes its report to."""
+"""The files that a run reads its known failures from, and keeps its report in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .errors import UsageError
 from .files import require_writable, write_atomically
+from .inert import inert_line
 from .report import Report
 
 if TYPE_CHECKING:
     from .known import Known
+
+MOST_REPORT_BYTES = 2**28
 
 
 def chosen_known(paths: Sequence[Path], *, no_known: bool) -> "Known":
@@ -21,26 +24,77 @@ def chosen_known(paths: Sequence[Path], *, no_known: bool) -> "Known":
     return load_known(paths, bundled=not no_known)
 
 
+def read_report(path: Path) -> Report:
+    """The inverse of `--json`. A file that is damaged, too large or of a later format is a UsageError."""
+    from .reports.reading import parse_report
+
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError("is not a file")
+        if path.stat().st_size > MOST_REPORT_BYTES:
+            raise UsageError(f"is larger than the limit for a report, {MOST_REPORT_BYTES >> 20} MiB")
+        return parse_report(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except UsageError as error:
+        raise UsageError(f"{path} {inert_line(str(error))}") from error
+
+
 @dataclass(frozen=True)
 class ReportFiles:
     json: Path | None = None
     starting_list: Path | None = None
+    html: Path | None = None
+    junit: Path | None = None
 
     def checked(self, inputs: Sequence[Path] = ()) -> "ReportFiles":
         """To refuse a path before the run, not after it."""
         taken = {path.resolve(): path for path in inputs}
-        for option, path in (("--json", self.json), ("--write-known", self.starting_list)):
-            if path and path.resolve() in taken:
+        for option, path, _ in self._wanted():
+            if path.resolve() in taken:
                 raise UsageError(f"{option} would overwrite {taken[path.resolve()]}")
-            if path:
-                require_writable(path)
-                taken[path.resolve()] = path
+            require_writable(path)
+            taken[path.resolve()] = path
         return self
 
     def write(self, report: Report) -> None:
-        if self.json:
-            write_atomically(self.json, report.to_json().encode())
-        if self.starting_list:
-            from .known import starting_file
+        """A file that can no longer be written does not cost the others."""
+        errors = []
+        for _, path, render in self._wanted():
+            try:
+                write_atomically(path, render(report))
+            except OSError as error:
+                errors.append(f"cannot write {path}: {error.strerror}")
+        if errors:
+            raise UsageError("; ".join(errors))
 
-            write_atomically(self.starting_list, starting_file(report).encode())
+    def _wanted(self) -> list[tuple[str, Path, Callable[[Report], bytes]]]:
+        kinds = (
+            ("--json", self.json, _json),
+            ("--write-known", self.starting_list, _starting_list),
+            ("--junit", self.junit, _junit),
+            ("--html", self.html, _html),
+        )
+        return [(option, path, render) for option, path, render in kinds if path]
+
+
+def _json(report: Report) -> bytes:
+    return report.to_json().encode()
+
+
+def _starting_list(report: Report) -> bytes:
+    from .known import starting_file
+
+    return starting_file(report).encode()
+
+
+def _junit(report: Report) -> bytes:
+    from .reports.junit import junit_xml
+
+    return junit_xml(report)
+
+
+def _html(report: Report) -> bytes:
+    from .reports.page import html_page
+
+    return html_page(report).encode()
