@@ -15,8 +15,10 @@ FRAMEWORKS := torch:cpu torch:cpu:foreach torch:cpu:fused torch:cpu:compile jax:
 	paddle:cpu:static onnxruntime:cpu mindspore:cpu
 # MindSpore needs NumPy 1.26, and JAX needs NumPy 2.
 MINDSPORE := .venv-mindspore
+TRITON := .venv-triton
+SOURCE ?= wheel
 
-.PHONY: run test lint deep frameworks bench gpu
+.PHONY: run test lint wheel triton deep frameworks bench gpu
 
 run: .venv/installed
 	$(BIN)/opproof run -n $(JOBS)
@@ -29,6 +31,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# It installs the last commit. SOURCE=git does so from a git URL, and WHOLE=1 runs every op and suite.
+wheel: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python .ci/check_install.py --source $(SOURCE) $(if $(WHOLE),--whole -n $(JOBS))
+
+triton: .venv/installed-dev $(TRITON)/installed
+	TRITON_INTERPRET=1 PYTHONPATH=$(TRITON) $(BIN)/pytest -q examples/triton_softmax.py
 
 deep: .venv/installed-dev
 	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/harness/test_huge.py \
@@ -73,6 +82,11 @@ endif
 $(MINDSPORE)/installed:
 	$(PYTHON) -m venv $(MINDSPORE)
 	$(MINDSPORE)/bin/pip install -q mindspore==2.10.0 "numpy==1.26.*" ml_dtypes
+	touch $@
+
+# A folder of its own, since PyTorch changes its ways when it finds Triton.
+$(TRITON)/installed: | .venv/installed
+	$(BIN)/pip install -q --no-deps --upgrade --target $(TRITON) triton==3.9.0
 	touch $@
 
 .venv/installed: pyproject.toml
