@@ -62,7 +62,7 @@ class Listed:
 
 @dataclass(frozen=True)
 class Picture:
-    """Where the wrong elements of one array lie. It is folded into a table, and each cell is a block of that."""
+    """Where the wrong elements of one array lie. It is folded into a table, and a cell is a block of it."""
 
     LEVELS: ClassVar[str] = ".:+#"  # none of a block is wrong, under half, half or more, all
     MOST_ROWS: ClassVar[int] = 32
@@ -221,9 +221,7 @@ class Report:
     results: tuple[Result, ...]
     seed: int | None = None
     effort: str | None = None
-    missing: tuple[
-        tuple[str, str, str], ...
-    ] = ()  # each place, op and dtype that was selected and has no result
+    missing: tuple[tuple[str, str, str], ...] = ()  # (place, op, dtype) that were selected and have no result
     shard: tuple[int, int] | None = None  # which one, from 1, and of how many
     selection: str | None = None  # a digest that the shards of one run share
 
@@ -243,8 +241,8 @@ class Report:
 
     @property
     def incompleteness(self) -> str:
-        total = len(self.results) + len(self.missing)
-        return f"{len(self.missing):,} of {total:,} checks {'has' if len(self.missing) == 1 else 'have'} no result"
+        count, total = len(self.missing), len(self.results) + len(self.missing)
+        return f"{count:,} of {total:,} checks {'has' if count == 1 else 'have'} no result"
 
     @property
     def known(self) -> list[tuple[str, Listed]]:

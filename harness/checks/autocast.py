@@ -1,13 +1,13 @@
 """Holding a place's autocast to its declared policy: each op's dtype, values and gradients, and regions."""
 
 import hashlib
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ..declaration import Op
 from ..dtypes import FORMATS, cast
+from ..inert import command_line
 from ..inputs.case import REFILLED, Space
 from ..inputs.sample import Sample, expand
 from ..known.conditions import Facts, facts_from
@@ -19,8 +19,9 @@ from ..places.lookup import parsed, worker_options
 from ..places.regions import INSIDE, SITUATIONS
 from ..places.scripts import orders
 from ..places.seam import Buffer, Region, Reply, Request
+from ..places.training import Training
 from ..registry import catalogue
-from ..report import Failure, Result
+from ..report import Coverage, Failure, Result
 from .comparison import Finding
 from .expectations import Expectations
 from .failure import FOLDER
@@ -33,7 +34,7 @@ from .status import status_for
 from .subject import Subject, place_subject
 from .trial import Trial, attempt, judge_replies, request_for
 
-LOW, FLOAT32, WIDEST, INPUT = "low", "float32", "widest", "input"
+LOW, FLOAT32, WIDEST, INPUT, CHAIN = "low", "float32", "widest", "input", "chain"
 _LACKING = "the place does not have the op"
 
 
@@ -43,12 +44,14 @@ class _Case:
     region: Region
     rule: str
     given: tuple[str, str]  # the dtype of the first float operand, and that of the others
+    spares_float64: bool
     is_refilled: bool = False
 
     @property
     def dtype(self) -> str:
         """The one in which the op should run."""
-        if self.rule == INPUT or self.given[0] == "float64" or not SITUATIONS[self.region.situation].is_cast:
+        is_spared = self.given[0] == "float64" and (self.spares_float64 or self.rule == WIDEST)
+        if self.rule == INPUT or is_spared or not SITUATIONS[self.region.situation].is_cast:
             return self.given[0]
         # Operands that mixed precision keeps in float32 do not widen a call.
         widest = FLOAT32 if FLOAT32 in self.given[: 1 if self.op.mixed else 2] else self.region.dtype
@@ -68,7 +71,7 @@ class _Case:
 
 def search_autocast(place: str, dtype: str, *, seed: int, known: Known | None = None) -> Result:
     backend, device, _ = parsed(place)
-    cases = list(_cases(backend.training.autocast_policies(device) if backend.training else {}, dtype))
+    cases = list(_cases(backend.training, device, dtype)) if backend.training else []
     proofs = (case for case in cases if case.rule == LOW and case.given == (FLOAT32, FLOAT32))
     if not any(_changes_dtype(place, case) for case in proofs if case.region.situation == INSIDE):
         note = f"autocast is inactive on {place}: no op turned float32 into {dtype}"
@@ -93,6 +96,20 @@ def search_autocast(place: str, dtype: str, *, seed: int, known: Known | None = 
         left_out=len(trials) - len(judged),
         notes=(*dict.fromkeys(filter(None, reasons)), *screen.listing.notes()),
         known=listed,
+        coverage=_coverage([case for case, _ in judged]) if judged else None,
+    )
+
+
+def _coverage(cases: Sequence[_Case]) -> Coverage:
+    """Each op runs on its plain case, so only the regions and the dtypes vary."""
+    tried = {
+        "op": [case.op.name for case in cases],
+        "level": [case.region.level for case in cases],
+        "situation": [case.region.situation for case in cases],
+    }
+    return Coverage(
+        dtypes=tuple(dict.fromkeys(dtype for case in cases for dtype in case.given)),
+        attributes={name: tuple(dict.fromkeys(values)) for name, values in tried.items()},
     )
 
 
@@ -110,17 +127,18 @@ def _by_cause(failed: list[tuple[_Case, Trial]]) -> list[list[tuple[_Case, Trial
     return list(faults.values())
 
 
-def _cases(policies: Mapping[str, Mapping[str, str]], low: str) -> Iterator[_Case]:
-    for level, policy in policies.items():
+def _cases(training: type[Training], device: str, low: str) -> Iterator[_Case]:
+    case = partial(_Case, spares_float64=training.autocast_spares_float64)
+    for level, policy in training.autocast_policies(device).items():
         inside = Region(level, low, INSIDE)
         for op in catalogue().values():
             rule = policy.get(op.name, policy.get("*", INPUT)) if op.gradient_inputs else INPUT
             mixes = rule != INPUT and len(op.gradient_inputs) > 1
             given = [(dtype, dtype) for dtype in (FLOAT32, low, "float64")]
             given += [(low, FLOAT32)] * (mixes or bool(op.mixed)) + [(FLOAT32, low)] * mixes
-            yield from (_Case(op, inside, rule, dtypes) for dtypes in given)
+            yield from (case(op, inside, rule, dtypes) for dtypes in given)
             if rule == LOW and op.name in policy:
-                plain = _Case(op, inside, rule, (FLOAT32, FLOAT32))
+                plain = case(op, inside, rule, (FLOAT32, FLOAT32))
                 yield replace(plain, is_refilled=True)
                 others = (situation for situation in SITUATIONS if situation != INSIDE)
                 yield from (replace(plain, region=inside._replace(situation=other)) for other in others)
@@ -138,7 +156,7 @@ def _changes_dtype(place: str, case: _Case) -> bool:
 def _prepared(subject: Subject, case: _Case, seed: int) -> tuple[Request, Sample, Sample]:
     """The place gets the operands as given. The reference gets them as the policy should have cast them.
 
-    The second sample is the op's plain one, for a call outside any region.
+    The second sample has the same values in the op's usual dtypes, for a call outside any region.
     """
     op, seed = case.op, derive_seed(seed, case.op.name)
     wide = "float64" if case.dtype == "float64" else FLOAT32
@@ -157,10 +175,14 @@ def _prepared(subject: Subject, case: _Case, seed: int) -> tuple[Request, Sample
         if case.dtype != wide and op.inputs[i] not in op.mixed:
             as_cast[i] = _converted(given[i], case.dtype)
     sample = replace(ours, inputs=tuple(as_cast), earlier_inputs=drawn.earlier_inputs)
-    return replace(request_for(subject, sample), inputs=tuple(given), region=case.region), sample, ours
+    outside = [usual and _converted(b, usual.dtype) for b, usual in zip(as_cast, ours.inputs, strict=True)]
+    request = replace(request_for(subject, sample), inputs=tuple(given), region=case.region)
+    return request, sample, replace(ours, inputs=tuple(outside))
 
 
 def _attempt(place: str, case: _Case, seed: int) -> Trial:
+    if case.rule == CHAIN:
+        return Trial(unsupported=f"{case.op.name} is left out: its primitives follow different rules")
     op, subject = case.op, place_subject(case.op, case.dtype, place)
     if subject is None:
         return Trial(unsupported=_LACKING)
@@ -235,10 +257,11 @@ def _failure(place: str, seed: int, alike: list[tuple[_Case, Trial]], listing: L
     message = "\n  ".join(lines)
     path = FOLDER / f"{AUTOCAST_SUITE}-{hashlib.sha256(f'{seed} {message}'.encode()).hexdigest()[:8]}.py"
     plan = partial(_plan, place, case, seed, alike[0][1])
-    failure = with_script(Failure(finding.check, message, cases=len(alike)), place, path, plan)
+    failure = Failure(finding.check, message, len(alike), case=case.describe(), picture=finding.picture)
+    failure = with_script(failure, place, path, plan)
     sightings = [Sighting(row_of(c.facts()), list(map(symptom_of, trial.findings))) for c, trial in alike]
     draft = listing.draft(sightings, ("op", "situation"))
-    return replace(failure, message=f"{failure.message}\n  rerun: {shlex.join(command)}", draft=draft)
+    return replace(failure.with_rerun(command_line(command)), draft=draft)
 
 
 def _plan(place: str, case: _Case, seed: int, trial: Trial) -> Plan:

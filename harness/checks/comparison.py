@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from ..oracle.verdict import Expected, Miss, Verdict, excess, judge
 from ..places.seam import Buffer, Foreign
+from ..report import Picture
 from .footprint import footprint
+from .picture import picture_of
 
 CRASH, INVALID = "crash", "invalid call"
 # A failure by less than this factor comes and goes with the data, so it says little about its cause.
@@ -26,6 +28,7 @@ class Finding:
     footprint: str = ""  # which elements are wrong, and how
     formulas: tuple[str, ...] = ()  # the lookalikes that are already known to match
     off_by: float = math.inf  # the largest absolute error of a wrong element
+    picture: Picture | None = None
 
     @property
     def is_clear(self) -> bool:
@@ -74,9 +77,8 @@ def compare(
     error, allowed, ratio = excess(got.values(), expected)
     pattern = footprint(name, got.values(), expected.value, allowed, wrong=ratio > 1)
     off_by = float(error[ratio > 1].max())
-    return Comparison(
-        name, verdict, Finding(check, name, f"{title} is wrong", detail, verdict.worst, pattern, (), off_by)
-    )
+    finding = Finding(check, name, f"{title} is wrong", detail, verdict.worst, pattern, (), off_by)
+    return Comparison(name, verdict, replace(finding, picture=picture_of(name, ratio > 1)))
 
 
 def _describe(name: str, verdict: Verdict, miss: Miss) -> str:

@@ -1,15 +1,15 @@
 """The message for a failure: what, the smallest case, how wrong, what passes nearby, and how to rerun."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from ..errors import UsageError
+from ..inert import command_line
 from ..inputs.sample import Sample
 from ..registry import catalogue
-from ..report import Failure
+from ..report import Failure, Picture
 from .comparison import Finding
 from .lookalikes import matching_formulas
 from .saved import SavedCase, save
@@ -39,6 +39,7 @@ class Clues:
     passes_with: Sequence[str] = ()
     passes_relaxed: bool = False
     remark: str = ""  # on what another place does
+    picture: Picture | None = None  # of a larger case, where that says more than the finding's own
 
 
 def clues_in(subject: Subject, sample: Sample, finding: Finding) -> Clues:
@@ -65,6 +66,14 @@ def message_for(subject: Subject, description: str, findings: Sequence[Finding],
     return "\n  ".join(line for line in lines if line)
 
 
+def unsaved_failure(subject: Subject, description: str, findings: Sequence[Finding], clues: Clues) -> Failure:
+    message, picture = (
+        message_for(subject, description, findings, clues),
+        clues.picture or findings[0].picture,
+    )
+    return Failure(findings[0].check, message, case=description, picture=picture)
+
+
 def how_to_relax(dtype: str, *, is_place: bool) -> str:
     wider = _WIDER[dtype]
     how = f"if the backend declares it {wider}" if is_place else f'with precision="{wider}"'
@@ -81,7 +90,7 @@ def failure_for(
     clues: Clues,
 ) -> Failure:
     """Also saves the case, and for a framework writes a script that shows it."""
-    message = message_for(subject, description, findings, clues)
+    failure = unsaved_failure(subject, description, findings, clues)
     case = SavedCase(
         subject.op.name,
         sample,
@@ -95,21 +104,18 @@ def failure_for(
     try:
         path = save(case, FOLDER)
     except (OSError, UsageError) as error:
-        return Failure(findings[0].check, f"{message}\n  not saved: {error}")
-    failure = Failure(findings[0].check, message, saved=str(path))
+        return replace(failure, message=f"{failure.message}\n  not saved: {error}")
+    failure = replace(failure, saved=str(path))
     if subject.is_place:
         plan = partial(call_plan, subject, sample, findings[0])
         failure = with_script(failure, subject.label, path.with_suffix(".py"), plan)
-    return replace(failure, message=f"{failure.message}\n  {_how_to_rerun(subject, path)}")
-
-
-def _how_to_rerun(subject: Subject, path: Path) -> str:
     declared = catalogue().get(subject.op.name)
     if declared is None or declared.reference is not subject.op.reference:
-        return f"saved: {path}"
-    command = ["opproof", "replay", str(path)]
+        return replace(failure, message=f"{failure.message}\n  saved: {path}")
+    return failure.with_rerun(command_line(["opproof", "replay", str(path), *_replay_options(subject)]))
+
+
+def _replay_options(subject: Subject) -> list[str]:
     if subject.replay_options is None:
-        vjp = " --vjp FILE.py:FUNCTION" * subject.has_vjp
-        return f"rerun: {shlex.join(command)} --kernel FILE.py:FUNCTION{vjp}"
-    options = (str(word) for option in subject.replay_options.items() for word in option)
-    return f"rerun: {shlex.join([*command, *options])}"
+        return ["--kernel", "FILE.py:FUNCTION", *["--vjp", "FILE.py:FUNCTION"] * subject.has_vjp]
+    return [str(word) for option in subject.replay_options.items() for word in option]

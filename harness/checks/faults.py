@@ -10,7 +10,7 @@ from ..inputs.patterns import family_of
 from ..inputs.sample import expand
 from ..known.drafting import Sighting
 from ..known.questions import row_of
-from ..report import Failure
+from ..report import Failure, Picture
 from .bench import Bench
 from .comparison import CRASH, Finding
 from .diagnosis import Diagnosis, diagnose
@@ -121,6 +121,7 @@ class Faults:
             fault.diagnosis.passes_with[:_MOST_NEIGHBOURS],
             fault.passes_relaxed,
             self._remark(fault.case),
+            _larger_picture(first_case, first_finding, fault.finding),
         )
         findings = [fault.finding, *(other for other in fault.trial.findings if other is not fault.finding)]
         failure = failure_for(subject, sample, fault.case.describe(), findings, clues)
@@ -128,6 +129,12 @@ class Faults:
             fault.sightings, trigger_facts(fault.case, fault.diagnosis.triggers)
         )
         return replace(failure, cases=fault.cases, draft=draft)
+
+
+def _larger_picture(case: Case, found: Finding, shrunk: Finding) -> Picture | None:
+    if found.picture is None or found.picture == shrunk.picture:
+        return None
+    return replace(found.picture, case=case.describe())
 
 
 def _covering(faults: list[_Fault], finding: Finding) -> _Fault | None:

@@ -1,8 +1,13 @@
-"""What a result must say about where it came from: emulation, and the device kernels that really ran."""
+"""What a result must say about where it came from: versions, device, emulation, and the kernels that ran."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
 
-from ..places.lookup import open_place, parsed
+from ..places.interpreter import Installation
+from ..places.lookup import installation_of, open_place, parsed
+from ..places.wire import basic_versions
 from ..places.worker import running_worker
 from ..report import Result
 
@@ -16,8 +21,24 @@ def with_provenance(result: Result) -> Result:
         worker = running_worker(result.place)
         launched = worker.take_launches() if worker else ()
     return replace(
-        result,
-        emulated=device in backend.emulated,
+        with_origin(result, installation_of(result.place), device),
         device_kernels=launched,
         notes=(*result.notes, *backend.notes(device, mode)),
     )
+
+
+def with_origin(result: Result, installation: Installation, device: str) -> Result:
+    """No live worker is asked, so what ran before changes nothing."""
+    versions, model = _origin(installation, device)
+    return replace(
+        result, versions=dict(versions), device=model, emulated=device in installation.backend.emulated
+    )
+
+
+@cache
+def _origin(installation: Installation, device: str) -> tuple[Mapping[str, str], str | None]:
+    backend, theirs = installation.backend, installation.versions(device)
+    ours = basic_versions()
+    # The cases and the expected values are made in this interpreter, whichever runs the kernel.
+    judges = {f"{name} of the harness": ours[name] for name in ours if ours[name] != theirs.get(name)}
+    return {"opproof": version("opproof"), **theirs, **judges}, backend.device_model(device)

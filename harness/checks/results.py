@@ -16,7 +16,7 @@ from ..places.lookup import backend_classes
 from ..places.seam import Buffer, Foreign, Reply
 from ..registry import find_op
 from ..report import ConformanceError, Failure, Report
-from .failure import clues_in, failure_for, message_for
+from .failure import clues_in, failure_for, unsaved_failure
 from .subject import Subject
 from .tally import Tally
 from .trial import attempt
@@ -55,12 +55,17 @@ def check_result(
     if trial.findings:
         description, clues = sample.describe(declaration), clues_in(subject, sample, trial.findings[0])
         if callable(op):
-            failure = Failure("output", message_for(subject, description, trial.findings, clues))
+            failure = unsaved_failure(subject, description, trial.findings, clues)
         else:
             failure = failure_for(subject, sample, description, trial.findings, clues)
-        raise ConformanceError(Report((tally.result([failure]),)))
+        raise ConformanceError(_report(tally, [failure]))
     tally.require_evidence()
-    return Report((tally.result([]),))
+    return _report(tally, [])
+
+
+def _report(tally: Tally, failures: Sequence[Failure]) -> Report:
+    """Nothing says which device computed the data."""
+    return Report((replace(tally.result(failures), device=None),))
 
 
 def _download(array: Any) -> tuple[str, Array | None]:

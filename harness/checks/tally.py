@@ -7,8 +7,12 @@ from collections.abc import Sequence
 from ..errors import UsageError
 from ..inputs.case import Case
 from ..known.listing import Listing
+from ..places.interpreter import Installation
+from ..places.lookup import backend_classes, installation_of, parsed
 from ..report import Failure, Result
+from .coverage import Covered
 from .evidence import Seen
+from .provenance import with_origin
 from .status import status_for
 from .subject import Subject
 from .trial import Trial
@@ -23,6 +27,7 @@ class Tally:
         self._abouts: set[str] = set()
         self.notes: dict[str, None] = {}
         self._seen: dict[str, Seen] = defaultdict(Seen)
+        self._covered = Covered()
         for direction, precision in (
             ("forward", subject.forward_precision),
             ("backward", subject.backward_precision),
@@ -48,6 +53,17 @@ class Tally:
         for comparison in trial.comparisons:
             if comparison.verdict:
                 self._seen[comparison.name].add(comparison.verdict, case)
+        if case:
+            self._cover(case)
+
+    def _cover(self, case: Case) -> None:
+        covered, given = self._covered, case.shapes
+        covered.add_operands(filter(None, case.operands))
+        if case.cotangent:
+            covered.add_recipe(case.cotangent)
+        covered.add_absent(name for name in self.subject.op.optional if name not in given)
+        covered.add_attributes(case.attrs)
+        covered.add_calls([case.calls])
 
     def add_invalid(self, trial: Trial) -> None:
         self.invalid_calls += 1
@@ -56,7 +72,7 @@ class Tally:
     def result(self, failures: Sequence[Failure]) -> Result:
         subject, judged = self.subject, {name.removesuffix(" by differences") for name in self._seen}
         known = self._listing.outcomes()
-        return Result(
+        result = Result(
             subject.label,
             subject.op.name,
             subject.dtype,
@@ -73,7 +89,9 @@ class Tally:
             invalid_calls=self.invalid_calls,
             huge_calls=self.huge_calls,
             known=known,
+            coverage=self._covered.coverage(),
         )
+        return with_origin(result, *_where_it_runs(subject))
 
     def require_evidence(self) -> None:
         """No other case backs up a pass on a user's own data: refuse an empty one, and flag a thin one."""
@@ -96,3 +114,11 @@ class Tally:
     def warn(self, note: str) -> None:
         self.note(note)
         warnings.warn(note, stacklevel=4)
+
+
+def _where_it_runs(subject: Subject) -> tuple[Installation, str]:
+    if subject.caller:
+        return subject.caller.worker.job.installation, subject.caller.worker.job.device
+    if subject.is_place:
+        return installation_of(subject.label), parsed(subject.label)[1]
+    return Installation(backend_classes()[subject.arrays], None), subject.device

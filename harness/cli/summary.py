@@ -1,15 +1,16 @@
-"""A run's outcome in the terminal: each failure, then a table of op by dtype for each place."""
+"""A run's outcome on one screen of a terminal: failures, a table, remarks and the totals."""
 
-import itertools
-from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..dtypes import FORMATS
+from ..inert import inert_line
 from ..places.caller import GAVE_UP
 from ..report import EMULATED, KNOWN_NOTE, Report, Result
+from ..reports.matrix import NOT_RUN, OUTCOMES, WRONG, Matrix
+from .fitting import COLUMNS, LINES, cut, failure_lines, height, in_full, remark_lines
 
 _STYLES = {
     "passed": "green",
@@ -17,48 +18,114 @@ _STYLES = {
     "failed": "bold red",
     "crashed": "bold red",
     "unsupported": "dim",
+    NOT_RUN: "magenta",
 }
-_MOST_UNSUPPORTED_ROWS = 10
-_MOST_REMARKS = 5
-_TABLE_WIDTH = 110  # room for the longest op name beside four statuses, so that none is cut short
+_LINES_FOR_FAILURES = 20  # which no table may take from them
+_MOST_PLACES = 10
+_COMPARISON_WIDTH = 110  # room for the longest op name beside four cells, so that none is cut short
 
 
 def print_summary(report: Report) -> None:
-    console, dtypes = _begin(report)
-    for place, results in itertools.groupby(report.results, key=lambda result: result.place):
-        table = Table(
-            Column(place, no_wrap=True), *dtypes, "cases", "blind", "unjudged", box=None, pad_edge=False
-        )
-        rows = {op: list(row) for op, row in itertools.groupby(results, key=lambda result: result.op)}
-        lacking = [op for op, row in rows.items() if all(result.status == "unsupported" for result in row)]
-        folded = lacking if len(lacking) > _MOST_UNSUPPORTED_ROWS else []
-        for op in (op for op in rows if op not in folded):
-            table.add_row(op, *_cells(rows[op], dtypes))
-        console.print(table)
-        if folded:
-            console.print(f"unsupported: {', '.join(folded)}")
-    _end(report)
+    matrix = Matrix.of(report)
+    ending = _ending(report, matrix)
+    room = LINES - height(ending)
+    for_tables = room - min(sum(height(in_full(failure)) for failure in report.failures), _LINES_FOR_FAILURES)
+    tables = [_place_table(matrix, place) for place in matrix.places]
+    if _height(tables) > for_tables:
+        tables = [_overview(matrix)]
+        tables += _wrong_rows(matrix, for_tables - _height(tables))
+    _print(failure_lines(report.failures, room - _height(tables)), tables, ending, COLUMNS)
 
 
 def print_comparison(report: Report, first: str, second: str) -> None:
-    console, dtypes = _begin(report)
-    results = {(result.place, result.op, result.dtype): result for result in report.results}
-    table = Table(Column(f"{first} and {second}", no_wrap=True), *dtypes, box=None, pad_edge=False)
-    for op in sorted({result.op for result in report.results}):
-        table.add_row(op, *(_compared(results[first, op, d], results[second, op, d]) for d in dtypes))
-    console.print(table)
-    print("ulps: the largest difference on plain inputs, at the array's scale (on any, at the element's)")
+    """Its table is the result, and so is whole however long."""
+    matrix = Matrix.of(report)
+    table = _table(f"{first} and {second}", matrix.dtypes)
+    for op in matrix.ops:
+        table.add_row(_name(op), *map(_compared, matrix.row(first, op), matrix.row(second, op)))
+    legend = ["ulps: the largest difference on plain inputs, at the array's scale (on any, at the element's)"]
     if any(result.overall_agreement.non_finite for result in report.results):
-        print("*: they also differ in NaN or infinity, where the reference allows either")
-    _end(report)
+        legend.append("*: they also differ in NaN or infinity, where the reference allows either")
+    ending = [*legend, *_ending(report, matrix)]
+    room = max(LINES - height(ending) - _height([table]), _LINES_FOR_FAILURES)
+    _print(failure_lines(report.failures, room), [table], ending, _COMPARISON_WIDTH)
 
 
-def _compared(first: Result, second: Result) -> Text:
-    wrong = [result.place for result in (first, second) if result.failures]
+def _print(failures: list[str], tables: Sequence[Table], ending: list[str], width: int) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = max(console.width, width)
+    for line in failures:
+        print(line)
+    for table in tables:
+        console.print(table)
+    print(*ending, sep="\n")
+
+
+def _table(title: str, headers: Sequence[str]) -> Table:
+    """Only the first column gives way."""
+    columns = (Column(Text(inert_line(header)), no_wrap=True) for header in headers)
+    return Table(Column(_name(title)), *columns, box=None, pad_edge=False)
+
+
+def _name(text: str) -> Text:
+    return Text(inert_line(text), no_wrap=True, overflow="ellipsis")
+
+
+def _height(tables: Sequence[Table]) -> int:
+    return sum(table.row_count + 1 for table in tables)
+
+
+def _statuses(row: Sequence[Result | None]) -> list[Text]:
+    return [Text(result.status, _STYLES[result.status]) if result else Text() for result in row]
+
+
+def _place_table(matrix: Matrix, place: str) -> Table:
+    table = _table(place, [*matrix.dtypes, "cases", "blind", "unjudged"])
+    for op in matrix.ops:
+        if results := [result for result in matrix.row(place, op) if result]:
+            cases, blind = sum(result.cases for result in results), sum(result.blind for result in results)
+            unjudged = f"{max(result.unjudged_share for result in results):.1%}" if cases else ""
+            table.add_row(_name(op), *_statuses(matrix.row(place, op)), f"{cases:,}", f"{blind:,}", unjudged)
+    return table
+
+
+def _overview(matrix: Matrix) -> Table:
+    """A row for each place, those with the most failures first."""
+    counts = {place: matrix.counts(place) for place in matrix.places}
+    places = sorted(counts, key=lambda place: -sum(counts[place][status] for status in WRONG))
+    rows = [(place, counts[place]) for place in places]
+    if len(rows) > _MOST_PLACES:
+        rows, rest = rows[: _MOST_PLACES - 1], rows[_MOST_PLACES - 1 :]
+        rows.append((f"{len(rest)} more places", sum((count for _, count in rest[1:]), rest[0][1])))
+    outcomes = _outcomes(matrix)
+    table = _table("place", outcomes)
+    for place, count in rows:
+        cells = (
+            Text(f"{count[outcome]:,}", _STYLES[outcome] if count[outcome] else "dim") for outcome in outcomes
+        )
+        table.add_row(_name(place), *cells)
+    return table
+
+
+def _wrong_rows(matrix: Matrix, room: int) -> list[Table]:
+    wrong = sorted({(place, op) for (place, op, _), result in matrix.cells.items() if result.status in WRONG})
+    shown = wrong[: max(room - 1, 0)]
+    table = _table(
+        "failing" if shown == wrong else f"failing: {len(shown)} of {len(wrong)} rows", matrix.dtypes
+    )
+    for place, op in shown:
+        table.add_row(_name(f"{op} on {place}"), *_statuses(matrix.row(place, op)))
+    return [table] if shown else []
+
+
+def _compared(first: Result | None, second: Result | None) -> Text:
+    wrong = [result.place for result in (first, second) if result and result.failures]
     if wrong:
         return Text(f"{wrong[0]} is wrong" if len(wrong) == 1 else "both are wrong", _STYLES["failed"])
-    if first.status == "unsupported":
-        return Text(first.status, _STYLES[first.status])
+    if not (first and second):
+        return Text()
+    if unjudged := {first.status, second.status} & {NOT_RUN, "unsupported"}:
+        return Text(min(unjudged), _STYLES[min(unjudged)])
     if known := [result.place for result in (first, second) if result.status == "known"]:
         return Text(f"known on {known[0] if len(known) == 1 else 'both'}", _STYLES["known"])
     alike = first.overall_agreement
@@ -68,63 +135,41 @@ def _compared(first: Result, second: Result) -> Text:
     return Text(closeness + "*" * bool(alike.non_finite), _STYLES["passed"])
 
 
-def _begin(report: Report) -> tuple[Console, list[str]]:
-    """Prints the failures. Returns a console for the table, and the dtypes that it needs."""
-    for failure in report.failures:
-        print(failure.message, end="\n\n")
-    console = Console(markup=False, highlight=False)
-    console.width = max(console.width, _TABLE_WIDTH)
-    return console, [name for name in FORMATS if any(result.dtype == name for result in report.results)]
+def _outcomes(matrix: Matrix) -> list[str]:
+    counts = matrix.counts()
+    return [outcome for outcome in OUTCOMES if counts[outcome] or outcome in ("passed", "failed")]
 
 
-def _end(report: Report) -> None:
-    for place, grouped in itertools.groupby(report.results, key=lambda result: result.place):
-        results = list(grouped)
-        if any(result.emulated for result in results):
-            print(f"{place} is {EMULATED}")
-        if launching := dict.fromkeys(result.op for result in results if result.device_kernels):
-            print(f"ran a CUDA kernel of ours on {place}: {', '.join(launching)}")
-    for result in report.results:
-        for note in filter(lambda note: note.startswith("no huge call") or GAVE_UP in note, result.notes):
-            print(f"{result.op} {result.dtype} on {result.place}: {note}")
-    _print_known(report)
-    counts = Counter(result.status for result in report.results)
-    shown = [status for status in _STYLES if counts[status] or status in ("passed", "failed")]
-    print(
-        ", ".join(f"{counts[status]} {status}" for status in shown),
-        f"({report.effort} effort, seed {report.seed})",
-    )
-
-
-def _print_known(report: Report) -> None:
-    entries = report.known
-    notes = (note for result in report.results for note in result.notes if note.startswith(KNOWN_NOTE))
-    _print_few(list(dict.fromkeys(notes)))
-    _print_few([f"{op}: {listed}" for op, listed in entries if listed.too_wrong])
-    _print_few([f"{op}: {listed}" for op, listed in entries if listed.no_longer_fails])
-    _print_few([f"{op}: {listed}" for op, listed in entries if not listed.met])
-    if matching := [listed for _, listed in entries if listed.matched]:
+def _ending(report: Report, matrix: Matrix) -> list[str]:
+    """The remarks have the least room beside failures. What comes after them is never dropped."""
+    lines = remark_lines(list(_remarks(report)), 5 if report.failures else 15)
+    entries = [listed for _, listed in report.known]
+    if matching := [listed for listed in entries if listed.matched]:
         left_out = sum(listed.left_out for listed in matching)
-        print(
+        lines.append(
             f"{KNOWN_NOTE}{len(matching)} of {len(entries)} entries matched"
             + (f"; {left_out:,} cases were left out as known crashes" if left_out else "")
         )
+    lines += [inert_line(f"{place} is {EMULATED}") for place in matrix.emulated]
+    counts = matrix.counts()
+    totals = ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in _outcomes(matrix))
+    shard = f", shard {report.shard[0]} of {report.shard[1]}" if report.shard else ""
+    settings = f" ({report.effort} effort, seed {report.seed}{shard})" if report.effort else ""
+    lines.append(cut(totals + settings, 2))
+    return lines if report.complete else [*lines, f"INCOMPLETE: {report.incompleteness}"]
 
 
-def _print_few(lines: list[str]) -> None:
-    for line in lines[:_MOST_REMARKS]:
-        print(line)
-    if len(lines) > _MOST_REMARKS:
-        print(f"  and {len(lines) - _MOST_REMARKS} more, which --json lists")
-
-
-def _cells(results: list[Result], dtypes: list[str]) -> list[str | Text]:
-    statuses = {result.dtype: Text(result.status, _STYLES[result.status]) for result in results}
-    cases, blind = sum(result.cases for result in results), sum(result.blind for result in results)
-    unjudged = max(result.unjudged_share for result in results)
-    return [
-        *(statuses.get(dtype, "") for dtype in dtypes),
-        f"{cases:,}",
-        f"{blind:,}",
-        f"{unjudged:.1%}" if cases else "",
-    ]
+def _remarks(report: Report) -> Iterator[str]:
+    """The most pressing first."""
+    entries, notes = report.known, [(result, note) for result in report.results for note in result.notes]
+    for result, note in notes:
+        if note.startswith("no huge call") or GAVE_UP in note:
+            yield f"{result.op} {result.dtype} on {result.place}: {note}"
+    yield from (f"{op}: {listed}" for op, listed in entries if listed.too_wrong)
+    yield from dict.fromkeys(note for _, note in notes if note.startswith(KNOWN_NOTE))
+    launching = [result for result in report.results if result.device_kernels]
+    for place in dict.fromkeys(result.place for result in launching):
+        ops = dict.fromkeys(result.op for result in launching if result.place == place)
+        yield f"ran a CUDA kernel of ours on {place}: {', '.join(ops)}"
+    yield from (f"{op}: {listed}" for op, listed in entries if listed.no_longer_fails)
+    yield from (f"{op}: {listed}" for op, listed in entries if not listed.met)

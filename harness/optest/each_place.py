@@ -5,7 +5,7 @@ import unittest
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from ..checks.failure import Clues, clues_in, failure_for, message_for
+from ..checks.failure import Clues, clues_in, failure_for, unsaved_failure
 from ..checks.provenance import with_provenance
 from ..checks.subject import Subject, kernel_subject, place_subject
 from ..checks.tally import Tally
@@ -99,9 +99,9 @@ def _failure(setup: Setup, subject: Subject, sample: Sample, trial: Trial) -> Fa
         return failure_for(
             subject, sample, description, trial.findings, clues_in(subject, sample, objections[0])
         )
-    message = message_for(subject, description, trial.findings, Clues(trial.findings[0].footprint))
-    return Failure(
-        trial.findings[0].check, message if setup.has_reference else f"{message}\n  {_NO_REFERENCE}"
+    failure = unsaved_failure(subject, description, trial.findings, Clues(trial.findings[0].footprint))
+    return (
+        failure if setup.has_reference else replace(failure, message=f"{failure.message}\n  {_NO_REFERENCE}")
     )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..dtypes import Array, Shape
 from .conventions import Convention
+from .hardware import cpu_model, gpu_model
 from .seam import Request
 from .training import Training
 
@@ -73,6 +74,13 @@ class Backend(ABC):
         except PackageNotFoundError:
             # A build for an accelerator often has a name of its own.
             return next(map(version, packages_distributions().get(cls.requires or "", ())), None)
+
+    @classmethod
+    def device_model(cls, device: str) -> str | None:
+        """For reports. It is asked in the harness's process, and so should not import the framework."""
+        if device == "cpu" or device in cls.emulated:
+            return cpu_model()
+        return gpu_model() if device == "cuda" else None
 
     @classmethod
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:

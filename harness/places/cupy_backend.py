@@ -1,7 +1,6 @@
 """CuPy arrays for users' own kernels. CuPy has no ops of its own to judge, so it is not a place."""
 
 import ctypes
-import sys
 from functools import cache
 from typing import Any, ClassVar
 
@@ -9,13 +8,14 @@ import numpy as np
 
 from ..dtypes import Array, Shape
 from .backend import Backend
+from .hardware import CUDA_DRIVER
 
 
 @cache
 def why_no_driver() -> str | None:
     """Quick, where importing a framework to ask it is not."""
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        ctypes.CDLL(CUDA_DRIVER)
     except OSError:
         return "this machine has no GPU: the NVIDIA driver was not found"
     return None

@@ -8,7 +8,7 @@ from .backend import Backend
 from .memory import machine_memory
 from .process import SECONDS_TO_START, Died, Process
 from .seam import Raised
-from .wire import Inquire
+from .wire import Inquire, basic_versions
 
 
 @dataclass(frozen=True)
@@ -26,22 +26,29 @@ class Installation:
     def why_unavailable(self, device: str) -> str | None:
         if self.python is None:
             return self.backend.why_unavailable(device)
-        reason, _ = _inquire(self, device)
+        reason = _inquire(self, device)[0]
         return reason and f"in {self.python}, {reason}"
 
     def version(self, device: str) -> str | None:
         return self.backend.installed_version() if self.python is None else _inquire(self, device)[1]
 
+    def versions(self, device: str) -> dict[str, str]:
+        """Those of Python, NumPy and the framework."""
+        basic = basic_versions() if self.python is None else _inquire(self, device)[2]
+        name, framework = self.backend.requires, self.version(device)
+        return {**basic, name: framework} if name and framework else {**basic}
+
 
 @cache
-def _inquire(installation: Installation, device: str) -> tuple[str | None, str | None]:
+def _inquire(installation: Installation, device: str) -> tuple[str | None, str | None, dict[str, str]]:
     try:
         process = installation.start()
         answer = process.ask(Inquire(installation.address, device), SECONDS_TO_START, machine_memory())
     except Died as death:
-        return f"a worker cannot start: {death}", None
+        return f"a worker cannot start: {death}", None, {}
     process.stop()
-    return (f"the backend cannot be loaded: {answer.message}", None) if isinstance(answer, Raised) else answer
+    is_raised = isinstance(answer, Raised)
+    return (f"the backend cannot be loaded: {answer.message}", None, {}) if is_raised else answer
 
 
 @cache

@@ -18,7 +18,7 @@ from .runner import Runner
 from .scripts.orders import WriteScript
 from .seam import Raised
 from .user_code import load_functions
-from .wire import LENGTH, Inquire, Load, Open, Run, TakeLaunches, decode, encode
+from .wire import LENGTH, Inquire, Load, Open, Run, TakeLaunches, basic_versions, decode, encode
 
 
 def serve(descriptor: int) -> None:
@@ -60,7 +60,7 @@ class _Session:
             case TakeLaunches():
                 return self._backend.take_launches()
             case Inquire(backend, device):
-                return _availability(pkgutil.resolve_name(backend), device)
+                return *_availability(pkgutil.resolve_name(backend), device), basic_versions()
             case Open(backend, device, mode):
                 self._backend = pkgutil.resolve_name(backend)(device, mode)
             case Load(user_code):

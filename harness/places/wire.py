@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import platform
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,10 +19,14 @@ LENGTH = struct.Struct("<Q")
 
 @dataclass(frozen=True)
 class Inquire:
-    """Answered with why the device is unavailable, if it is, and the framework's version."""
+    """Answered with any reason why the device is unavailable, the framework's version, and `basic_versions`."""
 
     backend: str  # MODULE:CLASS
     device: str
+
+
+def basic_versions() -> dict[str, str]:
+    return {"python": platform.python_version(), "numpy": np.__version__}
 
 
 @dataclass(frozen=True)

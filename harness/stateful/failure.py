@@ -1,6 +1,5 @@
 """The message for a failing sequence: what, the shortest story, how wrong, and how to rerun."""
 
-import shlex
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +8,7 @@ from ..checks.failure import FOLDER, how_to_relax
 from ..checks.scripting import with_script
 from ..dtypes import is_half
 from ..errors import UsageError
+from ..inert import command_line
 from ..registry import optimizer_models
 from ..report import Failure
 from .performance import Performance, Stage
@@ -45,6 +45,7 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
     description = model + story.describe()
     advice = how_to_relax(story.dtype, is_place=trainee.is_place) if passes_loose else ""
     message = message_for(f"{suite} {story.dtype} on {trainee.label}", description, failed.finding, advice)
+    failure = Failure(failed.finding.check, message, case=description, picture=failed.finding.picture)
     sequence = SavedSequence(
         suite,
         story.dtype,
@@ -63,8 +64,8 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
     try:
         path = save(sequence, FOLDER)
     except (OSError, UsageError) as error:
-        return Failure(failed.finding.check, f"{message}\n  not saved: {error}")
-    failure = Failure(failed.finding.check, message, saved=str(path))
+        return replace(failure, message=f"{message}\n  not saved: {error}")
+    failure = replace(failure, saved=str(path))
     if trainee.is_place:
         plan = partial(sequence_plan, trainee, story.model, sequence, failed.finding)
         failure = with_script(failure, trainee.label, path.with_suffix(".py"), plan)
@@ -72,5 +73,4 @@ def failure_for(stage: Stage, suite: str, failed: Performance, *, passes_loose: 
         return replace(failure, message=f"{failure.message}\n  saved: {path}")
     own_class = [] if trainee.is_place else ["--kernel", trainee.address or "FILE.py:CLASS"]
     settings = (word for option in trainee.worker_options.items() for word in option)
-    command = shlex.join(["opproof", "replay", str(path), *own_class, *settings])
-    return replace(failure, message=f"{failure.message}\n  rerun: {command}")
+    return failure.with_rerun(command_line(["opproof", "replay", str(path), *own_class, *settings]))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..checks.comparison import CRASH
+from ..checks.provenance import with_origin
 from ..checks.selection import SCALER_SUITE
 from ..errors import UsageError, require_one_of
 from ..models import OptimizerModel
@@ -40,8 +41,11 @@ def replay_sequence(path: Path, *, place: str | None = None, make: Make | Addres
     if finding := referee.finding:
         message = message_for(f"{saved.suite} {saved.dtype} on {trainee.label}", saved.description, finding)
         status = "crashed" if finding.about == CRASH else "failed"
-        result = replace(result, status=status, failures=(Failure(finding.check, message, saved=str(path)),))
-    return Report((result,))
+        failure = Failure(
+            finding.check, message, saved=str(path), case=saved.description, picture=finding.picture
+        )
+        result = replace(result, status=status, failures=(failure,))
+    return Report((with_origin(result, trainee.installation, trainee.device),))
 
 
 def _has_settings(start: Start, model: OptimizerModel) -> bool:

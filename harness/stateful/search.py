@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from ..checks.bench import Where
 from ..checks.comparison import Finding
+from ..checks.coverage import Covered
 from ..checks.evidence import Seen
+from ..checks.provenance import with_origin
 from ..checks.search import derive_seed
 from ..checks.status import status_for
 from ..errors import UsageError
@@ -14,7 +16,8 @@ from ..known.drafting import Sighting
 from ..known.listing import Listing
 from ..known.questions import row_of
 from ..models import OptimizerModel
-from ..report import Failure, Result
+from ..report import Failure, Picture, Result
+from .coverage import cover
 from .failure import failure_for, passes_loose
 from .machines import OptimizerMachine, ScalerMachine, run_machine
 from .performance import Performance, Stage
@@ -36,6 +39,7 @@ class _Fault:
     stage: Stage
     smallest: Performance
     passes_loose: bool
+    picture: Picture | None  # of the story as it was found, if that shows more
     stories: int = 0
     sightings: list[Sighting] = field(default_factory=list)
 
@@ -64,6 +68,7 @@ class Search:
         self.seed = derive_seed(seed, suite, dtype)
         self._stories = self._blind = self._left_out = self._failed = self._calls = 0
         self._seen: dict[str, Seen] = defaultdict(Seen)
+        self._covered = Covered()
         self._notes: dict[str, None] = {}
         self._refusals: dict[str, str] = {}  # the first of each type of exception
         self._faults: list[_Fault] = []
@@ -109,7 +114,7 @@ class Search:
     def result(self) -> Result:
         abouts, known = [fault.finding.about for fault in self._faults], self._listing.outcomes()
         refusals = (f"left out: {why.splitlines()[0]}" for why in self._refusals.values())
-        return Result(
+        result = Result(
             self.trainee.label,
             self._suite,
             self._dtype,
@@ -124,12 +129,14 @@ class Search:
             notes=(*self._notes, *refusals, *self._listing.notes()),
             calls=self._calls,
             known=known,
+            coverage=self._covered.coverage(),
         )
+        return with_origin(result, self.trainee.installation, self.trainee.device)
 
     def _failure(self, fault: _Fault) -> Failure:
         failure = failure_for(fault.stage, self._suite, fault.smallest, passes_loose=fault.passes_loose)
         draft = self._listing.draft(fault.sightings, trigger_facts(fault.smallest.story))
-        return replace(failure, cases=fault.stories, draft=draft)
+        return replace(failure, cases=fault.stories, draft=draft, picture=fault.picture or failure.picture)
 
     def _search_without_state(self, stage: Stage) -> None:
         """Wrong state matches no slot. It shows in the parameters, while its error can be carried along."""
@@ -159,6 +166,7 @@ class Search:
         self._stories += 1
         self._blind += referee.is_blind
         self._calls += len(referee.made)
+        cover(self._covered, performance.story, referee.made)
         for comparison in referee.comparisons:
             if comparison.verdict:
                 self._seen[comparison.name].add(comparison.verdict, None)
@@ -190,7 +198,10 @@ class Search:
         smallest = failed if self._is_spoilt else shrink(stage, failed)
         if known := next((fault for fault in self._faults if fault.shares_a_cause(smallest)), None):
             return known
-        self._faults.append(_Fault(stage, smallest, passes_loose(stage, smallest)))
+        found = failed.finding.picture
+        differs = found != smallest.finding.picture
+        picture = replace(found, case=failed.story.describe()) if found and differs else None
+        self._faults.append(_Fault(stage, smallest, passes_loose(stage, smallest), picture))
         return self._faults[-1]
 
 

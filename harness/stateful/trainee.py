@@ -11,7 +11,17 @@ from ..places.backend import Backend
 from ..places.caller import Caller
 from ..places.calls import Call, Observation, Start
 from ..places.driver import Driver
-from ..places.lookup import backend_classes, check_place, open_arrays, open_place, parsed, worker_options
+from ..places.interpreter import Installation
+from ..places.isolation import python_for
+from ..places.lookup import (
+    backend_classes,
+    check_place,
+    installation_of,
+    open_arrays,
+    open_place,
+    parsed,
+    worker_options,
+)
 from ..places.training import Make, Training
 from ..places.user_code import Address
 from ..places.worker import worker_for, worker_with
@@ -32,12 +42,17 @@ class Trainee:
     address: str | None = None  # FILE.py:NAME of the user's class
     worker_options: Mapping[str, str] = field(default_factory=dict)  # what a rerun needs to be told
     float32_attributes: bool = False
+    python: str | None = None  # the interpreter of its worker, if that is not this one
+
+    @property
+    def installation(self) -> Installation:
+        return Installation(backend_classes()[self.arrays], self.python)
 
 
 def place_trainee(place: str) -> Trainee | None:
     """None if its backend has no optimizers."""
-    arrays, (backend, device, _) = place.partition(":")[0], parsed(check_place(place))
-    if backend.training is None:
+    arrays, (backend, device, mode) = place.partition(":")[0], parsed(check_place(place))
+    if backend.training is None or mode in backend.training.absent_modes:
         return None
     drive = (
         Driver(open_place(place).open_training())
@@ -56,6 +71,7 @@ def place_trainee(place: str) -> Trainee | None:
         device=device,
         worker_options=worker_options(place),
         float32_attributes=backend.float32_attributes,
+        python=installation_of(place).python,
     )
 
 
@@ -96,6 +112,7 @@ def user_trainee(
         keys=keys or {},
         device=device,
         address=str(make) if isinstance(make, Address) else address_of(make),
+        python=python_for(arrays) if isinstance(make, Address) else None,
     )
 
 

@@ -1,0 +1,39 @@
+"""The model of this machine's CPU and GPU."""
+
+import ctypes
+import platform
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+@cache
+def cpu_model() -> str:
+    """Linux on ARM names no model, and then this is the architecture."""
+    if sys.platform == "linux":
+        named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        model = named[1] if named else ""
+    elif sys.platform == "darwin":
+        model = subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True)
+    else:
+        model = platform.processor()
+    return model.strip() or platform.machine()
+
+
+def gpu_model() -> str | None:
+    """Of the first visible one, which is where every backend runs. Asking the driver takes no GPU memory."""
+    try:
+        driver = ctypes.CDLL(CUDA_DRIVER)
+    except OSError:
+        return None
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    failed = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceGetName(name, len(name), device)
+    )
+    return None if failed else name.value.decode(errors="replace")

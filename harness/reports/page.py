@@ -1,0 +1,82 @@
+"""A report as one HTML page. It has no script and loads nothing."""
+
+import base64
+import hashlib
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from importlib.resources import files
+
+import jinja2
+
+from ..inert import inert
+from ..report import EMULATED, Failure, Report, Result
+from .drawing import drawing_of
+from .matrix import OUTCOMES, Matrix
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """A failure's message, taken apart."""
+
+    headline: str
+    case: str
+    finding: str
+
+
+def html_page(report: Report) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=lambda value: inert(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        loader=jinja2.PackageLoader(__package__, "."),
+    )
+    environment.filters.update(
+        drawing=drawing_of, parts=_parts, used=_used, percent=_percent, counted=_counted, commas="{:,}".format
+    )
+    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    numbered = list(enumerate(report.results))
+    return environment.get_template("page.html").render(
+        report=report,
+        matrix=Matrix.of(report),
+        numbered=numbered,
+        numbers={(result.place, result.op, result.dtype): number for number, result in numbered},
+        origins=_origins(report),
+        style=style,
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        prod=math.prod,
+        OUTCOMES=OUTCOMES,
+        EMULATED=EMULATED,
+    )
+
+
+def _parts(failure: Failure) -> _Parts:
+    message = (
+        failure.message.removesuffix(f"\n  rerun: {failure.rerun}") if failure.rerun else failure.message
+    )
+    headline, _, rest = message.replace("\n  ", "\n").partition("\n")
+    case = failure.case if rest.startswith(failure.case) else ""
+    return _Parts(headline, case, rest.removeprefix(case).strip("\n"))
+
+
+def _used(result: Result) -> float | None:
+    """The most of the allowed error that any output or gradient took."""
+    return max((seen.slack_used for seen in result.evidence.values()), default=None)
+
+
+def _percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _origins(report: Report) -> list[tuple[Result, int]]:
+    """One result for each place, device and set of versions, and how many share them. Shards may differ."""
+    alike: dict[object, list[Result]] = defaultdict(list)
+    for result in report.results:
+        alike[result.place, result.device, *result.versions.items()].append(result)
+    return [(results[0], len(results)) for results in alike.values()]
