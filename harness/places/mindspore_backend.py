@@ -22,6 +22,7 @@ _REFUSALS = re.compile(
     r"|Reduce does not support this kernel data type|KernelMod Init Failed: GroupNorm"
     # The same, found by the op's own checks.
     r"|must be a type of \{|the input dtype (should|must) be|GroupNorm\. input arguments' types must be"
+    r"|the element of 'parameters' must be one of"
     # Calls that it refuses by design.
     r"|alpha must be 1\.0|'beta1' must be in range of \(0\.0, 1\.0\), but got 0\.0"
     r"|\[AdaptiveAvgPool2D\], the 0th dimension of x must be|'AvgPool3D', output shape's .* vector\]\{0,"
@@ -37,6 +38,7 @@ _LOOSE = {
         *_UNFUSED,
         *("adamw", "check_finite_and_unscale", "clip_by_global_norm", "expm1", "momentum", "scatter_add"),
         *("sgd", "sparse_adam"),
+        "adam",  # nn.Adam stores the gradient with its decay added
     ),
     "backward": (
         *_UNFUSED,

@@ -15,17 +15,17 @@ from .training import Hyper, Make, Training
 
 _KEYWORDS = {"lr": "learning_rate", "epsilon": "eps", "nesterov": "use_nesterov"}
 _AUTOCAST = {
-    **dict.fromkeys(("conv2d", "linear", "matmul"), "low"),
+    **dict.fromkeys(("linear", "matmul"), "low"),
     **dict.fromkeys(
         (
             *("batch_norm", "bce_with_logits", "cumsum", "exp", "expm1", "group_norm", "layer_norm", "log"),
             *("log1p", "log_softmax", "pow", "rsqrt", "softmax", "softplus", "sum"),
-            # Chains of ops that end in float32, since they hold one of the above.
-            *("cross_entropy", "log_sigmoid", "logsumexp", "var"),
         ),
         "float32",
     ),
     "concat": "widest",
+    # conv2d adds its bias in the widest type. The others hold one of the above among unlisted primitives.
+    **dict.fromkeys(("conv2d", "cross_entropy", "log_sigmoid", "logsumexp", "var"), "chain"),
 }
 _serial_numbers = itertools.count()
 
@@ -42,6 +42,8 @@ class _Part:
 
 
 class MindSporeTraining(Training):
+    autocast_spares_float64 = False
+
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
         """Its other levels rewrite a network's layers, and are no regions."""

@@ -15,7 +15,6 @@ from ..dtypes import DTYPES, Array, Shape
 from .backend import Backend, Kernel, as_tuple
 from .conventions import BIASED_RUNNING_VARIANCE, Convention
 from .paddle_training import PaddleTraining
-from .training import Training
 
 _REFUSALS = re.compile(
     # The dispatcher has no kernel for the dtype.
@@ -88,11 +87,6 @@ class PaddleBackend(Backend):
 
         super().__init__(device, mode)
         self._paddle = paddle
-
-    def open_training(self) -> Training:
-        if self.mode == "static":
-            raise NotImplementedError("step() and state_dict() are for eager mode; see paddle:cpu")
-        return super().open_training()
 
     def kernels(self) -> Mapping[str, Kernel]:
         from .paddle_ops import KERNELS

@@ -15,6 +15,8 @@ _serial_numbers = itertools.count()
 
 
 class PaddleTraining(Training):
+    absent_modes = ("static",)  # a program has no step() or state_dict(); its updates are checked as ops
+
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
         """Enough of the white list to find out that autocast does nothing on the CPU."""
@@ -65,6 +67,8 @@ class PaddleTraining(Training):
                 empty._clear_data()  # which it leaves in place
         elif rows is None:
             param._set_grad_ivar(values)
+        elif param.ndim != 2 and param.regularizer is not None:
+            raise NotImplementedError("Paddle's sparse gradients are matrices, and its decay relies on that")
         else:
             param._set_grad_ivar(selected_rows(rows, values, param.shape[0]))
 

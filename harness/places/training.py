@@ -27,10 +27,15 @@ class Training(ABC):
     scale_has_floor: ClassVar[bool] = True  # it never backs off to below 1
     scaler_counts_overflows: ClassVar[bool] = True  # it can wait for several before it backs off
     overwrites_gradients_with: ClassVar[Sequence[str]] = ()  # flags under which a step may do that
+    absent_modes: ClassVar[Sequence[str]] = ()  # the backend's modes that have no live optimizers
+    autocast_spares_float64: ClassVar[bool] = True
 
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
-        """By level and op: "low", "float32", "widest" or "input". Other ops follow "*", or else "input"."""
+        """By level and op: "low", "float32", "widest" or "input". Other ops follow "*", or else "input".
+
+        A "chain" is made of primitives under different rules, and is left out.
+        """
         return {}
 
     def __init__(self, backend: Backend) -> None:
