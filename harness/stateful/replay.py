@@ -25,7 +25,7 @@ def replay_sequence(path: Path, *, place: str | None = None, make: Make | Addres
     saved = load(path)
     trainee = _trainee(path, saved, place, make)
     model = optimizer_models()[require_one_of("optimizer", saved.start.model, optimizer_models())]
-    if not _has_settings(saved.start, model):
+    if not has_settings(saved.start, model):
         raise UsageError(f"{path} is damaged: its hyper-parameters or its scaler's settings are incomplete")
     profile = plain_profile(trainee, model, saved.dtype, None)
     assert profile
@@ -48,7 +48,7 @@ def replay_sequence(path: Path, *, place: str | None = None, make: Make | Addres
     return Report((with_origin(result, trainee.installation, trainee.device),))
 
 
-def _has_settings(start: Start, model: OptimizerModel) -> bool:
+def has_settings(start: Start, model: OptimizerModel) -> bool:
     hypers_are_whole = all(
         set(group.hyper) | set(model.neutral) == set(model.hyper) for group in start.groups
     )
