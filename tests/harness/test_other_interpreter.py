@@ -84,7 +84,7 @@ def test_a_third_partys_backend_runs_there_and_sees_nothing_else_of_ours(bare_py
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     (result,) = json.loads(Path("report.json").read_text())["results"]
-    assert result["status"] == "passed"
+    assert (result["status"], result["versions"]["far_framework"]) == ("passed", "7.1+cpu")
 
 
 def test_availability_and_version_are_those_of_that_interpreter(bare_python, remote_backend, monkeypatch):
