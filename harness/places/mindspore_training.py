@@ -19,13 +19,13 @@ _AUTOCAST = {
     **dict.fromkeys(
         (
             *("batch_norm", "bce_with_logits", "cumsum", "exp", "expm1", "group_norm", "layer_norm", "log"),
-            *("log1p", "log_softmax", "pow", "rsqrt", "softmax", "softplus", "sum"),
+            *("log1p", "log_softmax", "pow", "rsqrt", "softmax", "sum"),
         ),
         "float32",
     ),
     "concat": "widest",
     # conv2d adds its bias in the widest type. The others hold one of the above among unlisted primitives.
-    **dict.fromkeys(("conv2d", "cross_entropy", "log_sigmoid", "logsumexp", "var"), "chain"),
+    **dict.fromkeys(("conv2d", "cross_entropy", "log_sigmoid", "logsumexp", "softplus", "var"), "chain"),
 }
 _serial_numbers = itertools.count()
 
@@ -43,6 +43,7 @@ class _Part:
 
 class MindSporeTraining(Training):
     autocast_spares_float64 = False
+    autocast_is_per_thread = False  # a region holds for the whole process, and nothing else is promised
 
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:

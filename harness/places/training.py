@@ -29,6 +29,7 @@ class Training(ABC):
     overwrites_gradients_with: ClassVar[Sequence[str]] = ()  # flags under which a step may do that
     absent_modes: ClassVar[Sequence[str]] = ()  # the backend's modes that have no live optimizers
     autocast_spares_float64: ClassVar[bool] = True
+    autocast_is_per_thread: ClassVar[bool] = True  # if not, no situation with a second thread is tried
 
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
