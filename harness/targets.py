@@ -1,5 +1,6 @@
 """From the name of an op or a suite, or from a saved file, to the check that runs it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from .checks.archive import kind_of
@@ -7,8 +8,11 @@ from .checks.autocast import search_autocast
 from .checks.places import search_pair
 from .checks.provenance import with_provenance
 from .checks.replay import replay
+from .checks.retried import Retried
+from .checks.retrying import retry_cases
 from .checks.search import search_place
 from .checks.selection import AUTOCAST_SUITE, suite_names
+from .checks.subject import place_subject
 from .errors import UsageError
 from .known.lists import NOTHING_KNOWN, Known
 from .places.backend import Kernel
@@ -16,7 +20,7 @@ from .places.user_code import Address
 from .registry import find_op
 from .report import Report, Result
 from .stateful import saved
-from .stateful.doors import search_suite
+from .stateful.doors import retry_suite, search_suite
 from .stateful.replay import replay_sequence
 
 
@@ -24,6 +28,22 @@ def search_target(
     place: str, name: str, dtype: str, *, effort: str, seed: int, huge: bool, known: Known = NOTHING_KNOWN
 ) -> Result:
     return with_provenance(_search(place, name, dtype, effort, seed, huge, known))
+
+
+def retry_target(
+    place: str, name: str, dtype: str, paths: Sequence[Path], *, huge: bool, known: Known
+) -> list[Retried]:
+    """Those of its saved failures that still fail."""
+    if not paths:
+        return []
+    if name in suite_names():
+        retried = retry_suite(name, dtype, place, paths, known)
+    else:
+        subject = place_subject(find_op(name), dtype, place)
+        retried = retry_cases(subject, paths, huge=huge, known=known) if subject else []
+    # Or else the search would report these calls' device kernels as its own.
+    with_provenance(Result(place, name, dtype, "unsupported"))
+    return retried
 
 
 def compare_target(

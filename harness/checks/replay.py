@@ -12,8 +12,9 @@ from ..places.backend import Kernel
 from ..places.lookup import place_names, require_use_for_python
 from ..places.user_code import Address
 from ..registry import find_op
-from ..report import Failure, Report
-from .failure import clues_in, message_for
+from ..report import Report
+from .archive import check_shape
+from .failure import clues_in, unsaved_failure
 from .saved import load
 from .subject import kernel_subject, place_subject
 from .tally import Tally
@@ -29,12 +30,11 @@ def replay(
 ) -> Report:
     """By default on the place where it failed. A file never names code to run: a kernel must be passed."""
     saved = load(path)
-    op, sample = find_op(saved.op), saved.sample
-    checked = given_sample(op, sample.inputs, sample.attrs)
-    # An op may have gained optional inputs and attributes since the file was written.
-    sample = replace(sample, inputs=checked.inputs, attrs=checked.attrs)
-    if not sample.invalid and not _is_consistent(op, sample):
-        raise UsageError(f"{path} is damaged: its arrays do not fit each other")
+    try:
+        op = find_op(saved.op)
+        sample = fitted(op, saved.sample)
+    except UsageError as error:
+        raise UsageError(f"cannot replay {path}: {error}") from error
     place = place or saved.place
     if kernel:
         subject = kernel_subject(
@@ -67,13 +67,24 @@ def replay(
     failures = []
     if trial.findings:
         clues = clues_in(subject, sample, trial.findings[0])
-        message = message_for(subject, saved.description, trial.findings, clues)
-        failures.append(Failure(trial.findings[0].check, message, saved=str(path)))
+        failure = unsaved_failure(subject, saved.description, trial.findings, clues)
+        failures.append(replace(failure, saved=str(path)))
     return Report((tally.result(failures),))
+
+
+def fitted(op: Op, sample: Sample) -> Sample:
+    """An op may have gained optional inputs and attributes since the sample was saved."""
+    checked = given_sample(op, sample.inputs, sample.attrs)
+    sample = replace(sample, inputs=checked.inputs, attrs=checked.attrs)
+    if not sample.invalid and not _is_consistent(op, sample):
+        raise UsageError("it is damaged: its arrays do not fit each other")
+    return sample
 
 
 def _is_consistent(op: Op, sample: Sample) -> bool:
     shapes = tuple(np.shape(output) for output in plain_outputs(op, sample))
+    for shape in shapes:
+        check_shape(shape)
     cotangents_fit = len(sample.cotangents) == len(shapes) * bool(sample.wanted) and all(
         cotangent.shape == shape
         for cotangent, shape in zip(sample.cotangents, shapes, strict=False)

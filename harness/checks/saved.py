@@ -1,16 +1,28 @@
 """A failing case as one .npz file. It holds the arrays themselves, so it outlives the generators."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..dtypes import FORMATS, Array
+from ..errors import UsageError
 from ..inputs.sample import Sample
 from ..places.seam import Buffer, Tiling
-from .archive import check_size, layout_of, read_archive, restored, storable, write_archive
+from .archive import (
+    check_shape,
+    check_size,
+    check_texts,
+    layout_of,
+    read_archive,
+    restored,
+    storable,
+    write_archive,
+)
 
 FORMAT = 1
+_MOST_TILED = 2**32  # elements of one input of a huge call
 _GROUPS = ("inputs", "cotangents", "earlier_inputs")
 
 
@@ -47,6 +59,7 @@ def load(path: Path) -> SavedCase:
 
 
 def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
+    check_texts(header, "op", "description", "arrays", "precision")
     inputs, cotangents, earlier_inputs = (
         tuple(layout and restored(arrays[f"{group}.{i}"], **layout) for i, layout in enumerate(header[group]))
         for group in _GROUPS
@@ -65,18 +78,28 @@ def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
     )
     if not all(inputs[position] for position in sample.wanted):
         raise ValueError("a gradient is wanted for an absent input")
+    for shape in sample.output_shapes:
+        check_shape(shape)
     if sample.tiling:
-        blocks = [inputs[position] for position in sample.tiling.positions]
-        rows = {block.shape[:1] if block else () for block in blocks}
-        if rows != {(len(sample.tiling.sampled),)} or not all(
-            copy in range(sample.tiling.copies) for copy in sample.tiling.sampled
-        ):
-            raise ValueError("its tiling does not fit its inputs")
+        _check_tiling(sample.tiling, inputs)
     check_size(_buffers(sample))
     return SavedCase(
         sample=sample,
         **{name: header[name] for name in SavedCase.__annotations__ if name in header and name != "sample"},
     )
+
+
+def _check_tiling(tiling: Tiling, inputs: tuple[Buffer | None, ...]) -> None:
+    shapes = [block.shape if (block := inputs[position]) else () for position in tiling.positions]
+    if (
+        {shape[:1] for shape in shapes} != {(len(tiling.sampled),)}
+        or not all(type(number) is int for number in (tiling.copies, *tiling.sampled))
+        or not all(0 <= copy < tiling.copies for copy in tiling.sampled)
+    ):
+        raise ValueError("its tiling does not fit its inputs")
+    elements = tiling.copies * max(1, *map(math.prod, shapes))
+    if elements > _MOST_TILED:
+        raise UsageError(f"its tiling makes {elements:,} elements, past the limit of {_MOST_TILED:,}")
 
 
 def _buffers(sample: Sample) -> Iterator[Buffer]:

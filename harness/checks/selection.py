@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from ..dtypes import FORMATS, float_name
 from ..errors import UsageError, require_one_of
-from ..places.lookup import DEFAULT_PLACE, check_place, require_use_for_python
+from ..places.lookup import DEFAULT_PLACE, check_place, place_names, require_use_for_python
 from ..registry import catalogue, optimizer_models
 
 # How many cases are drawn at random, after the planned ones.
@@ -13,33 +14,81 @@ DRAWS = {"quick": 15, "standard": 100, "deep": 1000}
 OPTIMIZER_PREFIX, SCALER_SUITE, AUTOCAST_SUITE = "optimizer.", "amp.grad_scaler", "amp.autocast"
 _HALVES = ("float16", "bfloat16")
 
+Target = tuple[str, str, str]  # a place, an op or a suite, and a dtype
+
 
 def suite_names() -> list[str]:
     """What is selected and reported as an op is, without being one."""
     return [*(OPTIMIZER_PREFIX + name for name in optimizer_models()), SCALER_SUITE, AUTOCAST_SUITE]
 
 
-def select(
-    places: Sequence[str], ops: Sequence[str], dtypes: Sequence[str], effort: str, against: str | None = None
-) -> list[tuple[str, str, str]]:
-    """Every (place, op, dtype), once each name has been checked. An empty filter means the default.
+@dataclass(frozen=True)
+class Selection:
+    """All that one run covers, however it is split."""
 
-    Beside the place `against`, only ops can be compared.
-    """
+    places: tuple[str, ...]
+    ops: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    against: str | None = None
+    huge: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        places: Sequence[str],
+        ops: Sequence[str],
+        dtypes: Sequence[str],
+        against: str | None = None,
+        *,
+        huge: bool = False,
+    ) -> "Selection":
+        """Once each name has been checked. An empty filter means the default.
+
+        Beside the place `against`, only ops can be compared.
+        """
+        for place in (*places, *([against] if against else ())):
+            require_one_of("place", place, place_names())
+        if against and (suites := [name for name in ops if name in suite_names()]):
+            raise UsageError(f"{suites[0]} is a suite, and only ops can be compared; run it on each place")
+        known = [*catalogue(), *(() if against else suite_names())]
+        chosen = (
+            places or [DEFAULT_PLACE],
+            [require_one_of("op", op, known) for op in ops] or known,
+            [float_name(dtype) for dtype in dtypes] or FORMATS,
+        )
+        places, ops, dtypes = (tuple(dict.fromkeys(names)) for names in chosen)
+        selection = cls(places, ops, dtypes, against, huge)
+        if not selection.targets:
+            raise UsageError(f"nothing to check: {AUTOCAST_SUITE} casts to {' or '.join(_HALVES)}")
+        return selection
+
+    @property
+    def targets(self) -> list[Target]:
+        every = itertools.product(self.places, self.ops, self.dtypes)
+        return [target for target in every if target[1] != AUTOCAST_SUITE or target[2] in _HALVES]
+
+    @property
+    def all_places(self) -> list[str]:
+        return [*self.places, *([self.against] if self.against else [])]
+
+    def results_for(self, targets: Iterable[Target]) -> set[Target]:
+        """A comparison has a result for each side."""
+        sides = [self.against] if self.against else []
+        return {(side, op, dtype) for place, op, dtype in targets for side in (place, *sides)}
+
+    def require_runnable(self) -> None:
+        """On this machine."""
+        for place in self.places:
+            checked_pair(place, self.against) if self.against else check_place(place)
+        require_use_for_python(self.all_places)
+
+
+def select(places: Sequence[str], ops: Sequence[str], dtypes: Sequence[str], effort: str) -> list[Target]:
+    """Every (place, op, dtype), once this machine is known to run them."""
     require_one_of("effort", effort, DRAWS)
-    chosen_places = [check_place(place) for place in places] or [DEFAULT_PLACE]
-    chosen_dtypes = [float_name(dtype) for dtype in dtypes] or list(FORMATS)
-    for place in chosen_places if against else ():
-        checked_pair(place, against)
-    require_use_for_python([*chosen_places, *([against] if against else [])])
-    if against and (suites := [name for name in ops if name in suite_names()]):
-        raise UsageError(f"{suites[0]} is a suite, and only ops can be compared; run it on each place")
-    known = [*catalogue(), *(() if against else suite_names())]
-    chosen_ops = [require_one_of("op", op, known) for op in ops] or known
-    targets = dict.fromkeys(itertools.product(chosen_places, chosen_ops, chosen_dtypes))
-    if kept := [target for target in targets if target[1] != AUTOCAST_SUITE or target[2] in _HALVES]:
-        return kept
-    raise UsageError(f"nothing to check: {AUTOCAST_SUITE} casts to {' or '.join(_HALVES)}")
+    selection = Selection.of(places, ops, dtypes)
+    selection.require_runnable()
+    return selection.targets
 
 
 def checked_request(dtypes: Iterable[object] | None, where: object, effort: str) -> list[str]:

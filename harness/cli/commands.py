@@ -4,16 +4,21 @@ import json
 import os
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from ..errors import UsageError
-from ..places.isolation import DEFAULT_TIMEOUT, variables_for
-from ..report import Report
-from ..report_files import ReportFiles, chosen_known
+from ..inert import inert
+from ..running.signals import termination_as_interrupt, uninterrupted
+from .options import LISTS, REPORTS, SEARCH, SPLIT, WORKER, Flags, with_flags
+
+if TYPE_CHECKING:
+    from ..report import Report
+    from ..report_files import ReportFiles
 
 CONFORMS, DOES_NOT_CONFORM, COULD_NOT_RUN = 0, 1, 2
 
@@ -25,75 +30,41 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-Dtypes = Annotated[list[str] | None, Option(help="A dtype to check; repeatable.  [default: all]")]
-Effort = Annotated[str, Option(help="quick, standard or deep.")]
-Seed = Annotated[int, Option(help="Fixes the generated inputs.")]
-Workers = Annotated[int, Option("-n", min=1, help="Processes to run in.")]
-JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the report here.")]
-Python = Annotated[
-    str | None, Option(metavar="EXE", help="Run the framework in this environment, which needs no opproof.")
-]
-Timeout = Annotated[
-    str | None,
-    Option(metavar="SECONDS", help=f"The longest a call may take.  [default: {DEFAULT_TIMEOUT:g}]"),
-]
-Memory = Annotated[
-    str | None,
-    Option(
-        metavar="SIZE", help="The most a worker may hold, as in 4G.  [default: half the machine's, to 16G]"
-    ),
-]
-Huge = Annotated[bool, Option("--huge", help="Add a call past 2^31 elements for each op.")]
-KnownFiles = Annotated[
-    list[Path] | None, Option(metavar="FILE", help="Known failures, besides the bundled ones; repeatable.")
-]
-NoKnown = Annotated[bool, Option("--no-known", help="Use no list of known failures.")]
-WriteKnown = Annotated[
-    Path | None, Option(metavar="FILE", help="Write a starting list of the failures here.")
-]
 Vjp = Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="The kernel's backward.")]
+Remotes = Annotated[
+    list[str] | None, Option("--tx", metavar="SPEC", help="A remote worker of pytest-xdist's; repeatable.")
+]
+_INTERRUPTED = 130  # as Typer reports it
 
 
-@app.command()
-def run(
-    place: Annotated[list[str] | None, Option(help="Where to run; repeatable.  [default: impl:cpu]")] = None,
-    op: Annotated[list[str] | None, Option(help="An op or suite; repeatable.  [default: all]")] = None,
-    dtype: Dtypes = None,
-    effort: Effort = "standard",
-    seed: Seed = 0,
-    workers: Workers = 1,
-    huge: Huge = False,
-    python: Python = None,
-    timeout: Timeout = None,
-    memory: Memory = None,
-    known: KnownFiles = None,
-    no_known: NoKnown = False,
-    write_known: WriteKnown = None,
-    json_file: JsonFile = None,
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"opproof {version('opproof')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
-    """Run the conformance suite."""
-    from .suite_run import run_suite
-    from .summary import print_summary
-
-    os.environ.update(variables_for(python, timeout, memory))
-    files = ReportFiles(json_file, write_known).checked(known or ())
-    report = run_suite(
-        place or [],
-        op or [],
-        dtype or [],
-        effort=effort,
-        seed=seed,
-        workers=workers,
-        huge=huge,
-        known=known or (),
-        no_known=no_known,
-    )
-    print_summary(report)
-    _finish(report, files)
+    pass
 
 
 @app.command()
+@with_flags("places", "ops", *SEARCH, "huge", *SPLIT, *WORKER, *LISTS, *REPORTS)
+def run(flags: Flags, remotes: Remotes = None) -> None:
+    """Run the conformance suite."""
+    _run_suite(flags, remotes or [])
+
+
+@app.command()
+@with_flags(*SEARCH, "huge", *WORKER, *LISTS, *REPORTS)
 def check(
+    flags: Flags,
     op: Annotated[str, Argument(metavar="OP", help="The op that the kernel computes.")],
     kernel: Annotated[str, Argument(metavar="FILE.py:FUNCTION", help="Called as the op's reference is.")],
     arrays: Annotated[str, Option(help="What the kernel takes: numpy, torch, jax and so on.")] = "numpy",
@@ -101,108 +72,96 @@ def check(
     vjp: Vjp = None,
     out: Annotated[bool, Option("--out", help="Allocate the outputs, and pass them as out=.")] = False,
     precision: Annotated[str, Option(help="strict, loose or tf32.")] = "strict",
-    dtype: Dtypes = None,
-    effort: Effort = "standard",
-    seed: Seed = 0,
-    huge: Huge = False,
-    python: Python = None,
-    timeout: Timeout = None,
-    memory: Memory = None,
-    known: KnownFiles = None,
-    no_known: NoKnown = False,
-    write_known: WriteKnown = None,
-    json_file: JsonFile = None,
 ) -> None:
     """Check a kernel of your own, in a process that it may crash."""
     from ..checks.kernels import check_file, require_evidence
     from ..places.user_code import Address
+    from ..report_files import chosen_known
+    from ..settings import Settings
 
-    os.environ.update(variables_for(python, timeout, memory))
+    settings = Settings.chosen(flags)
+    os.environ.update(settings.variables())
     forward, backward = Address.parse(kernel), None if vjp is None else Address.parse(vjp)
-    sources = [Path(address.file) for address in (forward, backward) if address]
-    files = ReportFiles(json_file, write_known).checked([*sources, *(known or ())])
+    files = settings.report_files(address.file for address in (forward, backward) if address)
     report = check_file(
         op,
         forward,
         arrays=arrays,
         device=device,
-        dtypes=dtype or None,
+        dtypes=settings.dtypes or None,
         vjp=backward,
         out=out,
         precision=precision,
-        effort=effort,
-        seed=seed,
-        huge=huge,
-        known=chosen_known(known or (), no_known=no_known),
+        effort=settings.effort,
+        seed=settings.seed,
+        huge=settings.huge,
+        known=chosen_known([*map(Path, settings.known)], no_known=settings.no_known),
     )
     require_evidence(report)
+    problems = _write(report, files)
     print(report)
-    _finish(report, files)
+    _finish(report, problems + ["interrupted"] * (not report.complete))
 
 
 @app.command()
+@with_flags("ops", *SEARCH, *SPLIT, *WORKER, *LISTS, *REPORTS)
 def compare(
+    flags: Flags,
     first: Annotated[str, Argument(metavar="PLACE")],
     second: Annotated[str, Argument(metavar="PLACE")],
-    op: Annotated[list[str] | None, Option(help="An op to compare; repeatable.  [default: all]")] = None,
-    dtype: Dtypes = None,
-    effort: Effort = "standard",
-    seed: Seed = 0,
-    workers: Workers = 1,
-    python: Python = None,
-    timeout: Timeout = None,
-    memory: Memory = None,
-    known: KnownFiles = None,
-    no_known: NoKnown = False,
-    write_known: WriteKnown = None,
-    json_file: JsonFile = None,
+    remotes: Remotes = None,
 ) -> None:
     """Run the same cases on two places, and hold each to the reference."""
-    from .suite_run import run_suite
-    from .summary import print_comparison
-
-    os.environ.update(variables_for(python, timeout, memory))
-    files = ReportFiles(json_file, write_known).checked(known or ())
-    report = run_suite(
-        [first],
-        op or [],
-        dtype or [],
-        effort=effort,
-        seed=seed,
-        workers=workers,
-        against=second,
-        known=known or (),
-        no_known=no_known,
-    )
-    print_comparison(report, first, second)
-    _finish(report, files)
+    _run_suite({**flags, "places": [first], "against": second}, remotes or [])
 
 
 @app.command()
+@with_flags(*WORKER, *REPORTS)
 def replay(
+    flags: Flags,
     case: Annotated[Path, Argument(metavar="CASE.npz", help="A saved failure.")],
     place: Annotated[str | None, Option(help="Where to run it.  [default: where it failed]")] = None,
     kernel: Annotated[
         str | None, Option(metavar="FILE.py:FUNCTION", help="A kernel or class to run.")
     ] = None,
     vjp: Vjp = None,
-    python: Python = None,
-    timeout: Timeout = None,
-    memory: Memory = None,
-    json_file: JsonFile = None,
 ) -> None:
     """Run a saved failure again."""
     from ..places.user_code import Address
+    from ..settings import Settings
     from ..targets import replay_file
 
     if (place and kernel) or (vjp and not kernel):
         raise UsageError("pass either --place, or --kernel with or without --vjp")
-    os.environ.update(variables_for(python, timeout, memory))
+    settings = Settings.of_flags(flags)
+    os.environ.update(settings.variables())
     addresses = {role: Address.parse(text) for role, text in (("kernel", kernel), ("vjp", vjp)) if text}
-    files = ReportFiles(json_file).checked([case, *(Path(address.file) for address in addresses.values())])
+    files = settings.report_files([case, *(address.file for address in addresses.values())])
     report = replay_file(case, place=place, **addresses)
+    problems = _write(report, files)
     print(report)
-    _finish(report, files)
+    _finish(report, problems)
+
+
+@app.command()
+@with_flags("write_known", *REPORTS)
+def merge(flags: Flags, paths: Annotated[list[Path], Argument(metavar="REPORT.json...")]) -> None:
+    """Join the reports of a run's shards, or of runs on different places."""
+    from ..report_files import read_report
+    from ..running.merging import absent_shards, merged
+    from ..settings import Settings
+
+    files = Settings.of_flags(flags).report_files(paths)
+    reports = [(path, read_report(path)) for path in paths]
+    report = merged(reports)
+    problems = _write(report, files)
+    _print_table(report)
+    if not report.complete:
+        problems += [
+            f"{path} is incomplete" for path, part in reports if set(part.missing) & {*report.missing}
+        ]
+        problems += [f"no report for shard {', '.join(absent)}"] if (absent := absent_shards(reports)) else []
+    _finish(report, problems)
 
 
 @app.command("list")
@@ -224,11 +183,13 @@ def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 
 
 @app.command()
-def support(places: Annotated[list[str], Argument(metavar="PLACE...")], python: Python = None) -> None:
+@with_flags("python")
+def support(flags: Flags, places: Annotated[list[str], Argument(metavar="PLACE...")]) -> None:
     """Print a table of which ops these places have."""
     from ..checks.support import support_table
+    from ..settings import Settings
 
-    os.environ.update(variables_for(python, None, None))
+    os.environ.update(Settings.of_flags(flags).variables())
     print(support_table(places))
 
 
@@ -241,19 +202,65 @@ def new(op: Annotated[str, Argument(metavar="OP", help="The name of your op.")])
     print(f"wrote {path}; run it with: pytest {path}")
 
 
-def _finish(report: Report, files: ReportFiles) -> None:
-    files.write(report)
-    if not report.failures and not report.passed:
+def _run_suite(flags: Flags, remotes: Sequence[str]) -> None:
+    if remotes and flags["workers"]:
+        raise UsageError("pass either -n or --tx; --tx 4*popen adds workers on this machine")
+    # Before NumPy loads. The same for any -n, since the number of threads changes the order of a sum.
+    # OpenBLAS and MKL follow the first, unless their own variables are set.
+    for variable in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    from ..settings import Settings
+    from .suite_run import run_suite
+
+    report, problems = run_suite(Settings.chosen(flags), remotes)
+    _print_table(report)
+    _finish(report, problems)
+
+
+def _print_table(report: "Report") -> None:
+    from ..running.shards import selection_from
+    from .summary import print_comparison, print_summary
+
+    selection = selection_from(report.selection) if report.selection else None
+    if selection and selection.against and len(selection.places) == 1:
+        print_comparison(report, selection.places[0], selection.against)
+    else:
+        print_summary(report)
+
+
+def _write(report: "Report", files: "ReportFiles") -> list[str]:
+    """Returns what went wrong, so that the verdict is still printed."""
+    with uninterrupted():
+        try:
+            files.write(report)
+        except UsageError as error:
+            return [str(error)]
+    return []
+
+
+def _finish(report: "Report", problems: Sequence[str]) -> None:
+    if problems or not report.complete:
+        raise UsageError("\n".join([*problems, *[report.incompleteness] * (not report.complete)]))
+    if report.failures:
+        raise typer.Exit(DOES_NOT_CONFORM)
+    # A shard may hold nothing that its place supports. The merge of them all may not.
+    if not report.passed and not report.shard:
         reasons = dict.fromkeys(note for result in report.results for note in result.notes)
         raise UsageError(f"nothing to check: {'; '.join(reasons)}")
-    raise typer.Exit(CONFORMS if report.passed else DOES_NOT_CONFORM)
+    raise typer.Exit(CONFORMS)
 
 
 def main() -> None:
     try:
-        app()
-    except UsageError as error:
-        print(f"opproof: {error}", file=sys.stderr)
+        with termination_as_interrupt():
+            app()
+    except (UsageError, KeyboardInterrupt) as error:
+        print(f"opproof: {inert(str(error)) or 'interrupted'}", file=sys.stderr)
+        sys.exit(COULD_NOT_RUN)
+    except SystemExit as ended:
+        if ended.code != _INTERRUPTED:
+            raise
+        print("opproof: interrupted", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)
     except Exception:
         # A fault of our own must not exit as a verdict on the kernel.

@@ -2,58 +2,80 @@
 
 import contextlib
 import io
+import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib.resources import files
-from pathlib import Path
 
 import pytest
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from .. import plugin
-from ..checks.selection import select
 from ..errors import UsageError
-from ..report import Report
-from ..report_files import chosen_known
+from ..inert import inert, inert_line
+from ..report import Report, Result
+from ..running.coordinator import Coordinator
+from ..running.searcher import variables_of
+from ..running.signals import uninterrupted
+from ..settings import Settings, worker_count
 
 
-class _Watcher(plugin.Collector):
-    def __init__(self, progress: Progress, total: int) -> None:
-        super().__init__()
-        self._progress, self._task = progress, progress.add_task("starting", total=total)
-        self.errors: list[str] = []
+class _Watcher(plugin.Home):
+    """Shows progress, and gathers the reasons why a target has no result."""
+
+    __name__ = plugin.HOME  # pytest registers it under this name
+
+    def __init__(self, coordinator: Coordinator, progress: Progress) -> None:
+        super().__init__({}, coordinator)
+        self._run, self._progress = coordinator, progress
+        self._task = progress.add_task("starting", total=len(coordinator.report().missing))
+        coordinator.on_result = self._advance
+        self.causes: dict[str, None] = {}
+        self._has_written = False
+        self.write_error: UsageError | None = None
+
+    def _advance(self, result: Result) -> None:
+        self._progress.update(self._task, advance=1, description=inert_line(f"{result.op} {result.dtype}"))
+
+    def show(self, notice: str) -> None:
+        self._progress.console.print(notice, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def write(self) -> None:
+        with uninterrupted():
+            try:
+                if not self._has_written:
+                    self._has_written = True
+                    self._run.files.write(self._run.report())
+            except UsageError as error:
+                self.write_error = error
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        before = len(self.results)
         super().pytest_runtest_logreport(report)
-        for result in self.results[before:]:
-            self._progress.update(self._task, advance=1, description=f"{result.op} {result.dtype}")
-        if report.failed and len(self.results) == before:
-            crash = getattr(report.longrepr, "reprcrash", None)
-            self.errors.append(crash.message.partition("UsageError: ")[2] if crash else "")
+        if report.failed and not hasattr(report, "opproof_results"):
+            self.causes[getattr(report, "opproof_refusal", None) or report.longreprtext] = None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.causes[report.longreprtext] = None
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        self.causes[str(excrepr)] = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self.write()
 
 
-def run_suite(
-    places: Sequence[str],
-    ops: Sequence[str],
-    dtypes: Sequence[str],
-    *,
-    effort: str,
-    seed: int,
-    workers: int,
-    huge: bool = False,
-    against: str | None = None,
-    known: Sequence[Path] = (),
-    no_known: bool = False,
-) -> Report:
-    chosen_known(known, no_known=no_known)
-    total = len(select(places, ops, dtypes, effort, against)) * (2 if against else 1)
-    suites = files("opproof.suites")
+def run_suite(settings: Settings, remotes: Sequence[str] = ()) -> tuple[Report, list[str]]:
+    """Writes the report, however the run ends. Also returns what went wrong with the run itself."""
+    workers, coordinator = worker_count(settings.workers, "-n"), Coordinator(settings)
+    if not remotes:
+        os.environ.update(variables_of(coordinator.settings, coordinator.selection))
+        coordinator.selection.require_runnable()
     arguments = [
-        str(suites / "test_conformance.py"),
-        *("-c", os.devnull, "--rootdir", str(suites), "--noconftest", "--import-mode=importlib"),
+        *("--pyargs", "opproof.suites.test_conformance", "--import-mode=importlib"),
+        *(f"--config-file={os.devnull}", "--rootdir=.", "--noconftest", "--disable-plugin-autoload"),
         *(
             "-p",
             plugin.__name__,
@@ -64,36 +86,39 @@ def run_suite(
             "--tb=short",
             "-q",
         ),
-        *(("-p", "xdist.plugin", "-n", str(workers)) if workers > 1 else ()),
-        *(f"--opproof-place={place}" for place in places),
-        *(f"--opproof-op={op}" for op in ops),
-        *(f"--opproof-dtype={dtype}" for dtype in dtypes),
-        f"--opproof-effort={effort}",
-        f"--opproof-seed={seed}",
-        *(("--opproof-huge",) if huge else ()),
-        *((f"--opproof-against={against}",) if against else ()),
-        *(f"--opproof-known={path}" for path in known),
-        *(("--opproof-no-known",) if no_known else ()),
+        *_distribution(workers, remotes, len(coordinator.targets)),
     ]
-    transcript = io.StringIO()
     with (
         _progress_bar() as progress,
         pytest.MonkeyPatch.context() as patch,
-        contextlib.redirect_stdout(transcript),
+        contextlib.redirect_stdout(io.StringIO()),
     ):
-        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         patch.delenv("PYTEST_ADDOPTS", raising=False)
         patch.delenv("PYTEST_PLUGINS", raising=False)
-        watcher = _Watcher(progress, total)
-        status = pytest.main(arguments, plugins=[watcher])
+        # A library that sets up logging must not have each notice shown twice.
+        patch.setattr(logging.getLogger("opproof.notices"), "propagate", False)
+        watcher = _Watcher(coordinator, progress)
+        try:
+            status = pytest.main(arguments, plugins=[watcher]) if coordinator.targets else pytest.ExitCode.OK
+        except KeyboardInterrupt:
+            status = pytest.ExitCode.INTERRUPTED
+        finally:
+            watcher.write()
+    report, causes = coordinator.report(), list(map(inert, watcher.causes))
+    if report.complete:
+        causes = []
+    elif not causes:
+        causes = ["interrupted" if status == pytest.ExitCode.INTERRUPTED else f"pytest ended with {status!r}"]
+    return report, [*causes, *([str(watcher.write_error)] if watcher.write_error else [])]
 
-    if len(watcher.results) == total:
-        return watcher.report(seed, effort)
-    if watcher.errors and all(watcher.errors):
-        raise UsageError(watcher.errors[0])
-    if status == pytest.ExitCode.INTERRUPTED and "KeyboardInterrupt" in transcript.getvalue():
-        raise UsageError(f"interrupted after {len(watcher.results)} of {total} checks")
-    raise UsageError(f"only {len(watcher.results)} of {total} checks ran:\n{transcript.getvalue()}")
+
+def _distribution(workers: str, remotes: Sequence[str], targets: int) -> list[str]:
+    """Targets differ a hundredfold in cost, so idle workers take over from busy ones."""
+    if remotes:
+        return ["-p", "xdist.plugin", "--dist=worksteal", *(f"--tx={remote}" for remote in remotes)]
+    if workers == "1":
+        return []
+    return ["-p", "xdist.plugin", "--dist=worksteal", "-n", workers, f"--maxprocesses={targets}"]
 
 
 def _progress_bar() -> Progress:

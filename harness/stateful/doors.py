@@ -1,8 +1,12 @@
 """`check_optimizer` and `check_scaler`, and the same searches on a place."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
+from ..checks.archive import saving_for
 from ..checks.bench import Where
+from ..checks.retried import Retried, with_retried
+from ..checks.saved_files import owner_name, saved_by
 from ..checks.selection import OPTIMIZER_PREFIX, SCALER_SUITE, checked_request
 from ..dtypes import FORMATS
 from ..errors import UsageError, require_one_of
@@ -11,8 +15,9 @@ from ..models import MASTER, OptimizerModel
 from ..places.training import Make
 from ..registry import optimizer_models
 from ..report import ConformanceError, Report, Result
+from .retrying import retry_sequences
 from .search import Search, search_optimizer, search_scaler
-from .trainee import place_trainee, user_trainee
+from .trainee import Trainee, place_trainee, user_trainee
 
 
 def check_optimizer(
@@ -49,7 +54,8 @@ def check_optimizer(
         tally = Search(trainee, OPTIMIZER_PREFIX + model.name, dtype, seed)
         return search_optimizer(tally, model, companion=_companion(dtype, names), where=where, effort=effort)
 
-    return _verdict(search, names, seed, effort)
+    results = _saved_first(search, trainee, make, OPTIMIZER_PREFIX + model.name, [model], names, where)
+    return _verdict(Report(results, seed, effort))
 
 
 def check_scaler(
@@ -75,7 +81,8 @@ def check_scaler(
         tally = Search(trainee, SCALER_SUITE, dtype, seed)
         return search_scaler(tally, _models(), companion=_companion(dtype, names), effort=effort)
 
-    return _verdict(search, names, seed, effort)
+    results = _saved_first(search, trainee, make, SCALER_SUITE, _models(), names, None)
+    return _verdict(Report(results, seed, effort))
 
 
 def search_suite(
@@ -89,6 +96,34 @@ def search_suite(
     if suite == SCALER_SUITE:
         return search_scaler(search, _models(), companion=companion, effort=effort)
     return search_optimizer(search, _find_model(suite), companion=companion, effort=effort)
+
+
+def retry_suite(suite: str, dtype: str, place: str, paths: Sequence[Path], known: Known) -> list[Retried]:
+    trainee, companion = place_trainee(place), _companion(dtype, list(FORMATS))
+    if trainee is None:
+        return []
+    return retry_sequences(trainee, suite, dtype, paths, _models(), companion=companion, known=known)
+
+
+def _saved_first(
+    search: Callable[[str], Result],
+    trainee: Trainee,
+    make: Make,
+    suite: str,
+    models: Sequence[OptimizerModel],
+    dtypes: Sequence[str],
+    where: Where | None,
+) -> tuple[Result, ...]:
+    owner = owner_name(make, trainee.device)
+    saved = saved_by(owner, suite)
+    retried = {
+        d: retry_sequences(
+            trainee, suite, d, saved.get(d, ()), models, companion=_companion(d, dtypes), where=where
+        )
+        for d in dtypes
+    }
+    with saving_for(owner):
+        return tuple(with_retried(search(dtype), retried[dtype]) for dtype in dtypes)
 
 
 def _models() -> list[OptimizerModel]:
@@ -110,9 +145,8 @@ def _companion(dtype: str, checked: Sequence[str]) -> str | None:
     return "float32" if dtype != "float32" and "float32" in checked else None
 
 
-def _verdict(search: Callable[[str], Result], dtypes: Sequence[str], seed: int, effort: str) -> Report:
+def _verdict(report: Report) -> Report:
     __tracebackhide__ = True
-    report = Report(tuple(map(search, dtypes)), seed, effort)
     if report.failures:
         raise ConformanceError(report)
     if not report.passed:

@@ -5,7 +5,15 @@ from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from ..checks.archive import check_size, layout_of, read_archive, restored, storable, write_archive
+from ..checks.archive import (
+    check_size,
+    check_texts,
+    layout_of,
+    read_archive,
+    restored,
+    storable,
+    write_archive,
+)
 from ..dtypes import FORMATS, Array
 from ..places import calls
 from ..places.calls import Call, Gradient, Group, Start
@@ -52,6 +60,7 @@ def load(path: Path) -> SavedSequence:
 
 
 def _sequence(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedSequence:
+    check_texts(header, "suite", "description", "label", "arrays", "precision")
     buffers: list[Buffer] = []
 
     def buffer(entry: Mapping[str, Any] | None) -> Any:

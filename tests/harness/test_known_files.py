@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from opproof.harness import toml_files
 from opproof.harness.checks.listed import call_facts
 from opproof.harness.checks.selection import suite_names
 from opproof.harness.errors import UsageError
@@ -115,7 +116,7 @@ def test_a_file_that_cannot_be_read_is_named():
     with pytest.raises(UsageError, match="not UTF-8"):
         entries(SAMPLE.encode("utf-16"))
     with pytest.raises(UsageError, match="may take 4 MiB"):
-        entries(SAMPLE + "#" * reading.MOST_BYTES)
+        entries(SAMPLE + "#" * toml_files.MOST_BYTES)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,102 @@
+"""The side of a run that stays in the user's own process. It alone reads and writes the user's files."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ..checks.failure import FOLDER
+from ..checks.saved_files import saved_for
+from ..checks.selection import DRAWS, Selection, Target, suite_names
+from ..errors import require_one_of
+from ..files import write_atomically
+from ..notices import tell
+from ..report import Report, Result, result_from_dict
+from ..settings import Settings
+from ..toml_files import blaming, content_of
+from .lists import known_from
+from .shards import parse_shard, selection_text, targets_of
+
+
+class Coordinator:
+    """A searcher calls `brief`, `expect`, `fetch` and `keep`, directly or from another process."""
+
+    def __init__(self, settings: Settings) -> None:
+        """Refuses whatever is wrong with the request, before anything runs."""
+        require_one_of("effort", settings.effort, DRAWS)
+        if settings.against and "ops" in settings.from_file:
+            ops = tuple(op for op in settings.ops if op not in suite_names())
+            settings = replace(settings, ops=ops or settings.ops)
+        self.settings, self.files = settings, settings.report_files()
+        self.selection = Selection.of(
+            settings.places,
+            settings.ops,
+            settings.dtypes,
+            settings.against,
+            huge=settings.huge and not settings.against,
+        )
+        self.shard = None if settings.shard is None else parse_shard(settings.shard)
+        self.targets = targets_of(self.selection, self.shard)
+        self._lists = {name: _list_content(name) for name in settings.known}
+        known_from(self._lists, no_known=settings.no_known)
+        # Once, so that files saved during the run alter nothing.
+        self._saved = {} if settings.against else saved_for(self.targets)
+        self._folder = Path.cwd() / FOLDER
+        self._expected = self.targets
+        self._results: dict[Target, Result] = {}
+        self.on_result: Callable[[Result], None] = lambda result: None
+
+    def brief(self) -> tuple[str, dict[str, bytes]]:
+        """The plan as JSON, and the content of each of the user's lists of known failures."""
+        plan = {
+            "settings": asdict(self.settings),
+            "selection": asdict(self.selection),
+            "targets": [(t, [path.name for path in self._saved.get(t, ())]) for t in self.targets],
+        }
+        return json.dumps(plan), self._lists
+
+    def expect(self, targets: list[Target]) -> None:
+        """Those that pytest's own filters have left."""
+        self._expected = targets
+
+    def fetch(self, name: str) -> bytes | None:
+        """A saved failure. None if it has gone."""
+        try:
+            return (self._folder / os.path.basename(name)).read_bytes()
+        except OSError:
+            return None
+
+    def keep(self, name: str, content: bytes) -> None:
+        """A file that a searcher has saved in a folder of its own."""
+        try:
+            self._folder.mkdir(exist_ok=True)
+            write_atomically(self._folder / os.path.basename(name), content)
+        except OSError as error:
+            tell(f"{FOLDER / name} stays with its worker: {error.strerror}")
+
+    def record(self, text: str) -> None:
+        """A result, as JSON. Where several workers run one target, a failure on any of them stands."""
+        fields: dict[str, Any] = json.loads(text)
+        result = result_from_dict(fields)
+        target = result.place, result.op, result.dtype
+        if target not in self._results or not self._results[target].failures:
+            self._results[target] = result
+        self.on_result(result)
+
+    def report(self) -> Report:
+        """So far, and in an order that does not depend on which worker finished first."""
+        return Report(
+            tuple(self._results[target] for target in sorted(self._results)),
+            self.settings.seed,
+            self.settings.effort,
+            missing=tuple(sorted(self.selection.results_for(self._expected) - self._results.keys())),
+            shard=self.shard,
+            selection=selection_text(self.selection),
+        )
+
+
+def _list_content(name: str) -> bytes:
+    with blaming(name):
+        return content_of(Path(name))
