@@ -76,6 +76,10 @@ class Picture:
     case: str = ""  # the one that it shows, if that is not the smallest
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def extent(self) -> tuple[int, int]:
         """The rows and columns of the table, in elements."""
         return math.prod(self.shape[: self.row_axes]), math.prod(self.shape[self.row_axes :])

@@ -8,7 +8,7 @@ from ..inert import inert, inert_line
 from ..report import Failure
 
 COLUMNS, LINES = 100, 40
-WHERE_THE_REST_IS = "--html FILE or --json FILE has them all"
+WHERE_THE_REST_IS = "see them all with --html FILE or --json FILE"
 _FEWEST_HEADLINES = 5
 
 
@@ -59,7 +59,7 @@ def failure_lines(failures: Sequence[Failure], room: int) -> list[str]:
     headlines = [cut(message[0]) for message in whole[shown : shown + max(room - height(lines) - 2, 0)]]
     unseen = len(failures) - shown - len(headlines)
     more = f"and {unseen:,} more failure{'s' * (unseen != 1)}; " if unseen else ""
-    return [*lines, *headlines, f"{more}{WHERE_THE_REST_IS} in full", ""]
+    return [*lines, *headlines, f"{more}{WHERE_THE_REST_IS}", ""]
 
 
 def _abridged(lines: list[str], room: int) -> list[str]:

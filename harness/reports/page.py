@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib.resources import files
@@ -37,16 +36,17 @@ def html_page(report: Report) -> str:
         drawing=drawing_of, parts=_parts, used=_used, percent=_percent, counted=_counted, commas="{:,}".format
     )
     style = files(__package__).joinpath("page.css").read_text("utf-8")
-    numbered = list(enumerate(report.results))
+    matrix = Matrix.of(report)
+    in_order = sorted(report.results, key=lambda r: (r.place, r.op, matrix.dtypes.index(r.dtype)))
+    numbered = list(enumerate(in_order))
     return environment.get_template("page.html").render(
         report=report,
-        matrix=Matrix.of(report),
+        matrix=matrix,
         numbered=numbered,
         numbers={(result.place, result.op, result.dtype): number for number, result in numbered},
         origins=_origins(report),
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        prod=math.prod,
         OUTCOMES=OUTCOMES,
         EMULATED=EMULATED,
     )

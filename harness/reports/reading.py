@@ -77,6 +77,7 @@ def _is_whole(picture: Picture) -> bool:
     rows, columns = picture.extent
     return (
         all(length > 0 for length in picture.shape)
+        and 0 < picture.wrong <= picture.size < _LARGEST_COUNT
         and picture.row_axes <= len(picture.shape)
         and len(picture.cells) <= min(rows, Picture.MOST_ROWS)
         and 0 < widths.pop() <= min(columns, Picture.MOST_COLUMNS)

@@ -13,8 +13,9 @@ from sample_reports import HOSTILE, HOSTILE_SHOWN, searched
 
 from opproof.harness import ConformanceError, check_op, check_result
 from opproof.harness.checks.picture import picture_of
+from opproof.harness.checks.provenance import with_origin
 from opproof.harness.inert import command_line
-from opproof.harness.places import hardware
+from opproof.harness.places import hardware, interpreter
 from opproof.harness.places.impl_backend import ImplBackend
 from opproof.harness.places.impl_training import ImplTraining
 from opproof.harness.registry import find_op
@@ -162,3 +163,23 @@ def test_the_rerun_command_quotes_the_name_of_a_kernels_file(monkeypatch):
     assert failure.rerun.isprintable()
     kernel = f"{folder}/oddly_kept.py:relu"
     assert words_in_a_shell(failure.rerun) == ["opproof", "replay", failure.saved, "--kernel", kernel]
+
+
+def test_another_interpreters_versions_come_first_and_the_harnesss_are_added_where_they_differ(monkeypatch):
+    theirs = {"python": platform.python_version(), "numpy": "1.26.4"}
+    monkeypatch.setattr(interpreter, "_inquire", lambda installation, device: (None, None, theirs))
+    result = with_origin(searched().results[0], interpreter.Installation(ImplBackend, "elsewhere"), "cpu")
+    assert result.versions == {
+        "opproof": version("opproof"),
+        **theirs,
+        "numpy of the harness": np.__version__,
+    }
+
+
+def test_a_replayed_failure_has_its_case_and_its_picture():
+    x = np.arange(1.0, 4.0)
+    with pytest.raises(ConformanceError) as caught:
+        check_result("relu", -x, x)
+    saved = caught.value.report.failures[0]
+    (failure,) = replay_file(Path(saved.saved), kernel=lambda x: x * [1, 1, 0]).failures
+    assert (saved.picture.cells, failure.picture.cells, failure.case) == (("###",), ("..#",), saved.case)

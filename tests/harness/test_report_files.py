@@ -131,8 +131,8 @@ def test_a_folder_that_vanishes_during_the_run_costs_only_its_own_file():
     assert list(Path().iterdir()) == [XML]
 
 
-def test_the_plugin_and_the_commands_import_no_renderer():
-    code = "import sys, opproof.harness.plugin, opproof.harness.cli; print(*sys.modules)"
+def test_no_renderer_is_imported_until_it_is_needed():
+    code = "import sys, opproof.harness.cli, opproof.harness.report_files; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "opproof.harness.report_files" in loaded
     assert not {"jinja2", "msgspec", "numpy"} & set(loaded)

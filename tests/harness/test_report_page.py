@@ -75,9 +75,9 @@ def test_a_failure_shows_its_case_its_picture_and_its_command(show):
 
 def test_a_pass_opens_to_show_what_it_rests_on(show):
     real = searched().results[0]
-    page = show(Report((real, *(result("passed", op=f"op{i}") for i in range(5)))))
+    page = show(Report((real, *(result("passed", op=f"sum{i}") for i in range(5)))))
     assert page.inner_text("h1") == "Conforms"
-    assert page.inner_text("#matrix a[href='#result-1']") == "✓ 25%"
+    assert page.inner_text("#matrix a[href='#result-1']") == "✓ 25% used"
     assert page.is_hidden("#result-0")
     page.click("#matrix a[href='#result-0']")
     text, covered = page.inner_text("#result-0"), real.coverage
@@ -92,7 +92,7 @@ def test_a_pass_opens_to_show_what_it_rests_on(show):
 
 def test_statuses_differ_without_colour_and_are_legible_in_light_and_dark(show):
     page = show(of_every_status(missing=(("own:cpu", "op_zzz", "float32"),)))
-    cells = ["! crashed", "✕ failed", "K known", "✓ 25%", "– unsupported", "? not run"]
+    cells = ["! crashed", "✕ failed", "K known", "✓ 25% used", "– unsupported", "? not run"]
     assert page.locator("#matrix a").all_inner_texts() == cells
     assert "It forgets the tail." in page.inner_text("#known")
     backgrounds = set()

@@ -37,7 +37,7 @@ def test_every_failure_of_a_large_run_is_shown_or_counted(summary, places, ops):
     report = large(places, ops)
     text = summary(report)
     assert text.startswith(report.failures[0].message)
-    unseen = re.search(r"and (\d+) more failures?; --html FILE or --json FILE", text)
+    unseen = re.search(r"and (\d+) more failures?; see them all with --html", text)
     assert text.count("output y is wrong") + int(unseen[1] if unseen else 0) == len(report.failures)
     assert f"{len(report.failures)} failed" in text
 
