@@ -95,7 +95,13 @@ class Picker:
 
     def one_of(self, name: str, *options: T) -> T:
         """Numbers, strings, booleans, None, or tuples of those. Put the most revealing option first."""
-        choice: T = self.choose(Dimension(name, Kind.ATTRIBUTE, tuple(dict.fromkeys(options))))
+        if not (isinstance(name, str) and options):
+            raise UsageError('one_of takes a name and then options, as in one_of("beta", 1.0, 0.5)')
+        try:
+            distinct = tuple(dict.fromkeys(options))
+        except TypeError:
+            raise UsageError(f"give the options of {name} one by one, and as tuples, not lists") from None
+        choice: T = self.choose(Dimension(name, Kind.ATTRIBUTE, distinct))
         return choice
 
     def size(self, name: str, usual: int, *, least: int = 0) -> int:
@@ -104,6 +110,8 @@ class Picker:
         return size
 
     def shape(self, name: str, ranks: Sequence[int], *, least: int = 0) -> Shape:
+        if isinstance(ranks, int):
+            raise UsageError(f"ranks lists those that {name} may have, as in ranks=({ranks},)")
         rank = self.one_of(f"{name} rank", *ranks)
         return tuple([self.choose(dimension) for dimension in _axes(name, rank, least)])
 

@@ -7,12 +7,15 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial, wraps
 from typing import Any, TypeVar
 
-from .choices import Choices, Picker
+import numpy as np
+
+from .choices import Choices, Discrete, Picker
 from .dtypes import FORMATS, float_name
 from .errors import UsageError, require_one_of
 
 T = TypeVar("T")
 _ROLES = ("storage", "accumulator", "index", "bool", "mask")
+_TUPLES_OF_NAMES = ("inputs", "outputs", "mixed", "updated", "differentiable", "interpolation_weights")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,13 @@ class Op:
     models: Mapping[str, Choices] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        __tracebackhide__ = True
+        for role, function in (("reference", self.reference), ("draw", self.draw)):
+            if not callable(function):
+                raise UsageError(f"Op(reference, draw) takes two functions, and {role} is {function!r}")
+        for fact in _TUPLES_OF_NAMES:
+            if isinstance(names := getattr(self, fact), str):
+                raise UsageError(f"{fact} must be a tuple of names, as in {fact}=({names!r},)")
         object.__setattr__(self, "name", self.name or getattr(self.reference, "__name__", "op"))
         if not self.inputs:
             positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -182,3 +192,28 @@ class Op:
             cause = f"{type(error).__name__}: {error}"
             raise UsageError(f"the reference of {self.name} rejects inputs {shapes}: {cause}") from error
         return tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
+
+
+def require_valid_draw(op: Op) -> None:
+    """Name the slips that the plain call shows, which would otherwise surface deep in a search."""
+    try:
+        inspect.signature(op.draw).bind(Picker)
+    except TypeError:
+        raise UsageError(f"the draw function of {op.name} must take one argument, a Picker") from None
+    call = op.draw(Picker(lambda dimension: dimension.plain, {}))
+    if not isinstance(call, Mapping):
+        wanted = f"a dict with the keys {', '.join((*op.inputs, *op.attributes))}"
+        raise UsageError(f"the draw function of {op.name} must return {wanted}, not {call!r}")
+    for name, drawn in call.items():
+        require_one_of(f"parameter of {op.name}", name, (*op.inputs, *op.attributes))
+        if name in op.inputs and not _describes_a_tensor(drawn):
+            raise UsageError(
+                f"{name} of {op.name} is a tensor, so it needs a shape such as (3, 5), not {drawn!r}; "
+                "an attribute goes after * in the reference's signature"
+            )
+
+
+def _describes_a_tensor(drawn: object) -> bool:
+    if isinstance(drawn, tuple | list):
+        return all(isinstance(size, int | np.integer) and size >= 0 for size in drawn)
+    return isinstance(drawn, Discrete | np.ndarray | None)

@@ -20,6 +20,7 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
 
 
 def require_one_of(kind: str, name: str, known: Iterable[str]) -> str:
+    __tracebackhide__ = True
     names = list(known)
     if name not in names:
         raise unknown(kind, name, names)

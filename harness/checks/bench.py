@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 
 from ..choices import Choices
+from ..declaration import require_valid_draw
 from ..inputs.case import Case, Space
 from ..inputs.plan import bases
 from ..inputs.sample import Sample, expand
@@ -22,6 +24,7 @@ from .trial import Trial, request_for
 Where = Callable[[Case], object]
 # After so many in a row from a framework itself, as opposed to its adapter, no other call is tried.
 _REFUSALS_OF_A_DTYPE = 60
+_PROBES_FOR_AN_ANSWER = 20
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Bench:
 
 
 def set_up(subject: Subject, where: Where | None, listing: Listing | None = None) -> Bench:
+    require_valid_draw(subject.op)
     screen = Screen(listing, is_isolated=subject.is_isolated)
     return _with_gradients(_with_base(Bench(subject, Space(subject.op, subject.dtype), where, screen=screen)))
 
@@ -108,6 +112,11 @@ def _with_gradients(bench: Bench) -> Bench:
     if not bench.allows(case):
         return full
     reply = full.probe(case)
+    if _raised_in_forward(reply) and not bench.subject.is_place:
+        # A kernel with limits that it does not state shows on another case whether it has gradients.
+        others = map(full.space.case, islice(bases(bench.space), _PROBES_FOR_AN_ANSWER))
+        replies = (full.probe(other) for other in others if other.wanted and bench.allows(other))
+        reply = next((other for other in replies if not _raised_in_forward(other)), reply)
 
     def without(names: list[str], reason: str) -> Bench:
         space = replace(
@@ -127,3 +136,8 @@ def _with_gradients(bench: Bench) -> Bench:
         return without(everything, f"the output carries no gradient{advice}")
     withheld = [op.inputs[position] for position, gradient in reply.gradients.items() if gradient is None]
     return without(withheld, "vjp returns None") if withheld and bench.subject.has_vjp else full
+
+
+def _raised_in_forward(reply: Reply) -> bool:
+    raised = reply.raised
+    return raised is not None and not (raised.in_backward or raised.unsupported or raised.crashed)

@@ -21,6 +21,7 @@ from ..places.runner import Runner
 from ..places.seam import Reply, Request
 from ..places.user_code import Address
 from ..places.worker import worker_for, worker_with
+from ..registry import catalogue
 
 Run = Callable[[Request], tuple[Reply, ...]]
 
@@ -85,9 +86,11 @@ def place_subject(
     backend, device, mode = parsed(check_place(place))
     kernel = op.name + "_" * in_place
     caller = None if device in backend.in_process else Caller(worker_for(place, beside))
-    run = _in_worker(caller, kernel) if caller else _in_process(place, kernel)
-    if run is None:
+    names = caller.worker.kernel_names() if caller else open_place(place).kernels()
+    if kernel not in names:
+        _refuse_misspelling(place, kernel, names)
         return None
+    run: Run = partial(caller.run, kernel) if caller else _in_process(place, kernel)
     if scratch := backend.scratch.get((mode, op.name), ()):
         op = replace(op, updated=op.updated + scratch)
     forward, backward = (declared_precision(place, op.name, dtype, way) for way in ("forward", "backward"))
@@ -107,14 +110,20 @@ def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
     )
 
 
-def _in_worker(caller: Caller, kernel: str) -> Run | None:
-    return partial(caller.run, kernel) if kernel in caller.worker.kernel_names() else None
+def _refuse_misspelling(place: str, kernel: str, names: Collection[str]) -> None:
+    """A backend's `LayerNorm` would otherwise go unjudged, as one more unsupported op."""
+
+    def letters(name: str) -> tuple[str, bool]:
+        return name.lower().replace("_", ""), name.endswith("_")
+
+    for name in names:
+        if letters(name) == letters(kernel) and name.removesuffix("_") not in catalogue():
+            raise UsageError(f"{place} has a kernel named {name!r}, which is no op; spell it {kernel!r}")
 
 
-def _in_process(place: str, kernel: str) -> Run | None:
+def _in_process(place: str, kernel: str) -> Run:
     backend = open_place(place)
-    kernels = backend.kernels()
-    return Runner(backend, kernels[kernel]) if kernel in kernels else None
+    return Runner(backend, backend.kernels()[kernel])
 
 
 def kernel_subject(

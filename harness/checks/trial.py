@@ -11,6 +11,7 @@ from ..inputs.layouts import arrange
 from ..inputs.sample import Sample
 from ..oracle.verdict import Expected
 from ..places.seam import Buffer, Damage, Foreign, Reply, Request
+from .advice import advice_for
 from .comparison import CRASH, INVALID, Comparison, Finding, compare
 from .expectations import Expectations
 from .subject import Subject
@@ -129,6 +130,7 @@ def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: 
     notes = ["gradients not checked where backward declined"] if raised and raised.unsupported else []
     for name in () if raised else _unseen_state(subject, sample, expectations, reply):
         notes.append(f"the new {name} is not checked: it is neither returned nor stored in place")
+    notes += advice_for(subject, reply) if findings else ()
     return Trial(tuple(comparisons), tuple(findings), notes=tuple(notes))
 
 

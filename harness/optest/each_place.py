@@ -82,7 +82,7 @@ def _result(name: str, setup: Setup, check: Check) -> Result:
     tally.add(trial)
     if trial.unsupported:
         tally.note(trial.unsupported)
-    for note in trial.notes:
+    for note in () if trial.findings else trial.notes:  # a failure shows its notes itself
         tally.warn(note)
     if not trial.findings and not trial.unsupported:
         tally.require_evidence()

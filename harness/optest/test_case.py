@@ -67,19 +67,32 @@ class OpTest(unittest.TestCase):
         setup = self._setup()
         _require_nonnegative(atol=atol, rtol=rtol, inplace_atol=inplace_atol)
         options = OutputOptions(atol, rtol, inplace_atol, skipped=setup.outputs_named(no_check_set))
-        if type(self)._owes_gradient_check is None and setup.has_reference and setup.op.gradient_inputs:
-            type(self)._owes_gradient_check = True
 
         def check(subject: Subject, name: str) -> tuple[Trial, Sample]:
             in_place = None if setup.kernel else place_subject(setup.op, subject.dtype, name, in_place=True)
             return check_outputs(setup, subject, in_place, options), setup.sample
 
-        return on_each([place] if place else self.places, setup, check)
+        report = on_each([place] if place else self.places, setup, check)
+        # Only now, since a check that was skipped owes nothing.
+        if type(self)._owes_gradient_check is None and setup.has_reference and setup.op.gradient_inputs:
+            type(self)._owes_gradient_check = True
+        return report
 
-    def check_grad(self, inputs_to_check: Names, output_names: Names, *args: Any, **options: Any) -> Report:
-        """Hold gradients to the tape's and to central differences. Options as for `check_grad_with_place`."""
+    def check_grad(
+        self,
+        inputs_to_check: Names,
+        output_names: Names,
+        no_grad_set: Names | None = None,
+        numeric_grad_delta: float | None = None,
+        max_relative_error: float | None = None,
+        user_defined_grads: Sequence[Any] | None = None,
+        user_defined_grad_outputs: Any = None,
+    ) -> Report:
+        """Hold gradients to the tape's and to central differences."""
         __tracebackhide__ = True
-        return self.check_grad_with_place(None, inputs_to_check, output_names, *args, **options)
+        numeric = no_grad_set, numeric_grad_delta, max_relative_error
+        given = user_defined_grads, user_defined_grad_outputs
+        return self.check_grad_with_place(None, inputs_to_check, output_names, *numeric, *given)
 
     def check_grad_with_place(
         self,

@@ -48,6 +48,11 @@ class Backend(ABC):
     # The module whose `Script` spells the framework in scripts. By default NAME_script, beside NAME_backend.
     script: ClassVar[str | None] = None
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if isinstance(places := vars(cls).get("places"), str):
+            raise TypeError(f"places must be a tuple, as in places = ({places!r},)")
+
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         self.device, self.mode = device, mode
 
@@ -56,6 +61,8 @@ class Backend(ABC):
         """It should be quick, and so is best answered without importing the framework."""
         if cls.requires is None or find_spec(cls.requires):
             return None
+        if not cls.__module__.startswith("opproof."):  # a third party's framework is no extra of ours
+            return f"{cls.requires} is not installed"
         extra = cls.extra or cls.requires
         command = f'pip install ".[{extra}]"'
         return (

@@ -11,6 +11,7 @@ from .interpreter import Installation
 from .isolation import options_for, python_for
 
 DEFAULT_PLACE = "impl:cpu"
+_BROKEN: dict[str, str] = {}  # why each backend that could not be loaded could not
 
 
 @cache
@@ -21,7 +22,8 @@ def backend_classes() -> dict[str, type[Backend]]:
         try:
             found[entry_point.name] = entry_point.load()
         except Exception as error:
-            warnings.warn(f"the backend {entry_point.name!r} cannot be loaded: {error!r}", stacklevel=1)
+            _BROKEN[entry_point.name] = f"the backend {entry_point.name!r} cannot be loaded: {error!r}"
+            warnings.warn(_BROKEN[entry_point.name], stacklevel=1)
     return found
 
 
@@ -33,6 +35,8 @@ def place_names() -> list[str]:
 
 def parsed(place: str) -> tuple[type[Backend], str, str]:
     """The backend, the device and the mode of a known place."""
+    if (prefix := str(place).partition(":")[0]) not in backend_classes() and prefix in _BROKEN:
+        raise UsageError(_BROKEN[prefix])
     name, device, mode, *_ = (*require_one_of("place", place, place_names()).split(":"), "")
     return backend_classes()[name], device, mode
 

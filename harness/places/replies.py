@@ -1,5 +1,7 @@
 """What a framework returned or raised, as plain data."""
 
+import traceback
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,4 +31,13 @@ def raised_by(backend: Backend, error: BaseException, *, in_backward: bool = Fal
     except Exception:
         # After an illegal access, a GPU serves only a new process.
         return Raised(message, in_backward, crashed=True)
-    return Raised(message, in_backward, backend.declines(error))
+    return Raised(message, in_backward, backend.declines(error), origin=_origin(error))
+
+
+def _origin(error: BaseException) -> str:
+    ours, origin = str(Path(__file__).parents[1]), ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename
+        if not (file.startswith((ours, "<")) or "/lib/python" in file):
+            origin = f"{Path(file).name}:{line}, in {frame.f_code.co_name}"
+    return origin

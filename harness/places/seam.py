@@ -99,6 +99,7 @@ class Raised:
     in_backward: bool = False
     unsupported: bool = False  # the kernel said that it does not implement this call
     crashed: bool = False  # its process died
+    origin: str = ""  # the last line outside installed packages that it passed through
 
 
 @dataclass(frozen=True)

@@ -192,7 +192,7 @@ def test_list_names_the_ops_and_places():
         (["run", "--place", "torch"], "unknown place 'torch'; did you mean torch:cpu"),
         (["run", "--dtype", "float33"], "unknown dtype 'float33'; did you mean float32"),
         (["run", "--effort", "quik"], "did you mean quick"),
-        (["run", "--place", "absent:cpu"], "install the extra opproof[absent_framework]"),
+        (["run", "--place", "absent:cpu"], "absent_framework is not installed"),
         (["run", "--place", "broken:cpu", *ONE_QUICK], "cannot start broken:cpu: ImportError: libdevice.so"),
         (["run", "--place", "fragile:cpu", "--op", "sum"], "nothing to check: fragile:cpu has no sum"),
         (["run", "--json", "missing/report.json"], "cannot write missing/report.json"),
