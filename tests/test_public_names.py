@@ -1,0 +1,39 @@
+"""Users' code and scripts depend on every line of public_names.txt."""
+
+from types import ModuleType
+
+import pytest
+from public_names import PINNED, UPDATE, module_lines, public_names
+
+
+def missing(lines, among):
+    return "".join(f"\n  {line}" for line in lines if line not in set(among))
+
+
+def test_no_public_name_is_removed_or_changed():
+    if lost := missing(PINNED.read_text().splitlines(), public_names()):
+        pytest.fail(f"these have gone or changed, which may break users' code:{lost}", pytrace=False)
+
+
+def test_every_public_name_is_pinned():
+    if new := missing(public_names(), PINNED.read_text().splitlines()):
+        pytest.fail(f"these are new:{new}\nif they are meant to be public, run: {UPDATE}", pytrace=False)
+
+
+def test_a_line_shows_each_parameters_name_kind_and_default():
+    module = ModuleType("opproof.sample")
+    source = """
+def check(op: str, /, kernel, *, seed: int = 0): ...
+class Tensor:
+    def __init__(self, data=None): ...
+    def __neg__(self): ...
+    def to(self, dtype="float32"): ...
+    def _hidden(self): ...
+"""
+    exec(compile(source, "sample.py", "exec"), vars(module))
+    assert list(module_lines(module)) == [
+        "opproof.sample.Tensor(data=None)",
+        "opproof.sample.Tensor.__neg__(self)",
+        "opproof.sample.Tensor.to(self, dtype='float32')",
+        "opproof.sample.check(op, /, kernel, *, seed=0)",
+    ]
