@@ -1,6 +1,7 @@
 """The pytest plugin. Every pytest run loads it, so it imports nothing more until opproof is used."""
 
 import logging
+import sys
 import threading
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
@@ -59,6 +60,13 @@ def pytest_configure(config: pytest.Config) -> None:
     if not config.pluginmanager.has_plugin(HOME):
         config.pluginmanager.register(Home(flags), HOME)
     config.pluginmanager.register(_Notices(config), "opproof-notices")
+
+
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    if call.excinfo and f"{__package__}.errors" in sys.modules and not item.config.option.fulltrace:
+        from .tracebacks import shorten
+
+        shorten(call.excinfo, item.path)
 
 
 class _Notices(logging.Handler):

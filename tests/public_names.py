@@ -10,7 +10,7 @@ from unittest.mock import Mock
 import typer
 
 from opproof import harness, impl, reference
-from opproof.harness import plugin
+from opproof.harness import plugin, settings
 from opproof.harness.checks.selection import suite_names
 from opproof.harness.cli.commands import app
 from opproof.harness.places.lookup import backend_classes, place_names
@@ -111,6 +111,7 @@ def _registered_lines():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     yield from (f"entry-point group {group}" for group in sorted(project["entry-points"]))
     yield from (f"extra {extra}" for extra in sorted(project["optional-dependencies"]))
+    yield from (f"setting {key}" for key in sorted(settings._readers(Path())))
     yield from (f"arrays {name}" for name in sorted(backend_classes()))
     yield from (f"place {place}" for place in place_names())
     yield from (f"op {op.describe()}" for _, op in sorted(catalogue().items()))
