@@ -54,12 +54,13 @@ class Faults:
             fault = self._attribute(case, trial, finding)
             fault.cases += 1
             if self._bench.screen.listing.drafts:
-                effects = [f for f in trial.findings if (f.check == "memory") == (finding.check == "memory")]
-                fault.sightings.append(
-                    Sighting(row_of(self._bench.facts(case)), list(map(symptom_of, effects)))
-                )
+                fault.sightings.append(self._sighting(case, trial, finding))
             # Advice to loosen must hold for the worst case, not only for the smallest.
             fault.passes_relaxed = fault.passes_relaxed and self._passes_relaxed(case)
+
+    def _sighting(self, case: Case, trial: Trial, finding: Finding) -> Sighting:
+        effects = [f for f in trial.findings if (f.check == "memory") == (finding.check == "memory")]
+        return Sighting(row_of(self._bench.facts(case)), list(map(symptom_of, effects)))
 
     def failures(self) -> list[Failure]:
         ordered = sorted(
@@ -125,10 +126,12 @@ class Faults:
         )
         findings = [fault.finding, *(other for other in fault.trial.findings if other is not fault.finding)]
         failure = failure_for(subject, sample, fault.case.describe(), findings, clues)
+        # The next run tries the saved case, so the entry must cover that too.
+        saved = [self._sighting(fault.case, fault.trial, fault.finding)] if fault.sightings else []
         draft = self._bench.screen.listing.draft(
-            fault.sightings, trigger_facts(fault.case, fault.diagnosis.triggers)
+            [*fault.sightings, *saved], trigger_facts(fault.case, fault.diagnosis.triggers)
         )
-        return replace(failure, cases=fault.cases, draft=draft)
+        return replace(failure, cases=fault.cases, draft=draft and replace(draft, failing=fault.cases))
 
 
 def _larger_picture(case: Case, found: Finding, shrunk: Finding) -> Picture | None:

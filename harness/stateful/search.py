@@ -135,7 +135,12 @@ class Search:
 
     def _failure(self, fault: _Fault) -> Failure:
         failure = failure_for(fault.stage, self._suite, fault.smallest, passes_loose=fault.passes_loose)
-        draft = self._listing.draft(fault.sightings, trigger_facts(fault.smallest.story))
+        sightings, saved = list(fault.sightings), fault.smallest
+        # The next run tries the saved sequence, so the entry must cover that too.
+        if sightings and isinstance(saved, ScreenedPerformance):
+            sightings.append(Sighting(row_of(likeliest(saved, saved)), [saved.symptom]))
+        draft = self._listing.draft(sightings, trigger_facts(saved.story))
+        draft = draft and replace(draft, failing=fault.stories)
         return replace(failure, cases=fault.stories, draft=draft, picture=fault.picture or failure.picture)
 
     def _search_without_state(self, stage: Stage) -> None:

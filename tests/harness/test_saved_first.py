@@ -203,3 +203,11 @@ def test_a_places_saved_sequence_fails_its_result_until_it_is_listed(monkeypatch
         retry_target(*target, [path], huge=False, known=load_known([Path("list.toml")], bundled=False)) == []
     )
     assert "is listed as a known failure" in told(caplog)[-1]
+
+
+def test_a_starting_list_covers_the_shrunk_case_that_its_run_saved(caplog):
+    Path("k.py").write_text("def f(x): return x.clip(0) + (x.ndim == 2 and x.size > 3)")
+    check = ("check", "relu", "k.py:f", "--dtype", "float32", "--effort", "quick")
+    assert exit_status_of(*check, "--write-known", "list.toml") == 1
+    assert exit_status_of(*check, "--known", "list.toml") == 0, Path("list.toml").read_text()
+    assert "is listed as a known failure" in told(caplog)[0]
