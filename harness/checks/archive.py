@@ -108,8 +108,8 @@ def read_archive(
 ) -> T:
     """Whatever `parse(header, arrays)` trips over is reported as damage."""
     try:
-        if path.stat().st_size > MOST_BYTES + 2 * _MOST_HEADER_BYTES:
-            raise UsageError(f"it takes {path.stat().st_size:,} bytes, {_PAST_THE_LIMIT}")
+        if (size := Path(path).stat().st_size) > MOST_BYTES + 2 * _MOST_HEADER_BYTES:
+            raise UsageError(f"it takes {size:,} bytes, {_PAST_THE_LIMIT}")
         with zipfile.ZipFile(path) as archive:
             arrays = _Arrays(archive)
             header = json.loads(arrays["header"].item())
