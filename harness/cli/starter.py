@@ -27,7 +27,7 @@ def calls(pick):
 
 
 def kernel(x, scale, *, epsilon):
-    """What is being checked. For a PyTorch kernel, pass arrays="torch" below."""
+    """What is being checked. Below, pass arrays="torch" for PyTorch, or vjp= for a backward kernel."""
     wide = x.astype(np.float64)
     y = wide * ((wide * wide).mean(axis=-1, keepdims=True) + epsilon) ** -0.5
     return (y if scale is None else y * scale.astype(np.float64)).astype(x.dtype)
