@@ -1,4 +1,4 @@
-"""The place toy:cpu, which is cheap to check. Its relu is wrong for vectors.
+"""The place toy:cpu, which is cheap to check. Its relu is wrong for vectors, and its erf raises.
 
 TOY_STALL names an op that waits for ever, once it has left a file to say so. TOY_DIE names one that aborts.
 """
@@ -28,11 +28,15 @@ def relu(x):
     return abs(x) if x.ndim == 1 else np.maximum(x, np.zeros((), x.dtype))
 
 
+def garbled(x):
+    raise ValueError("\udc80\x1b[31m")
+
+
 class Toy(NumpyBackend):
     places = in_process = ("cpu", "other")
 
     def kernels(self):
-        return {"relu": _troubled("relu", relu), "abs": _troubled("abs", np.abs)}
+        return {"relu": _troubled("relu", relu), "abs": _troubled("abs", np.abs), "erf": garbled}
 
 
 def site_in(folder):

@@ -1,5 +1,6 @@
 """The subcommands. Each imports what it needs, so that `--help` is quick."""
 
+import io
 import json
 import os
 import sys
@@ -251,6 +252,8 @@ def _finish(report: "Report", problems: Sequence[str]) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack ±
     try:
         with termination_as_interrupt():
             app()

@@ -62,7 +62,7 @@ def _entry(table: Mapping[str, Any], source: str) -> Entry:
             text_at(table, "fault").lower() or None,
             tuple(require_one_of("place", place, place_names()) for place in words_at(table, "places")),
             tuple(map(float_name, words_at(table, "dtypes"))),
-            text_at(table, "message"),
+            text_at(table, "message").replace("\N{NO-BREAK SPACE}", " "),  # as pasted from a web page
             _bound(table, "at_most", "a multiple of the allowed error", above=1),
             _bound(table, "off_by", "an absolute error", above=0),
         )

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Generator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import pytest
 
 from ..checks.selection import Target
 from ..errors import UsageError
+from ..inert import inert
 from ..report import Result
 from .searcher import Searcher, saved_first, variables_of
 
@@ -41,7 +42,7 @@ class Searching:
     def search(self, place: str, op: str, dtype: str) -> list[Result]:
         results = self._searcher.search(place, op, dtype)
         self._unsent += [json.dumps(asdict(result)) for result in results]
-        return results
+        return list(map(_printable, results))
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -63,8 +64,14 @@ class Searching:
         if self._unsent:
             vars(report)["opproof_results"], self._unsent = self._unsent, []
         if call.excinfo and isinstance(call.excinfo.value, UsageError):
-            vars(report)["opproof_refusal"] = str(call.excinfo.value)
+            vars(report)["opproof_refusal"] = inert(str(call.excinfo.value))
         return report
+
+
+def _printable(result: Result) -> Result:
+    """For the test's own outcome. A lone surrogate in that would end a worker of pytest-xdist's."""
+    failures = tuple(replace(failure, message=inert(failure.message)) for failure in result.failures)
+    return replace(result, failures=failures, notes=tuple(map(inert, result.notes)))
 
 
 def _target_of(item: pytest.Item) -> Target | None:

@@ -47,15 +47,24 @@ def channels_last(array):
         SAMPLE.replace("\n", "\r\n"),
         "\ufeff" + SAMPLE,
         SAMPLE.upper(),
+        SAMPLE.replace("at_most", "at-most").replace("expected Tensor", "expected\xa0Tensor"),
         SAMPLE.replace('"float16"', '"half"').replace("float32", "FP32").replace("bfloat16", "bf16"),
     ],
-    ids=["as stored", "CRLF", "byte-order mark", "upper case", "other dtype names"],
+    ids=[
+        "as stored",
+        "CRLF",
+        "byte-order mark",
+        "upper case",
+        "dash and no-break space",
+        "other dtype names",
+    ],
 )
 def test_the_first_format_reads_the_same_however_it_is_typed(retyped):
     norm, attention, momentum, autocast = entries(retyped)
     assert (norm.ops, norm.places) == (("group_norm", "instance_norm"), ("torch:cpu",))
     assert (norm.dtypes, norm.fault, norm.at_most) == (("float32", "float16"), "one-pass-variance", 1e6)
     assert [str(symptom) for symptom in norm.fails] == ["output y", "gradient x"]
+    assert momentum.message.lower() == "expected tensor"
     x = 1000 + np.arange(24.0).reshape(2, 3, 2, 2)
     assert norm.is_met_by(facts("instance_norm", channels_last(x), data_layout="NCHW"))
     assert not norm.is_met_by(facts("instance_norm", x, data_layout="NCHW"))

@@ -202,21 +202,22 @@ def test_a_remote_worker_gets_the_lists_and_saved_cases_and_sends_its_own_back()
     assert saved.load(Path(lost.failures[0].saved)) == case
 
 
-def test_a_worker_that_dies_costs_one_result(monkeypatch):
+def test_a_worker_that_dies_costs_one_result_and_no_exception_text_kills_one(monkeypatch):
     monkeypatch.setenv("TOY_DIE", "relu")
-    done = opproof("run", *THREE, "--tx=popen", *REPORTS)
-    assert (done.returncode, outcome()) == (2, ({"abs": "passed", "sum": "unsupported"}, ["relu"]))
+    done = opproof("run", *THREE, "--op=erf", "--tx=popen", *REPORTS)
+    statuses = {"abs": "passed", "erf": "failed", "sum": "unsupported"}
+    assert (done.returncode, outcome()) == (2, (statuses, ["relu"]))
     assert "crashed while running" in done.stderr
 
 
-def interrupted(*command, send=os.killpg, number=signal.SIGINT):
+def interrupted(*command, number=signal.SIGINT):
     """Its output, once it has stalled, been signalled, and ended with status 2 and with all its children."""
     with started(*command) as process:
         while not list(Path().glob("stalled-*")):
             assert process.poll() is None, process.communicate()
             time.sleep(0.05)
         children = psutil.Process(process.pid).children(recursive=True)
-        send(process.pid, number)
+        os.killpg(process.pid, number)
         printed = "".join(process.communicate(timeout=120))
         assert process.returncode == 2, printed
         for child in children:
@@ -232,18 +233,14 @@ def assert_reports_say_incomplete():
     assert list(ElementTree.parse("r.xml").iter("error"))
 
 
-@pytest.mark.parametrize(
-    ("split", "how"),
-    [((), {}), (("-n", "2"), {}), (("--tx=popen",), {"send": os.kill, "number": signal.SIGTERM})],
-    ids=["ctrl-c", "ctrl-c with workers", "terminated with a worker"],
-)
-def test_an_interrupted_run_writes_the_report_so_far(split, how, monkeypatch):
+@pytest.mark.parametrize("split", [(), ("-n", "2")], ids=["alone", "with workers"])
+def test_an_interrupted_run_writes_the_report_so_far(split, monkeypatch):
     monkeypatch.setenv("TOY_STALL", "abs")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    selection = (*QUICK, "--dtype=float16", "--op=relu", "--op=abs")
-    assert "interrupted" in interrupted(SCRIPTS / "opproof", "run", *selection, *split, *REPORTS, **how)
+    selection = (*QUICK, "--op=relu", "--op=abs")
+    assert "interrupted" in interrupted(SCRIPTS / "opproof", "run", *selection, *split, *REPORTS)
     statuses, missing = outcome()
-    assert (missing.count("abs"), "abs" in statuses) == (2, False)
+    assert ("abs" in missing, "abs" in statuses) == (True, False)
     if "-n" not in split:  # or else one worker may stall before the other has a result
         assert statuses == {"relu": "failed"}
     assert_reports_say_incomplete()

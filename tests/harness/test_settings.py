@@ -90,6 +90,12 @@ def test_a_mistake_is_named_with_its_file(text, said):
         read_settings(write(f"[tool.opproof]\n{text}"))
 
 
+def test_the_example_in_the_manual_is_read():
+    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    settings = read_settings(write(page.partition("```toml")[2].partition("```")[0]))
+    assert (settings["places"], settings["known"]) == (("torch:cpu",), ("known-failures.toml",))
+
+
 def test_the_nearest_file_counts_and_paths_start_from_it(monkeypatch):
     write("[tool.opproof]\nseed = 3\nknown = 'lists/a.toml'\nhtml = 'r.html'\npython = 'env/bin/python'")
     python = os.path.abspath("env/bin/python")
