@@ -140,8 +140,12 @@ def _cases(training: type[Training], device: str, low: str) -> Iterator[_Case]:
             if rule == LOW and op.name in policy:
                 plain = case(op, inside, rule, (FLOAT32, FLOAT32))
                 yield replace(plain, is_refilled=True)
-                others = (situation for situation in SITUATIONS if situation != INSIDE)
+                others = (name for name in _situations(training) if name != INSIDE)
                 yield from (replace(plain, region=inside._replace(situation=other)) for other in others)
+
+
+def _situations(training: type[Training]) -> list[str]:
+    return [name for name in SITUATIONS if training.autocast_is_per_thread or "thread" not in name]
 
 
 def _changes_dtype(place: str, case: _Case) -> bool:
@@ -219,7 +223,9 @@ def _wrong_dtypes(
                 "an output has the wrong dtype",
                 f"{name} is {output.dtype}, expected {expected}",
             )
-    if reply.gradients is not None and not SITUATIONS[case.region.situation].has_gradient:
+    # A functional vjp gives zeros where a tape gives nothing.
+    flows = any(isinstance(got, Buffer) and got.values().any() for got in (reply.gradients or {}).values())
+    if flows and not SITUATIONS[case.region.situation].has_gradient:
         yield Finding("gradient", name, "an output has a gradient under no_grad")
     for position, gradient in (reply.gradients or {}).items():
         operand, name = given[position], case.op.inputs[position]

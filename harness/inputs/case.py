@@ -13,7 +13,7 @@ from ..dtypes import FORMATS, Array, Shape, is_half
 from ..errors import UsageError
 from ..places.seam import Buffer
 from .entries import entry_patterns
-from .layouts import LAYOUTS, layouts_for, repeats_elements
+from .layouts import LAYOUTS, UNSQUEEZED, layouts_for, repeats_elements
 from .operand import Operand
 from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, UNIT_SCALE
 
@@ -174,6 +174,7 @@ class Space:
             return Operand(name, drawn.shape, dtype, tuple(drawn.ravel().tolist()))
         shape = drawn.shape if isinstance(drawn, Discrete) else tuple(drawn)
         layout = _choose(pick, name, Kind.LAYOUT, layouts_for(len(shape), writable=name in op.updated))
+        layout = "channels-last" if layout == UNSQUEEZED and shape[0] != 1 else layout
         if isinstance(drawn, Discrete):
             if drawn.bound is not None and op.role(name) != "index":
                 raise UsageError(

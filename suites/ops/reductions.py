@@ -1,3 +1,4 @@
+import math
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,11 @@ def _var(pick: Picker) -> dict[str, Any]:
     return {**_reduction(pick), "correction": pick.one_of("correction", 1, 0, 2)}
 
 
+def _without_a_degree_of_freedom(x: Any, *, axis: Any, correction: int, **attrs: Any) -> dict[str, bool]:
+    """The gradient is a quotient by 0, which PyTorch answers with NaN or an infinity by a rule of its own."""
+    return {"dx": math.prod(x.shape[i] for i in _reduced_axes(axis, x.ndim)) <= correction}
+
+
 def _argmax(pick: Picker) -> dict[str, Any]:
     shape = pick.shape("x", ranks=ANY_RANK)
     axis = pick.one_of("axis", -1, None, *range(len(shape)), -len(shape)) if shape else None
@@ -72,6 +78,7 @@ OPS = (
         draw=_var,
         # Welford's update turns into NaN what the formula leaves infinite.
         unspecified=INFINITIES,
+        unspecified_results=_without_a_degree_of_freedom,
         lookalikes={
             "the biased variance": lambda x, correction, **attrs: reference.var(x, correction=0, **attrs),
             "the unbiased variance": lambda x, correction, **attrs: reference.var(x, correction=1, **attrs),

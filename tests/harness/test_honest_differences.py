@@ -36,6 +36,14 @@ def test_the_gradient_of_a_divisor_may_be_flushed_before_it_meets_the_numerator(
     assert (verdict(2e18), verdict(2e16)) == ([True, True], [True, False])
 
 
+@pytest.mark.parametrize(("correction", "is_honest"), [(2, True), (1, False)])
+def test_a_variance_without_a_degree_of_freedom_need_not_pass_a_nan_to_its_gradient(correction, is_honest):
+    op, x = find_op("var"), np.float32([np.nan, 1])
+    trace = Trace(op, ErrorModel(FORMATS["float32"]), [x], op.complete_attrs({"correction": correction}), [0])
+    verdict = judge(np.full(2, np.inf, "float32"), trace.gradients([np.float32(1)])[0])
+    assert (verdict.miss is None) == is_honest
+
+
 def guarded_cross_entropy(guard):
     def kernel(logits, labels, *, reduction, **attrs):
         wide, count = logits.astype("float64"), np.count_nonzero(labels != attrs["ignore_index"])
