@@ -1,99 +1,117 @@
-"""The fused CPU kernels of `impl` beside PyTorch's.
+"""The norms and softmax of `impl`, forward plus backward, beside the faster of PyTorch and `jax.jit`.
 
-Both sides go through their public API, on the same values and the same number of threads. They take turns,
-and each reports its fastest repeat. A ratio below 1 means that `impl` is faster.
+Usage: kernels.py THREADS [OP...]. Each library goes through its public API, on the same values.
+JAX arrays have no strides, so JAX gets the axes in the order in which they lie in memory.
 """
 
-import argparse
-import math
-import os
-import timeit
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-import torch
+from timing import Call, fastest, show, use_threads
 
-from opproof.impl import Tensor, grad, ops
+use_threads(int(sys.argv[1]))
 
-DTYPES = ("float64", "float32", "float16", "bfloat16")
-IMAGES, GROUPS = (8, 64, 64, 64), 32
-PARAMETERS = 1 << 22
+import jax  # noqa: E402
+import numpy as np  # noqa: E402
+import torch  # noqa: E402
+from jax import numpy as jnp  # noqa: E402
+from torch.nn import functional  # noqa: E402
 
-Contest = tuple[str, Callable[[], object], Callable[[], object]]
+from opproof.impl import Tensor, grad, ops  # noqa: E402
 
-
-def both(values: np.ndarray, dtype: str, *, tracked: bool = False) -> tuple[Tensor, torch.Tensor]:
-    """The values as a tensor of each library, with their strides kept."""
-    theirs = torch.from_numpy(values).to(getattr(torch, dtype), copy=True).requires_grad_(tracked)
-    return Tensor(values.astype(dtype), stop_gradient=not tracked), theirs
+IMAGES, GROUPS, ROWS = (8, 64, 64, 64), 32, (2048, 1024)
 
 
-def group_norm_contests(dtype: str, layout: str, rng: np.random.Generator) -> Iterator[Contest]:
-    def images() -> np.ndarray:
-        samples, channels, *space = IMAGES
-        if layout == "NCHW":
-            return rng.standard_normal(IMAGES)
-        return np.moveaxis(rng.standard_normal((samples, *space, channels)), -1, 1)
-
-    operands = (images(), rng.standard_normal(IMAGES[1]), rng.standard_normal(IMAGES[1]))
-    ours, theirs = zip(*(both(values, dtype, tracked=True) for values in operands), strict=True)
-    our_dy, their_dy = both(images(), dtype)
-
-    def our_forward() -> Tensor:
-        return ops.group_norm(*ours, groups=GROUPS)[0]
-
-    def their_forward() -> torch.Tensor:
-        return torch.nn.functional.group_norm(theirs[0], GROUPS, *theirs[1:])
-
-    yield f"group_norm {layout} forward", our_forward, their_forward
-    our_y, their_y = our_forward(), their_forward()
-    yield (
-        f"group_norm {layout} backward",
-        lambda: grad([our_y], ours, [our_dy]),
-        lambda: torch.autograd.grad(their_y, theirs, their_dy, retain_graph=True),
-    )
+def _jax_norm(x: Any, axes: tuple[int, ...], *, centred: bool = True) -> Any:
+    """In float32, with the one-pass variance that JAX uses by default."""
+    wide = x.astype("float32")
+    if centred:
+        return jax.nn.standardize(wide, axes).astype(x.dtype)
+    return (wide * jax.lax.rsqrt(jnp.square(wide).mean(axes, keepdims=True) + 1e-6)).astype(x.dtype)
 
 
-def adam_contest(dtype: str, rng: np.random.Generator) -> Contest:
-    (param, their_param), (gradient, their_gradient) = (
-        both(rng.standard_normal(PARAMETERS), dtype) for _ in range(2)
-    )
-    moment1, moment2 = (Tensor(np.zeros(PARAMETERS, dtype)) for _ in range(2))
-    their_param.grad = their_gradient
-    optimizer = torch.optim.Adam([their_param], lr=1e-3, fused=True)
-    return "adam", lambda: ops.adam(param, gradient, moment1, moment2, step=10, lr=1e-3), optimizer.step
+def _along(weight: Any, axis: int, rank: int) -> Any:
+    return weight.reshape([-1 if each == axis else 1 for each in range(rank)])
 
 
-def fastest(calls: list[Callable[[], object]], turns: int) -> list[float]:
-    """Each call's best time in milliseconds."""
-    best = [math.inf] * len(calls)
-    for _ in range(turns):
-        for position, call in enumerate(calls):
-            # Several calls a turn, because PyTorch's threads keep spinning on the cores after its turn ends.
-            best[position] = min(best[position], 1e3 * min(timeit.repeat(call, number=1, repeat=10)))
-    return best
+def _jax_group_norm(x: Any, scale: Any, bias: Any, axis: int) -> Any:
+    grouped = x.reshape(*x.shape[:axis], GROUPS, -1, *x.shape[axis + 1 :])
+    y = _jax_norm(grouped, tuple(each for each in range(1, grouped.ndim) if each != axis)).reshape(x.shape)
+    return y * _along(scale, axis, x.ndim) + _along(bias, axis, x.ndim)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Axis 1 has the channels or features. JAX's function is told where that axis lies."""
+
+    shape: tuple[int, ...]
+    weights: int
+    ours: Callable[..., Tensor]
+    torch: Callable[..., torch.Tensor]
+    jax: Callable[..., Any]
+
+
+CONTESTS = {
+    "group_norm": Contest(
+        IMAGES,
+        2,
+        lambda *operands: ops.group_norm(*operands, groups=GROUPS)[0],
+        lambda x, *weights: functional.group_norm(x, GROUPS, *weights),
+        _jax_group_norm,
+    ),
+    "layer_norm": Contest(
+        ROWS,
+        2,
+        lambda *operands: ops.layer_norm(*operands)[0],
+        lambda x, *weights: functional.layer_norm(x, ROWS[1:], *weights),
+        lambda x, scale, bias, axis: _jax_norm(x, (axis,)) * _along(scale, axis, 2) + _along(bias, axis, 2),
+    ),
+    "rms_norm": Contest(
+        ROWS,
+        1,
+        ops.rms_norm,
+        lambda x, scale: functional.rms_norm(x, ROWS[1:], scale, 1e-6),
+        lambda x, scale, axis: _jax_norm(x, (axis,), centred=False) * _along(scale, axis, 2),
+    ),
+    "softmax": Contest(ROWS, 0, ops.softmax, lambda x: x.softmax(1), jax.nn.softmax),
+}
+
+
+def calls(contest: Contest, dtype: str, order: tuple[int, ...]) -> list[Call]:
+    """`order` lists the axes from the outermost in memory."""
+    rng, back = np.random.default_rng(0), np.argsort(order)
+    stored = [rng.standard_normal([contest.shape[axis] for axis in order]) for _ in range(2)]
+    weights = [rng.standard_normal(contest.shape[1]) for _ in range(contest.weights)]
+    arrays = [*(values.transpose(back) for values in stored), *weights]
+
+    our_dy, *ours = (Tensor(values.astype(dtype), stop_gradient=False) for values in arrays)
+    torch_dy, *torchs = (torch.tensor(values).to(getattr(torch, dtype)).requires_grad_() for values in arrays)
+    jax_dy, *jaxs = (jnp.asarray(values, dtype) for values in (*stored, *weights))
+
+    @jax.jit
+    def jitted(dy: Any, *operands: Any) -> Any:
+        y, pullback = jax.vjp(lambda *leaves: contest.jax(*leaves, order.index(1)), *operands)
+        return y, pullback(dy)
+
+    return [
+        lambda: grad([contest.ours(*ours)], ours, [our_dy]),
+        lambda: torch.autograd.grad(contest.torch(*torchs), torchs, torch_dy),
+        lambda: jax.block_until_ready(jitted(jax_dy, *jaxs)),
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--turns", type=int, default=4)
-    parser.add_argument("--dtype", choices=DTYPES, action="append", help="default: all four")
-    options = parser.parse_args()
-    os.environ["OPPROOF_NUM_THREADS"] = str(options.threads)
-    torch.set_num_threads(options.threads)
-
-    print(f"group_norm: {IMAGES}, {GROUPS} groups. adam: {PARAMETERS:,} parameters, beside fused=True.")
-    print(f"threads: {options.threads}. torch: {torch.__version__}.\n")
-    print(f"{'kernel':<26}{'dtype':<10}{'impl ms':>9}{'torch ms':>10}{'ratio':>7}")
-    rng = np.random.default_rng(0)
-    for dtype in options.dtype or DTYPES:
-        contests = [
-            contest for layout in ("NCHW", "NHWC") for contest in group_norm_contests(dtype, layout, rng)
-        ]
-        for name, *calls in [*contests, adam_contest(dtype, rng)]:
-            ours, theirs = fastest(calls, options.turns)
-            print(f"{name:<26}{dtype:<10}{ours:>9.2f}{theirs:>10.2f}{ours / theirs:>7.2f}", flush=True)
+    print(f"threads: {sys.argv[1]}; images {IMAGES} in {GROUPS} groups; rows {ROWS}")
+    for name in sys.argv[2:] or CONTESTS:
+        contest = CONTESTS[name]
+        other = {"channels-last": (0, 2, 3, 1)} if contest.shape == IMAGES else {"transposed": (1, 0)}
+        for layout, order in {"contiguous": tuple(range(len(contest.shape))), **other}.items():
+            for dtype in ("float32", "bfloat16"):
+                ours, *peers = fastest(calls(contest, dtype, order))
+                best, peer = min(zip(peers, ("torch", "jax.jit"), strict=True))
+                show(f"{name} {layout} {dtype}", ours, peer, best)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ def _check_one_place(operands: Tensors) -> None:
         raise ValueError(f"the tensors are on different places, {first} and {second}; move one with .to()")
 
 
-def _fused_kernel(device: Device, op: str) -> Callable[..., Arrays] | None:
+def _fused_kernel(device: Device, op: str) -> Callable[..., Arrays | None] | None:
     return cpu.fused_kernel(op) if device is CPU else cuda.fused_kernel(device, op)
 
 
@@ -89,7 +89,7 @@ def _execute(call: Call) -> Tensors:
     fused = _fused_kernel(device, call.op.name) if first.size else None
     # NaN and infinity are results like any other.
     with np.errstate(all="ignore"):
-        results = fused(*arrays, **call.attrs) if fused else _compute(device.xp, call, arrays, first.dtype)
+        results = (fused and fused(*arrays, **call.attrs)) or _compute(device.xp, call, arrays, first.dtype)
     return tuple(_output(call, position, result) for position, result in enumerate(results))
 
 

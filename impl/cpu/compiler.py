@@ -18,6 +18,7 @@ from ..dtypes import ACCUMULATOR, BFLOAT16, FLOAT16, FLOAT64, Array, DType
 Input: TypeAlias = Annotated[Array, "storage type, read"]
 Output: TypeAlias = Annotated[Array, "storage type, written"]
 WideInput: TypeAlias = Annotated[Array, "accumulator type, read"]
+WideOutput: TypeAlias = Annotated[Array, "accumulator type, written"]
 DoubleInput: TypeAlias = Annotated[Array, "float64, read"]
 DoubleOutput: TypeAlias = Annotated[Array, "float64, written"]
 IntegerInput: TypeAlias = Annotated[Array, "int64, read"]
@@ -81,6 +82,7 @@ def _signature(body: Callable[..., None], absent: tuple[str, ...], dtype: DType,
         Input: array(dtype, readonly=True),
         Output: array(dtype, readonly=False),
         WideInput: array(ACCUMULATOR[dtype], readonly=True),
+        WideOutput: array(ACCUMULATOR[dtype], readonly=False),
         DoubleInput: array(FLOAT64, readonly=True),
         DoubleOutput: array(FLOAT64, readonly=False),
         IntegerInput: array(_INT64, readonly=True),

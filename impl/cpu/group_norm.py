@@ -6,10 +6,12 @@ from types import ModuleType
 import numpy as np
 
 from ..definition import Arrays, Wanted
-from ..dtypes import ACCUMULATOR, Array, widen
+from ..dtypes import ACCUMULATOR, Array
+from ..layout import empty_in_order
 from ..ops._standardise import channel_axis
 from . import group_norm_nchw, group_norm_nhwc
 from .compiler import flat, is_dense
+from .runs import weights
 from .threads import launch
 
 
@@ -17,11 +19,10 @@ def group_norm(
     x: Array, scale: Array | None, bias: Array | None, *, epsilon: float, groups: int, data_layout: str
 ) -> Arrays:
     plan = _plan(x, groups, data_layout)
-    y = plan.empty_like(x)
+    y = empty_in_order(x, plan.order)
     statistics = np.empty((len(x), groups, 2))
     variance = np.empty((len(x), groups))
-    # Adding −0 changes nothing, where +0 would change a −0.
-    affine = (_per_channel(scale, 1.0, x, plan), _per_channel(bias, -0.0, x, plan))
+    affine = (weights(scale, 1.0, x, plan.channels), weights(bias, -0.0, x, plan.channels))
     buffers = (plan.flat(x), *affine, plan.flat(y), flat(statistics), flat(variance))
     launch(plan.kernels.forward(x.dtype), plan.tasks, x.size, *plan.sizes, float(epsilon), *buffers)
     wide = ACCUMULATOR[x.dtype]
@@ -43,10 +44,10 @@ def group_norm_backward(
     data_layout: str,
 ) -> Arrays:
     plan = _plan(x, groups, data_layout)
-    dx = None if wanted[0] is None else plan.empty_like(x)
+    dx = None if wanted[0] is None else empty_in_order(x, plan.order)
     # One row per sample, added up below, so that the thread count cannot change a bit.
     dscale, dbias = np.empty((2, len(x), plan.channels))
-    inputs = (plan.flat(dy), plan.flat(x), _per_channel(scale, 1.0, x, plan), flat(statistics))
+    inputs = (plan.flat(dy), plan.flat(x), weights(scale, 1.0, x, plan.channels), flat(statistics))
     outputs = (flat(np.empty(0, x.dtype)) if dx is None else plan.flat(dx), flat(dscale), flat(dbias))
     launch(plan.kernels.backward(x.dtype), plan.tasks, x.size, *plan.sizes, *inputs, *outputs)
     return dx, *(
@@ -71,10 +72,6 @@ class _Plan:
     def flat(self, array: Array) -> Array:
         return flat(array.transpose(self.order))
 
-    def empty_like(self, x: Array) -> Array:
-        inverse = [self.order.index(axis) for axis in range(x.ndim)]
-        return np.empty([x.shape[axis] for axis in self.order], x.dtype).transpose(inverse)
-
 
 def _plan(x: Array, groups: int, data_layout: str) -> _Plan:
     channel = channel_axis(data_layout) % x.ndim
@@ -90,7 +87,3 @@ def _plan(x: Array, groups: int, data_layout: str) -> _Plan:
     if channels_last:
         return _Plan(group_norm_nhwc, last, samples, int(groups), channels, positions)
     return _Plan(group_norm_nchw, first, samples * int(groups), int(groups), channels, positions)
-
-
-def _per_channel(operand: Array | None, absent: float, x: Array, plan: _Plan) -> Array:
-    return np.full(plan.channels, absent, ACCUMULATOR[x.dtype]) if operand is None else flat(widen(operand))

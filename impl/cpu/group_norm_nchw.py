@@ -5,18 +5,15 @@ A task is one group of one sample. It is contiguous, so every pass but the first
 
 import numpy as np
 
-from ..dtypes import Array
-from .compiler import DoubleInput, DoubleOutput, Input, Output, WideInput, helper, kernel
-from .intrinsics import accumulator, add_in_any_order, multiply_add, narrow, widen
+from .compiler import DoubleInput, DoubleOutput, Input, Output, WideInput, kernel
+from .intrinsics import accumulator, multiply_add, narrow, widen
+from .runs import run
 from .standardise import (
     coefficients,
-    deviation,
-    first_estimate,
+    cotangent_sums,
     group_means,
     input_gradient,
-    moments,
-    passes,
-    shift_near,
+    moments_of,
     standardise,
 )
 
@@ -38,14 +35,14 @@ def forward(
 ) -> None:
     width = channels // groups
     for task in range(start, stop):
-        mean, variance = _moments(_run(x, task, width * positions))
+        mean, variance = moments_of(run(x, task, width * positions), True)
         inverse_std = 1 / np.sqrt(variance + epsilon)
         statistics[2 * task], statistics[2 * task + 1], variances[task] = mean, inverse_std, variance
         centre, gain, correction = coefficients(mean, inverse_std, x)
         first = task % groups * width
         for member in range(width):
             plane = task * width + member
-            source, target = _run(x, plane, positions), _run(y, plane, positions)
+            source, target = run(x, plane, positions), run(y, plane, positions)
             factor, offset = scale[first + member], bias[first + member]
             for i in range(positions):
                 standard = standardise(source, i, centre, gain, correction)
@@ -72,46 +69,20 @@ def backward(
     for task in range(start, stop):
         centre, gain, correction = coefficients(statistics[2 * task], statistics[2 * task + 1], x)
         for plane in range(task * width, (task + 1) * width):
-            source, cotangent = _run(x, plane, positions), _run(dy, plane, positions)
-            total = projection = 0.0
-            for i in range(positions):
-                g = np.float64(widen(cotangent[i]))
-                total = add_in_any_order(total, g)
-                projection = add_in_any_order(
-                    projection, g * standardise(source, i, centre, gain, correction)
-                )
-            dscale[plane], dbias[plane] = projection, total
+            source, cotangent = run(x, plane, positions), run(dy, plane, positions)
+            dbias[plane], dscale[plane] = cotangent_sums(cotangent, source, centre, gain, correction)
         if not len(dx):
             continue
 
-        factors = _run(scale, task % groups, width)
+        factors = run(scale, task % groups, width)
         mean_d, mean_projection = group_means(
-            factors, _run(dscale, task, width), _run(dbias, task, width), width * positions
+            factors, run(dscale, task, width), run(dbias, task, width), width * positions
         )
         inverse_std = accumulator(statistics[2 * task + 1], x)
         for member in range(width):
             plane, factor = task * width + member, factors[member]
-            source, cotangent = _run(x, plane, positions), _run(dy, plane, positions)
-            target = _run(dx, plane, positions)
+            source, cotangent = run(x, plane, positions), run(dy, plane, positions)
+            target = run(dx, plane, positions)
             for i in range(positions):
                 d, standard = widen(cotangent[i]) * factor, standardise(source, i, centre, gain, correction)
                 target[i] = narrow(input_gradient(d, standard, mean_d, mean_projection, inverse_std), dx)
-
-
-@helper
-def _run(array: Array, index: int, length: int) -> Array:
-    return array[index * length : (index + 1) * length]
-
-
-@helper
-def _moments(group: Array) -> tuple[float, float]:
-    mean, variance = first_estimate(group, 0), 0.0
-    for _ in range(passes(group)):
-        shift = shift_near(mean)
-        total = squares = 0.0
-        for i in range(len(group)):
-            d = deviation(group[i], shift)
-            total = add_in_any_order(total, d)
-            squares = add_in_any_order(squares, d * d)
-        mean, variance = moments(shift, total, squares, len(group))
-    return mean, variance

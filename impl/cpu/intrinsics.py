@@ -86,6 +86,16 @@ def differ_in_type(typing_context: Any, first: Any, second: Any) -> Any:
 
 
 @_intrinsic
+def is_double(typing_context: Any, wide: Any) -> Any:
+    """Likewise a constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_constant(types.boolean, wide == types.float64)
+
+    return types.boolean(wide), generate
+
+
+@_intrinsic
 def add_in_any_order(typing_context: Any, total: Any, term: Any) -> Any:
     """A reduction's add, which may be vectorised. Unlike `fastmath`, it still honours NaN and infinity."""
 
@@ -107,6 +117,22 @@ def multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
         return builder.call(function, arguments)
 
     return a(a, b, c), generate
+
+
+@_intrinsic
+def ordered(typing_context: Any, wide: Any) -> Any:
+    """A float as an integer of the same order, or back. Only a maximum of integers vectorises."""
+    bits = wide.bitwidth
+    is_float = isinstance(wide, types.Float)
+    result = getattr(types, f"{'int' if is_float else 'float'}{bits}")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        integer = ir.IntType(bits)
+        value = builder.bitcast(arguments[0], integer)
+        below_sign = builder.lshr(builder.ashr(value, integer(bits - 1)), integer(1))
+        return builder.bitcast(builder.xor(value, below_sign), context.get_value_type(result))
+
+    return result(wide), generate
 
 
 def _accumulator(stored: Any) -> Any:

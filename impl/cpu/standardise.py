@@ -3,6 +3,7 @@
 Statistics come from float64 sums of x − shift and its square. With an element of the group as the shift,
 cancellation costs at most a factor of the group's size, which float64 can spare for any narrower type.
 float64 itself takes two passes: the first finds the mean, and the second uses it as the shift.
+A contiguous group is first tried in float32, which has twice the lanes. That stands if nothing cancelled.
 """
 
 import math
@@ -12,7 +13,11 @@ import numpy as np
 
 from ..dtypes import Array
 from .compiler import helper
-from .intrinsics import accumulator, multiply_add, widen
+from .intrinsics import accumulator, add_in_any_order, multiply_add, widen
+from .runs import BLOCK
+
+_SAMPLE = 16  # elements, whose mean is the shift in float32
+_SAFE_SQUARES = (1e-30, 1e30)  # between these, no square that matters has left the range of float32
 
 
 @helper
@@ -44,6 +49,60 @@ def moments(shift: float, total: float, squares: float, count: int) -> tuple[flo
         return shift + offset, squares
     variance = squares / count - offset * offset
     return shift + offset, 0.0 if variance < 0 else variance
+
+
+@helper
+def moments_of(group: Array, is_centred: bool) -> tuple[float, float]:
+    """Of contiguous elements. If not `is_centred`, 0 and their mean square."""
+    if passes(group) == 1:
+        shift = 0.0
+        if is_centred:
+            sample = group[:_SAMPLE]
+            shift = np.float64(accumulator(_narrow_sums(sample, 0.0)[0] / len(sample), group))
+        total, squares = _narrow_sums(group, shift)
+        mean, variance = moments(shift, total if is_centred else 0.0, squares, len(group))
+        if _SAFE_SQUARES[0] < variance < _SAFE_SQUARES[1] and (mean - shift) ** 2 < variance:
+            return mean, variance
+    mean, variance = first_estimate(group, 0) if is_centred else 0.0, 0.0
+    for _ in range(passes(group) if is_centred else 1):
+        shift = shift_near(mean)
+        total = squares = 0.0
+        for i in range(len(group)):
+            d = deviation(group[i], shift)
+            total = add_in_any_order(total, d)
+            squares = add_in_any_order(squares, d * d)
+        mean, variance = moments(shift, total if is_centred else 0.0, squares, len(group))
+    return mean, variance
+
+
+@helper
+def _narrow_sums(group: Array, shift: float) -> tuple[float, float]:
+    total = squares = 0.0
+    centre = accumulator(shift, group)
+    for first in range(0, len(group), BLOCK):
+        block = group[first : first + BLOCK]
+        own_total = own_squares = accumulator(0, group)
+        for i in range(len(block)):
+            d = widen(block[i]) - centre
+            own_total = add_in_any_order(own_total, d)
+            own_squares = add_in_any_order(own_squares, d * d)
+        total, squares = total + own_total, squares + own_squares
+    return total, squares
+
+
+@helper
+def cotangent_sums(dy: Array, x: Array, centre: Any, gain: Any, correction: Any) -> tuple[float, float]:
+    """Σdy and Σdy·x̂, over contiguous elements."""
+    total = projection = 0.0
+    for first in range(0, len(x), BLOCK):
+        source, cotangent = x[first : first + BLOCK], dy[first : first + BLOCK]
+        own_total = own_projection = accumulator(0, x)
+        for i in range(len(source)):
+            g, standard = widen(cotangent[i]), standardise(source, i, centre, gain, correction)
+            own_total = add_in_any_order(own_total, g)
+            own_projection = add_in_any_order(own_projection, g * standard)
+        total, projection = total + own_total, projection + own_projection
+    return total, projection
 
 
 @helper

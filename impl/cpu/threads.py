@@ -7,7 +7,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
-_ELEMENTS_PER_THREAD = 1 << 20
+_ELEMENTS_PER_THREAD = 1 << 18
 
 
 def launch(kernel: Callable[..., None], tasks: int, elements: int, *arguments: Any) -> None:

@@ -1,10 +1,8 @@
 """Launches softmax.cu, on the axes of the operand in the order that they lie in memory."""
 
-import math
-
 from ..definition import Arrays, Wanted
 from ..dtypes import Array
-from ..layout import memory_order
+from ..layout import sheets_of
 from .geometry import by_columns, by_rows
 from .runtime import Runtime
 
@@ -19,19 +17,16 @@ def softmax_backward(runtime: Runtime, dy: Array, y: Array, *, wanted: Wanted, a
 
 def _along(runtime: Runtime, kernel: str, axis: int, *operands: Array, fields: int) -> Array:
     """The result is laid out as the last operand is, if that is dense."""
-    model = operands[-1]
-    order = memory_order(model)
-    if not model.transpose(order).flags.c_contiguous:
-        order = list(range(model.ndim))
-    shape, place = [model.shape[each] for each in order], order.index(axis % model.ndim)
-    sheets, length, width = math.prod(shape[:place]), shape[place], math.prod(shape[place + 1 :])
-
-    result: Array = runtime.xp.empty(shape, model.dtype)
-    arrays = (*(runtime.xp.ascontiguousarray(operand.transpose(order)) for operand in operands), result)
-    if width == 1:
-        rows = by_rows(runtime, model.dtype, sheets, length)
+    dtype, sheets = operands[-1].dtype, sheets_of(operands[-1], axis)
+    result: Array = runtime.xp.empty(sheets.shape, dtype)
+    arrays = (
+        *(runtime.xp.ascontiguousarray(operand.transpose(sheets.order)) for operand in operands),
+        result,
+    )
+    if sheets.width == 1:
+        rows = by_rows(runtime, dtype, sheets.number, sheets.length)
         rows.launch_staged("softmax", f"{kernel}_rows", *arrays, fields=fields)
     else:
-        columns = by_columns(runtime, model.dtype, sheets, length, width)
+        columns = by_columns(runtime, dtype, sheets.number, sheets.length, sheets.width)
         columns.launch_staged("softmax", f"{kernel}_columns", *arrays, fields=fields)
-    return result.transpose([order.index(each) for each in range(model.ndim)])
+    return sheets.restored(result)

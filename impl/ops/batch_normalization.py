@@ -85,18 +85,35 @@ def _batch_norm(
     data_layout: str,
 ) -> Arrays:
     planes = _by_channel(xp, x, data_layout)
-    old_mean, old_variance = running_mean.astype(xp.float64), running_variance.astype(xp.float64)
     if training:
         deviation, mean = centre(xp, planes, WITHIN_CHANNEL)
         variance = average(xp, xp.square(deviation), WITHIN_CHANNEL)
-        count = planes.shape[0] * planes.shape[3]
-        running_mean = (1 - momentum) * old_mean + momentum * mean.ravel()
-        running_variance = (1 - momentum) * old_variance + momentum * count / (count - 1) * variance.ravel()
+        running_mean, running_variance = moved_statistics(
+            xp, running_mean, running_variance, mean, variance, momentum, planes.shape[0] * planes.shape[3]
+        )
     else:
-        mean, variance = old_mean[None, :, None, None], old_variance[None, :, None, None]
+        mean, variance = (
+            each.astype(xp.float64)[None, :, None, None] for each in (running_mean, running_variance)
+        )
         deviation = planes - mean
     y, statistics = standardise(xp, deviation, mean, variance, scale, bias, epsilon, x.dtype)
     return ungrouped(xp, y, x, data_layout), running_mean, running_variance, statistics
+
+
+def moved_statistics(
+    xp: Namespace,
+    old_mean: Array,
+    old_variance: Array,
+    mean: Array,
+    variance: Array,
+    share: float,
+    count: int,
+) -> tuple[Array, Array]:
+    """The new running statistics, from the mean and biased variance of `count` values in each channel."""
+    return (
+        (1 - share) * old_mean.astype(xp.float64) + share * mean.ravel(),
+        (1 - share) * old_variance.astype(xp.float64) + share * count / (count - 1) * variance.ravel(),
+    )
 
 
 def _batch_norm_backward(
