@@ -28,11 +28,18 @@ def _with_biased_variance(
     return y, mean, variance * ((count - 1) / count) + (1 - momentum) * inputs[2] / count
 
 
+def _nan_without_freedom(y: Any, *, inputs: Sequence[Any], correction: int, **unused: Any) -> tuple[Any]:
+    return (y if inputs[0].size > correction * y.size else np.full(y.shape, np.nan),)
+
+
 RSTD = Convention(_with_rstd, ("y", "mean", "rstd"))
 """A norm returns 1/√(variance + ε) in place of the variance."""
 
 BIASED_RUNNING_VARIANCE = Convention(_with_biased_variance, ("y", "running_mean", "running_variance"))
 """batch_norm moves its running variance towards the batch's biased one."""
+
+NAN_WITHOUT_FREEDOM = Convention(_nan_without_freedom, ("y",))
+"""var is NaN where no degree of freedom is left, and never infinite."""
 
 NORM_IN_STORAGE_TYPE = Convention(
     lambda *outputs, **attrs: outputs, ("norm", "grad0", "grad1", "grad2"), in_storage_type=("norm",)

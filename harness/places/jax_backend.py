@@ -10,7 +10,7 @@ import numpy as np
 
 from ..dtypes import Array, Shape
 from .backend import Backend, Kernel, as_tuple
-from .conventions import NORM_IN_STORAGE_TYPE, Convention
+from .conventions import NAN_WITHOUT_FREEDOM, NORM_IN_STORAGE_TYPE, Convention
 from .jax_training import JaxTraining, Parameter
 from .seam import Request, strided_view
 
@@ -68,7 +68,10 @@ class JaxBackend(Backend):
         "": {"quick": 5, "standard": 40},
         "jit": {"quick": 6, "standard": 60},
     }
-    conventions: ClassVar[Mapping[str, Convention]] = {"clip_by_global_norm": NORM_IN_STORAGE_TYPE}
+    conventions: ClassVar[Mapping[str, Convention]] = {
+        "clip_by_global_norm": NORM_IN_STORAGE_TYPE,
+        "var": NAN_WITHOUT_FREEDOM,
+    }
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
         (op, dtype, direction) for direction, ops in _LOOSE.items() for op in ops for dtype in _HALVES
     }

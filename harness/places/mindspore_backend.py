@@ -42,7 +42,7 @@ _LOOSE = {
     ),
     "backward": (
         *_UNFUSED,
-        *("divide", "erf", "mean", "pow"),
+        *("divide", "erf", "expm1", "mean", "pow"),
         "group_norm",  # forward stored the statistics in the half type
         # Each part of a gradient is stored, and then they are summed.
         *("embedding", "matmul", "max_pool2d", "multiply"),
@@ -85,7 +85,10 @@ class MindSporeBackend(Backend):
     float32_attributes = True
     conventions: ClassVar[Mapping[str, Convention]] = _CONVENTIONS
     loose: ClassVar[Collection[tuple[str, str, str]]] = {
-        (op, "float16", direction) for direction, ops in _LOOSE.items() for op in ops
+        (op, dtype, direction)
+        for direction, ops in _LOOSE.items()
+        for op in ops
+        for dtype in ("float16", "bfloat16")
     }
 
     @classmethod
