@@ -1,84 +1,95 @@
-"""The tape's gradient check of group_norm, beside per-element central differences.
+"""Judging every element of group_norm's three gradients in float64, beside other ways and at other sizes.
 
-Both judge all three gradients of `impl`'s kernel at (2,32,64,64) in float64. The differences are timed on a
-sample of elements and extrapolated; they call the fused kernel directly, with none of the harness's overhead.
+The check runs `impl`'s kernel forward and backward, the reference with its tape, and the verdicts. Central
+differences call the kernel directly, are timed on a sample of elements, and are extrapolated.
 """
 
-import resource
-import time
+import math
 import tracemalloc
-from collections.abc import Callable
 
-import numpy as np
+from timing import Call, fastest, show, use_threads
 
-from opproof import impl
-from opproof.harness.checks.subject import place_subject
-from opproof.harness.checks.trial import attempt
-from opproof.harness.inputs.sample import Sample
-from opproof.harness.places.seam import Buffer
-from opproof.harness.registry import find_op
+use_threads(1)
+
+import numpy as np  # noqa: E402
+import torch  # noqa: E402
+
+from opproof import impl  # noqa: E402
+from opproof.harness.checks.examiner import reuse_large_temporaries  # noqa: E402
+from opproof.harness.checks.subject import place_subject  # noqa: E402
+from opproof.harness.checks.trial import attempt  # noqa: E402
+from opproof.harness.inputs.sample import Sample  # noqa: E402
+from opproof.harness.places.seam import Buffer  # noqa: E402
+from opproof.harness.registry import find_op  # noqa: E402
 
 SHAPE = (2, 32, 64, 64)
 ATTRS = {"epsilon": 1e-5, "groups": 8, "data_layout": "NCHW"}
-SAMPLED_ELEMENTS = 200
-REPEATS = 7
-STEP = 1e-5
+SAMPLED_ELEMENTS, STEP = 50, 1e-5
 
 
-def seconds(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
+def arrays(times: int) -> list[np.ndarray]:
+    """x, the scale, the bias and the cotangent, for so many times the samples."""
+    rng, shape = np.random.default_rng(0), (times * SHAPE[0], *SHAPE[1:])
+    return [rng.normal(size=size) for size in (shape, shape[1], shape[1], shape)]
+
+
+def by_tape(times: int) -> Call:
+    *operands, cotangent = map(Buffer.of, arrays(times))
+    sample = Sample("float64", tuple(operands), ATTRS, wanted=(0, 1, 2), cotangents=(cotangent, None, None))
+    subject = place_subject(find_op("group_norm"), "float64", "impl:cpu")
+
+    def check() -> None:
+        trial = attempt(subject, sample)
+        gradients = [each.verdict for each in trial.comparisons if each.name in ("dx", "dscale", "dbias")]
+        assert not trial.findings and [verdict.unjudged for verdict in gradients] == [0, 0, 0]
+
+    return check
+
+
+def by_differences() -> Call:
+    *operands, cotangent = arrays(1)
+    tensors, x = list(map(impl.Tensor, operands)), operands[0].ravel()
+
+    def loss_at(element: int, value: float) -> float:
+        x[element] = value
+        return float(np.vdot(impl.ops.group_norm(*tensors, **ATTRS)[0].numpy(), cotangent))
+
+    return lambda: [
+        (loss_at(element, value + STEP) - loss_at(element, value - STEP)) / (2 * STEP)
+        for element, value in enumerate(x[:SAMPLED_ELEMENTS].tolist())
+    ]
+
+
+def by_one_direction() -> Call:
+    def group_norm(x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.group_norm(x, ATTRS["groups"], *weights)
+
+    operands = [torch.from_numpy(array).requires_grad_() for array in arrays(1)[:3]]
+    return lambda: torch.autograd.gradcheck(group_norm, operands, fast_mode=True)
+
+
+def peak_memory(call: Call) -> int:
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def main() -> None:
-    rng = np.random.default_rng(0)
-    operands = [rng.normal(size=shape) for shape in (SHAPE, SHAPE[1], SHAPE[1])]
-    cotangent = rng.normal(size=SHAPE)
-    elements = sum(operand.size for operand in operands)
-
-    subject = place_subject(find_op("group_norm"), "float64", "impl:cpu")
-    assert subject
-    inputs, cotangents = tuple(map(Buffer.of, operands)), (Buffer.of(cotangent), None, None)
-    sample = Sample("float64", inputs, ATTRS, wanted=(0, 1, 2), cotangents=cotangents)
-
-    def by_tape() -> int:
-        """Runs the kernel forward and backward, the reference and its tape, and the verdicts."""
-        trial = attempt(subject, sample)
-        assert not trial.findings
-        verdicts = [c.verdict for c in trial.comparisons if c.verdict and c.name in ("dx", "dscale", "dbias")]
-        return sum(verdict.size - verdict.unjudged for verdict in verdicts)
-
-    tensors, flat_x = [impl.Tensor(operand) for operand in operands], operands[0].ravel()
-
-    def loss_at(element: int, value: float) -> float:
-        flat_x[element] = value
-        return float(np.vdot(impl.ops.group_norm(*tensors, **ATTRS)[0].numpy(), cotangent))
-
-    def by_differences() -> list[float]:
-        slopes = []
-        for element in rng.choice(flat_x.size, SAMPLED_ELEMENTS):
-            value = flat_x[element]
-            slopes.append((loss_at(element, value + STEP) - loss_at(element, value - STEP)) / (2 * STEP))
-            flat_x[element] = value
-        return slopes
-
-    judged = by_tape()
-    timings = [(seconds(by_tape), seconds(by_differences)) for _ in range(REPEATS)]
-    tape, differences = np.min(timings, axis=0) * (1, elements / SAMPLED_ELEMENTS)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    tracemalloc.start()
-    by_tape()
-    allocated = tracemalloc.get_traced_memory()[1]
-
-    print(f"gradient elements judged   {judged:,} of {elements:,}")
-    print(f"tape                       {tape:.3f} s")
-    print(f"central differences        {differences:.0f} s, from {SAMPLED_ELEMENTS} elements")
-    print(f"ratio                      {differences / tape:,.0f} times faster")
-    print(
-        f"peak memory of the check   {allocated / 1e6:.0f} MB, {allocated / operands[0].nbytes:.0f} times x"
-    )
-    print(f"peak of the whole process  {resident / 1e6:.0f} MB, with Python, NumPy, SciPy and Numba")
+    reuse_large_temporaries()
+    elements = sum(array.size for array in arrays(1)[:3])
+    tape, direction, differences = fastest([by_tape(1), by_one_direction(), by_differences()], repeats=3)
+    show(f"gradient check {SHAPE}", tape, "gradcheck(fast_mode=True)", direction)
+    show("the same", tape, "central differences", differences * elements / SAMPLED_ELEMENTS, "s")
+    for times in (1, 10, 100):
+        check = by_tape(times)
+        show(
+            f"{times} times the samples, memory", peak_memory(check), "x", 8 * times * math.prod(SHAPE), "MB"
+        )
+        if times > 1:
+            larger, smaller = fastest([check, by_tape(1)], turns=2, repeats=max(20 // times, 1))
+            show(f"{times} times the samples", larger, "linear growth", times * min(tape, smaller), "s")
 
 
 if __name__ == "__main__":

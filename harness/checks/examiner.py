@@ -18,7 +18,7 @@ class Examiner:
     """For subjects of one op and convention. It remembers only the latest values."""
 
     def __init__(self) -> None:
-        _reuse_large_temporaries()
+        reuse_large_temporaries()
         self._content: Any = None
         self._known: dict[tuple[str, str], tuple[Expectations, list[tuple[tuple[Reply, ...], Trial]]]] = {}
 
@@ -37,6 +37,6 @@ class Examiner:
         return trial
 
 
-def _reuse_large_temporaries() -> None:
+def reuse_large_temporaries() -> None:
     """Once it has freed a block of some size, glibc keeps smaller ones instead of faulting in new pages."""
     np.empty(_LARGEST_REUSED_BLOCK, np.uint8)

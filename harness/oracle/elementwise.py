@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import special
 
-from .fusion import Element, fused, helper
+from .fusion import WORTH_VECTORISING, Element, fused, helper
 from .model import LIBRARY_FUNCTION_ULPS, Arithmetic, ErrorModel, Estimate, high, larger, low, rounded
 
 Rule: TypeAlias = Callable[..., tuple[float, ...]]
+_SLIGHT = 1e-3
 
 
 def _sqrt(m: Arithmetic, z: float, a: Element) -> tuple[float]:
@@ -20,7 +21,15 @@ def _sqrt(m: Arithmetic, z: float, a: Element) -> tuple[float]:
 
 
 def _exp(m: Arithmetic, z: float, a: Element) -> tuple[float]:
-    return (math.exp(a.value + m.k * a.error) * -math.expm1(-m.k * a.error) / m.k,)
+    reach = m.k * a.error
+    if reach < _SLIGHT and 0 < z < math.inf:
+        return (z * a.error * (1 + reach / 2),)  # what the line below gives, without its two calls
+    return (_rise(m, a),)
+
+
+@helper
+def _rise(m: Arithmetic, a: Element) -> float:
+    return math.exp(a.value + m.k * a.error) * -math.expm1(-m.k * a.error) / m.k
 
 
 def _expit(m: Arithmetic, z: float, a: Element) -> tuple[float]:
@@ -64,7 +73,7 @@ _ARITHMETIC: dict[Any, Rule] = {
 }
 _LIBRARY: dict[Any, Rule] = {
     np.exp: _exp,
-    np.expm1: _exp,
+    np.expm1: lambda m, z, a: (_rise(m, a),),
     np.log: lambda m, z, a: (a.error / low(m, a),),
     np.log1p: lambda m, z, a: (a.error / larger(1 + a.value - m.k * a.error, 0.0),),
     np.logaddexp: _logaddexp,
@@ -85,8 +94,21 @@ def elementwise(model: ErrorModel, ufunc: np.ufunc, *operands: Estimate) -> Esti
     z = np.asarray(function(*(a.value, b.value)[: len(operands)], dtype=np.float64))
     stored = a.stored or b.stored
     constants = model.rounding(stored=stored, library=ufunc in _LIBRARY)
+    # Telling certain zeros, infinities and NaNs from the others takes longer than the arithmetic.
+    if z.size >= WORTH_VECTORISING:
+        error = _ORDINARY_ERRORS[ufunc](constants, z, *operands)
+        if error.max() < math.inf:
+            return Estimate(z, error, stored)
     sign_matters = ufunc is not np.add and ufunc is not np.subtract
     return Estimate(z, _ERRORS[ufunc](constants, sign_matters, z, *operands), stored)
+
+
+def _ordinary_unary(rule: Rule, m: Arithmetic, z: float, a: Element) -> float:
+    return rounded(m, z, rule(m, z, a)) if z != 0 else math.inf
+
+
+def _ordinary_binary(rule: Rule, m: Arithmetic, z: float, a: Element, b: Element) -> float:
+    return rounded(m, z, rule(m, z, a, b)) if z != 0 else math.inf
 
 
 def _unary(rule: Rule, m: Arithmetic, sign_matters: bool, z: float, a: Element) -> float:
@@ -130,6 +152,10 @@ def _is_certain_special(m: Arithmetic, sign_matters: bool, z: float, operands: t
 
 
 _ERRORS = {
-    ufunc: fused(_unary if ufunc.nin == 1 else _binary, helper(rule))
+    ufunc: fused(_unary if ufunc.nin == 1 else _binary, helper(rule), vectorised=False)
+    for ufunc, rule in (_ARITHMETIC | _LIBRARY).items()
+}
+_ORDINARY_ERRORS = {
+    ufunc: fused(_ordinary_unary if ufunc.nin == 1 else _ordinary_binary, rule)
     for ufunc, rule in (_ARITHMETIC | _LIBRARY).items()
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dtypes import Array
 from .elementwise import elementwise
-from .fusion import Element, fused
+from .fusion import Element, Row, fused
 from .model import Arithmetic, ErrorModel, Estimate, rounded
 from .summation import never_overflows, order_error, stored_partial_sums, total
 
@@ -101,11 +101,16 @@ def _cheap_order_error(model: ErrorModel, a: Array, b: Array, z: Array) -> Array
 
 def _equal_pairs(rows: Array) -> Array:
     """How many ordered pairs of equal non-zero values each row has."""
-    ordered = np.sort(rows, axis=-1)
-    position = np.arange(rows.shape[-1])
-    starts_run = np.diff(ordered, axis=-1, prepend=np.nan) != 0
-    earlier_equals = position - np.maximum.accumulate(np.where(starts_run, position, 0), axis=-1)
-    pairs: Array = np.where(ordered != 0, 2 * earlier_equals + 1, 0).sum(axis=-1)
+    pairs: Array = _pairs_in_order(np.sort(np.ascontiguousarray(rows), axis=-1))
+    return pairs
+
+
+@fused
+def _pairs_in_order(ordered: Row) -> int:
+    pairs = earlier_equals = 0
+    for i in range(len(ordered)):
+        earlier_equals = earlier_equals + 1 if i and ordered[i] == ordered[i - 1] else 0
+        pairs += 2 * earlier_equals + 1 if ordered[i] != 0 else 0
     return pairs
 
 

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from ..dtypes import Array
-from .fusion import Row, fused, helper
+from .fusion import Row, fused, helper, plus
 from .model import Arithmetic, ErrorModel, Estimate, rounded
 
-# Incommensurate, since the real spacing depends on the binade of each partial sum.
-_SPACINGS = np.array([2.0, 1.37])
-_ADDENDS_IN_CACHE = 2**15
+# In units of ua·P. They are incommensurate, since the real spacing depends on each partial sum's binade.
+_SPACINGS = (2.0, 1.37)
+_SINE = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(4, -1, -1))
+_COSINE = tuple((-1) ** n * math.pi ** (2 * n) / math.factorial(2 * n) for n in range(4, -1, -1))
 
 
 def order_error(model: ErrorModel, addends: Array) -> Array:
@@ -19,50 +20,50 @@ def order_error(model: ErrorModel, addends: Array) -> Array:
     Independent roundings grow as √n. Addends that lie alike on the accumulator's grid, as constant or
     clustered data does, all round the same way and grow as n: that drift is the resultant of their phases.
     """
-    count = addends.shape[-1]
-    if addends.size > 2 * max(_ADDENDS_IN_CACHE, count):
-        rows, step = addends.reshape(-1, count), max(_ADDENDS_IN_CACHE // count, 1)
-        blocks = [order_error(model, rows[start : start + step]) for start in range(0, len(rows), step)]
-        return np.concatenate(blocks).reshape(addends.shape[:-1])
-    m = model.constants
-    peak, scattered = _peak_and_scatter(m, addends)
-    weight, angle = _phase(m, addends[..., None, :], peak[..., None, None], _SPACINGS[:, None])
-    across = np.einsum("...i,...i", weight, np.sin(angle))
-    along = np.einsum("...i,...i", weight, np.cos(angle, out=angle))
-    error: Array = _with_drift(m, peak, scattered, np.hypot(across, along), _SPACINGS)
+    error: Array = _order_errors(model.constants, addends)
     return error
 
 
-@helper
-def _finite(addend: float) -> float:
-    return addend if math.isfinite(addend) else 0.0
-
-
-@fused
-def _peak_and_scatter(m: Arithmetic, addends: Row) -> tuple[float, float]:
-    """P, the largest partial sum, and what independent roundings add up to, in units of ua·P."""
-    partial, peak, squares = 0.0, m.floor, 0.0
+def _order_error(m: Arithmetic, addends: Row) -> float:
+    partial, peak, squares = 0.0, m.floor, 0.0  # the peak is P, the largest partial sum
     for i in range(len(addends)):
         partial += _finite(addends[i])
         peak = max(peak, abs(partial))
     for i in range(len(addends)):
-        squares += (_finite(addends[i]) / peak) ** 2
-    return peak, math.sqrt(len(addends) * (1 / 3 + squares / 2))
-
-
-@fused
-def _phase(m: Arithmetic, addend: float, peak: float, spacing: float) -> tuple[np.float32, np.float32]:
-    """An addend's weight and angle on the accumulator's grid, whose spacing is in units of ua·P."""
-    turns = _finite(addend) / peak / (m.ua * spacing)
-    return np.float32(min(abs(turns), 0.5)), np.float32(turns - np.rint(turns)) * np.float32(2 * np.pi)
-
-
-@fused
-def _with_drift(m: Arithmetic, peak: float, scattered: float, resultants: Row, spacings: Row) -> float:
+        squares = plus(squares, (_finite(addends[i]) / peak) ** 2)
     drift = 0.0
-    for i in range(len(spacings)):
-        drift = max(drift, resultants[i] * spacings[i])
-    return m.ua * peak * math.sqrt(scattered**2 + (drift / 2) ** 2)
+    for spacing in _SPACINGS:
+        drift = max(drift, spacing * _resultant(addends, peak, 1 / (m.ua * spacing)))
+    return m.ua * peak * math.sqrt(len(addends) * (1 / 3 + squares / 2) + (drift / 2) ** 2)
+
+
+_order_errors = fused(_order_error)
+
+
+@helper
+def _finite(addend: float) -> float:
+    return addend if abs(addend) < math.inf else 0.0
+
+
+@helper
+def _resultant(addends: Row, peak: float, steps_to_peak: float) -> float:
+    """Each addend turns once for each step of the grid. One that is below half a step weighs less."""
+    along = across = 0.0
+    for i in range(len(addends)):
+        turns = _finite(addends[i]) / peak * steps_to_peak
+        weight, (cosine, sine) = min(abs(turns), 0.5), _direction(turns - np.rint(turns))
+        along, across = plus(along, weight * cosine), plus(across, weight * sine)
+    return math.sqrt(along * along + across * across)
+
+
+@helper
+def _direction(turn: float) -> tuple[float, float]:
+    """The cosine and sine of up to half a turn, to 1e-4, from series for half the angle. These vectorise."""
+    square, sine, cosine = turn * turn, 0.0, 0.0
+    for power in range(len(_SINE)):
+        sine, cosine = sine * square + _SINE[power], cosine * square + _COSINE[power]
+    sine *= turn
+    return 1 - 2 * sine * sine, 2 * sine * cosine
 
 
 def stored_partial_sums(model: ErrorModel, squares: Array) -> Array:
@@ -85,28 +86,26 @@ def total(model: ErrorModel, rows: Estimate, *, average: bool = False) -> Estima
     if rows.stored and model.is_loose:
         addends = np.where(np.isfinite(values), values, 0)
         unfused = stored_partial_sums(model, np.einsum("...i,...i", addends, addends))
-    m, accumulated = model.rounding(stored=rows.stored), order_error(model, values)
-    return Estimate(z, _total_error(m, z, values, rows.error, unfused, accumulated, divisor), rows.stored)
+    m = model.rounding(stored=rows.stored)
+    return Estimate(z, _total_error(m, z, values, rows.error, unfused, divisor), rows.stored)
 
 
 @fused
-def _total_error(
-    m: Arithmetic, z: float, values: Row, errors: Row, unfused: float, accumulated: float, divisor: float
-) -> float:
-    inherited, magnitude, net, has_special = 0.0, 0.0, 0.0, False
+def _total_error(m: Arithmetic, z: float, values: Row, errors: Row, unfused: float, divisor: float) -> float:
+    inherited, magnitude, net, has_special, has_exact_nan = 0.0, 0.0, 0.0, False, False
     for i in range(len(values)):
-        if math.isnan(values[i]) and errors[i] == 0:
-            return 0.0
+        has_exact_nan |= math.isnan(values[i]) & (errors[i] == 0)
         has_special |= not math.isfinite(values[i])
-        inherited += errors[i]
-        magnitude += abs(_finite(values[i]))
-        net += _finite(values[i])
+        inherited = plus(inherited, errors[i])
+        magnitude, net = plus(magnitude, abs(_finite(values[i]))), plus(net, _finite(values[i]))
+    if has_exact_nan:
+        return 0.0
     if not never_overflows(m, magnitude, net, inherited):
         return math.inf
     if has_special or (magnitude == 0 and inherited == 0):
         return 0.0
     # In full: at a tie the inherited error is a range of subgradients, and a kernel may be at its end.
-    return rounded(m, z, ((inherited + unfused) / divisor, accumulated / divisor))
+    return rounded(m, z, ((inherited + unfused) / divisor, _order_error(m, values) / divisor))
 
 
 def running_total(model: ErrorModel, rows: Estimate) -> Estimate:

@@ -116,13 +116,20 @@ class Trace:
         stored = array.dtype == self.model.storage.dtype
         estimate = self._as_held(name, self.model.tensor(array, stored=stored), self.model.ua)
         for point in self.op.unspecified:
-            values = estimate.value
-            estimate.error[
-                values * np.sign(point) > self._regrouping_limit if np.isinf(point) else values == point
-            ] = np.inf
+            estimate.error[self._near(point, estimate.value)] = np.inf
         if name in self._unspecified:
             estimate.error[np.broadcast_to(self._unspecified[name], array.shape)] = np.inf
         return tape.leaf(self.model, estimate) if wanted else Tracked(self.model, estimate)
+
+    def _near(self, point: float, values: Array) -> Array:
+        limit = self._regrouping_limit
+        return (
+            values > limit
+            if point == math.inf
+            else values < -limit
+            if point == -math.inf
+            else values == point
+        )
 
     def _track_attribute(self, name: str, value: Any) -> Any:
         if not isinstance(value, float | np.floating):
@@ -168,9 +175,8 @@ class Trace:
         estimate = estimate.unjudged_where(self._open_results.get(name, False))
         if not self.op.is_cast(name):
             if np.inf in self.op.unspecified:
-                estimate = estimate.unjudged_where(
-                    np.isfinite(estimate.value) & (estimate.size > self._regrouping_limit)
-                )
+                is_large = self._near(math.inf, estimate.value) | self._near(-math.inf, estimate.value)
+                estimate = estimate.unjudged_where(is_large & np.isfinite(estimate.value))
             return self._expected(estimate)
         target: Format = FORMATS[self.op.dtype_of(name, self.model.storage.name, self._attrs)]
         return correctly_rounded(estimate.value, self.model.storage, target)
