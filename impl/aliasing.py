@@ -19,14 +19,14 @@ _ABSENT = np.empty(0)
 
 def check_writable(call: Call) -> None:
     """Raise unless each element that the call writes is writable, and is no other element's memory."""
-    arrays = [_ABSENT if tensor is None else tensor._array for tensor in call.operands]
+    arrays = [_ABSENT if tensor is None else tensor._storage.array for tensor in call.operands]
     check_separate(arrays, call.op.written, partial(_name, call))
 
 
 def check_separate(arrays: Sequence[Array], written: Sequence[int], name: Callable[[int], str]) -> None:
     """As `check_writable`, for the arrays at the positions `written`."""
-    neighbourhoods = [range(len(arrays))] if len(arrays) <= _FEW else _suspects(arrays, written)
-    targets = set(written)
+    neighbourhoods = [range(len(arrays))] if len(arrays) <= _FEW else list(_suspects(arrays, written))
+    targets = set(written if neighbourhoods else ())
     for positions in neighbourhoods:
         others = {position: _footprint(arrays[position]) for position in positions}
         for position in sorted(targets.intersection(positions)):
@@ -60,6 +60,9 @@ def _suspects(arrays: Sequence[Array], written: Sequence[int]) -> Iterable[Seque
     highs = lows + nbytes
     for position in np.flatnonzero(~dense).tolist():
         lows[position], highs[position] = byte_bounds(_footprint(arrays[position]))
+    # Sorting the two ends apart is far quicker, and for separate arrays it keeps them in pairs.
+    if dense.all() and writable.all() and (np.sort(lows)[1:] >= np.sort(highs)[:-1]).all():
+        return
     order = np.argsort(lows)
     opens_group = np.append(True, lows[order[1:]] >= np.maximum.accumulate(highs[order[:-1]]))
     groups = np.empty_like(order)

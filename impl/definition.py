@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from .dtypes import ACCUMULATOR, Array, DType, Shape
@@ -49,7 +50,7 @@ class Op:
     def __post_init__(self) -> None:
         DEFINED.setdefault(self.name, self)
 
-    @property
+    @cached_property
     def written(self) -> tuple[int, ...]:
         return tuple(position for position in self.writes if position is not None)
 

@@ -6,6 +6,7 @@ A layer's settings live in context variables beside it.
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from .batching.layer import batch
 from .casting import cast_operands
 from .definition import Arrays, Call, Namespace, Op, Run, Tensors
 from .devices import CPU, Device
-from .dtypes import ACCUMULATOR, DType, widen
+from .dtypes import ACCUMULATOR, Array, DType, widen
 from .rewriting import rewrite
 from .tape import record
 from .tensor import Tensor
@@ -80,7 +81,7 @@ def _fused_kernel(device: Device, op: str) -> Callable[..., Arrays | None] | Non
 
 
 def _execute(call: Call) -> Tensors:
-    arrays = tuple(None if operand is None else operand._storage.array for operand in call.operands)
+    arrays = tuple([None if operand is None else operand._storage.array for operand in call.operands])
     device = next(operand._storage.device for operand in call.operands if operand is not None)
     # Only a native op can do without a float operand.
     first = next((array for array in arrays if array is not None and array.dtype in ACCUMULATOR), _NO_FLOATS)
@@ -90,7 +91,7 @@ def _execute(call: Call) -> Tensors:
     # NaN and infinity are results like any other.
     with np.errstate(all="ignore"):
         results = (fused and fused(*arrays, **call.attrs)) or _compute(device.xp, call, arrays, first.dtype)
-    return tuple(_output(call, position, result) for position, result in enumerate(results))
+    return _outputs(call, results)
 
 
 def _compute(xp: Namespace, call: Call, arrays: Arrays, storage: DType) -> Arrays:
@@ -105,18 +106,25 @@ def _compute(xp: Namespace, call: Call, arrays: Arrays, storage: DType) -> Array
     )
 
 
-def _output(call: Call, position: int, result: Any) -> Tensor | None:
-    if result is None:
-        return None
-    if position < len(call.op.writes) and (written := call.op.writes[position]) is not None:
-        target = call.operands[written]
-        assert target is not None
-        if result is not target._array:
-            target._array[...] = result
-        target._storage.version += 1
-        return target
-    for operand in call.operands:
-        if operand is not None and operand._array is result:
+def _outputs(call: Call, results: Arrays) -> Tensors:
+    """One loop without calls, since an optimizer's step writes thousands of tensors."""
+    outputs: list[Tensor | None] = []
+    operands = call.operands
+    for result, written in zip(results, chain(call.op.writes, repeat(None)), strict=False):
+        if result is None or written is None or (target := operands[written]) is None:
+            outputs.append(None if result is None else _tensor_of(result, operands))
+            continue
+        storage = target._storage
+        if result is not storage.array:
+            storage.array[...] = result
+        storage.version += 1
+        outputs.append(target)
+    return tuple(outputs)
+
+
+def _tensor_of(result: Array, operands: Tensors) -> Tensor:
+    for operand in operands:
+        if operand is not None and operand._storage.array is result:
             return operand
     return Tensor(result)
 

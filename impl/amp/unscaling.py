@@ -1,6 +1,8 @@
 """Dividing an optimizer's gradients by the loss scale, each exactly once."""
 
 from functools import reduce
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
@@ -21,8 +23,9 @@ def unscale(optimizer: Optimizer, scale: Tensor, done: set[Tensor]) -> Tensor:
     Optimizers may share parameters, so the gradients in `done` are only checked. The others join it.
     """
     calls: dict[tuple[bool, DType], list[Tensor]] = {}
-    for values in _gradient_values(optimizer):
-        calls.setdefault((values in done, ACCUMULATOR[values.dtype]), []).append(values)
+    for dtype, alike in groupby(_gradient_values(optimizer), attrgetter("dtype")):
+        for is_done, neighbours in groupby(alike, done.__contains__):
+            calls.setdefault((is_done, ACCUMULATOR[dtype]), []).extend(neighbours)
     flags = []
     for (is_done, wide), grads in calls.items():
         divisor = scale if scale.dtype == wide else scale.astype(wide.name)
@@ -39,6 +42,10 @@ def _gradient_values(optimizer: Optimizer) -> list[Tensor]:
     for position, parameter in enumerate(optimizer.parameters):
         if (grad := parameter.grad) is not None:
             found.append(grad.values if isinstance(grad, SparseRows) else grad)
+            if type(grad) is Tensor:
+                given, own = grad._storage, parameter._storage
+                if given.device is own.device and given.array.dtype is own.array.dtype:
+                    continue
             name = f"the gradient of parameter {position}"
             check_float(name, found[-1])
             check_same_place(name, found[-1].place, "its parameter", parameter.place)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
@@ -36,8 +38,8 @@ clip_factor = partial(compute_clip_factor, np, sum_of_squares=_sum_of_squares)
 
 def _by_dtype(grads: Sequence[Array]) -> dict[DType, list[Array]]:
     groups: dict[DType, list[Array]] = {}
-    for grad in grads:
-        groups.setdefault(grad.dtype, []).append(grad)
+    for dtype, alike in groupby(grads, attrgetter("dtype")):
+        groups.setdefault(dtype, []).extend(alike)
     return groups
 
 

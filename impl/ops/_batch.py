@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeAlias
 
 from ..definition import Namespace
@@ -27,7 +28,7 @@ class Batch:
 
     @property
     def written(self) -> list[Array]:
-        return [array for column in (self.params, *self.state, self.masters) for array in column]
+        return list(chain(self.params, *self.state, self.masters))
 
     def scalars(self, xp: Namespace, *values: Any) -> Array:
         return scalar_table(xp, self.params[0], len(self.params), *values)

@@ -5,7 +5,7 @@ The gradients of one call may differ in dtype, but share an accumulator type.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,13 +28,13 @@ from ._checks import (
 def _check_grads(grads: tuple[Tensor, ...]) -> None:
     if not grads:
         raise ValueError("at least one gradient is needed")
-    passed = set()
+    passed = None
     for position, grad in enumerate(grads):
-        if not isinstance(grad, Tensor) or grad.dtype not in passed:
+        if type(grad) is not Tensor or grad._storage.array.dtype is not passed:
             check_float(f"grads[{position}]", grad)
             if ACCUMULATOR[grad.dtype] != ACCUMULATOR[grads[0].dtype]:
                 raise TypeError(f"gradients of dtypes {grads[0].dtype} and {grad.dtype} cannot be mixed")
-            passed.add(grad.dtype)
+            passed = grad.dtype
 
 
 def clip_by_global_norm(*grads: Tensor, max_norm: float) -> tuple[Tensor, ...]:
@@ -88,7 +88,12 @@ def check_finite_and_unscale(scale: Tensor, *grads: Tensor) -> tuple[Tensor, ...
 
     Returns whether any gradient held a NaN or an infinity, as a bool of shape (1,), and then the gradients.
     """
-    return dispatch(replace(_UNSCALE, writes=(None, *range(1, len(grads) + 1))), scale, *grads)
+    return dispatch(_unscale_of(len(grads)), scale, *grads)
+
+
+@lru_cache(maxsize=64)
+def _unscale_of(count: int) -> Op:
+    return replace(_UNSCALE, writes=(None, *range(1, count + 1)))
 
 
 def _check_unscale(scale: Tensor, *grads: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from ..aliasing import check_separate
@@ -33,23 +34,27 @@ def plan_step(parameters: Sequence[Tensor], groups: Sequence[Group], *, together
     """The buckets of the parameters that have a gradient. Unless `together`, each has its own."""
     buckets: dict[Any, Bucket] = {}
     for group in groups:
+        latest = None  # neighbours mostly share a bucket, and comparing is quicker than hashing
         for position in group.positions:
             param = parameters[position]
             grad: Any = param.grad
             if grad is None:
                 continue
-            is_dense, dtype = isinstance(grad, Tensor), param.dtype
-            if not (
-                is_dense
-                and grad.dtype == dtype
-                and grad.shape == param.shape
-                and grad._storage.device is param._storage.device
+            is_dense, own = isinstance(grad, Tensor), param._storage
+            if type(grad) is not Tensor or not (
+                (given := grad._storage).array.dtype is own.array.dtype
+                and given.array.shape == own.array.shape
+                and given.device is own.device
             ):
                 _check_gradient(position, param, grad)
-            own = (param.learning_rate, param.regularizer) if isinstance(param, Parameter) else (1.0, None)
-            key = (group, dtype, own) if together and is_dense else position
-            if (bucket := buckets.get(key)) is None:
-                bucket = buckets[key] = _new_bucket(group, position, *own)
+            settings = (
+                (param.learning_rate, param.regularizer) if isinstance(param, Parameter) else (1.0, None)
+            )
+            key = (group, param.dtype, settings) if together and is_dense else position
+            if key != latest:
+                if key not in buckets:
+                    buckets[key] = _new_bucket(group, position, *settings)
+                latest, bucket = key, buckets[key]
             if not is_dense:
                 bucket.merged = _merged(position, grad, bucket.decay)
                 grad = bucket.merged.values
@@ -90,9 +95,9 @@ def _merged(position: int, grad: SparseRows, decay: Decay) -> SparseRows:
 
 def _check_memory(parameters: Sequence[Tensor], buckets: Sequence[Bucket]) -> None:
     """The dispatcher sees one call at a time, so it would find an overlap too late or not at all."""
-    positions = [position for bucket in buckets for position in bucket.positions]
-    arrays = [parameters[position]._array for position in positions]
-    arrays += [grad._array for bucket in buckets for grad in bucket.grads]
+    positions = list(chain.from_iterable(bucket.positions for bucket in buckets))
+    arrays = [parameters[position]._storage.array for position in positions]
+    arrays += [grad._storage.array for bucket in buckets for grad in bucket.grads]
 
     def name(index: int) -> str:
         position = positions[index % len(positions)]
