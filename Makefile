@@ -53,9 +53,11 @@ frameworks: .venv/installed-dev $(MINDSPORE)/installed
 	$(BIN)/opproof run -n $(JOBS) --effort $(EFFORT) --seed $(SEED) $(FRAMEWORKS:%=--place %)
 
 bench: .venv/installed-dev
+	$(BIN)/python benchmarks/oracle.py
 	$(BIN)/python benchmarks/gradient_check.py
-	$(BIN)/python benchmarks/kernels.py
-	$(BIN)/python benchmarks/verdicts.py
+	for threads in 1 2; do for part in kernels optimizers resnet; do \
+		$(BIN)/python benchmarks/$$part.py $$threads || exit 1; done; done
+	$(BIN)/python benchmarks/waiting.py standard
 
 gpu: .venv/installed-cuda
 	$(BIN)/opproof run -n $(JOBS) --place impl:cuda

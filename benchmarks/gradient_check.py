@@ -11,16 +11,16 @@ from timing import Call, fastest, show, use_threads
 
 use_threads(1)
 
-import numpy as np  # noqa: E402
-import torch  # noqa: E402
+import numpy as np
+import torch
 
-from opproof import impl  # noqa: E402
-from opproof.harness.checks.examiner import reuse_large_temporaries  # noqa: E402
-from opproof.harness.checks.subject import place_subject  # noqa: E402
-from opproof.harness.checks.trial import attempt  # noqa: E402
-from opproof.harness.inputs.sample import Sample  # noqa: E402
-from opproof.harness.places.seam import Buffer  # noqa: E402
-from opproof.harness.registry import find_op  # noqa: E402
+from opproof import impl
+from opproof.harness.checks.examiner import reuse_large_temporaries
+from opproof.harness.checks.subject import place_subject
+from opproof.harness.checks.trial import attempt
+from opproof.harness.inputs.sample import Sample
+from opproof.harness.places.seam import Buffer
+from opproof.harness.registry import find_op
 
 SHAPE = (2, 32, 64, 64)
 ATTRS = {"epsilon": 1e-5, "groups": 8, "data_layout": "NCHW"}

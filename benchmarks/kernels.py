@@ -13,13 +13,13 @@ from timing import Call, fastest, show, use_threads
 
 use_threads(int(sys.argv[1]))
 
-import jax  # noqa: E402
-import numpy as np  # noqa: E402
-import torch  # noqa: E402
-from jax import numpy as jnp  # noqa: E402
-from torch.nn import functional  # noqa: E402
+import jax
+import numpy as np
+import torch
+from jax import numpy as jnp
+from torch.nn import functional
 
-from opproof.impl import Tensor, grad, ops  # noqa: E402
+from opproof.impl import Tensor, grad, ops
 
 IMAGES, GROUPS, ROWS = (8, 64, 64, 64), 32, (2048, 1024)
 

@@ -8,10 +8,10 @@ from timing import Call, fastest, show, use_threads
 THREADS = int(sys.argv[1])
 use_threads(THREADS)
 
-import numpy as np  # noqa: E402
-import torch  # noqa: E402
+import numpy as np
+import torch
 
-from opproof.impl import Parameter, Tensor, amp, optimizer  # noqa: E402
+from opproof.impl import Parameter, Tensor, amp, optimizer
 
 LARGE, SMALL = [2**22], [256] * 1000
 

@@ -4,13 +4,13 @@ from timing import fastest, show, use_threads
 
 use_threads(1)
 
-import numpy as np  # noqa: E402
+import numpy as np
 
-from opproof.harness.checks.examiner import reuse_large_temporaries  # noqa: E402
-from opproof.harness.dtypes import FORMATS  # noqa: E402
-from opproof.harness.oracle.model import ErrorModel  # noqa: E402
-from opproof.harness.oracle.trace import Trace  # noqa: E402
-from opproof.harness.registry import find_op  # noqa: E402
+from opproof.harness.checks.examiner import reuse_large_temporaries
+from opproof.harness.dtypes import FORMATS
+from opproof.harness.oracle.model import ErrorModel
+from opproof.harness.oracle.trace import Trace
+from opproof.harness.registry import find_op
 
 CALLS = {
     "group_norm": ([(2, 32, 64, 64), (32,), (32,)], {"groups": 8}),

@@ -14,8 +14,8 @@ from timing import Call, fastest, show, use_threads
 use_threads(int(sys.argv[1]))
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-import numpy as np  # noqa: E402
-import psutil  # noqa: E402
+import numpy as np
+import psutil
 
 SHAPE, RATE, MOMENTUM = (16, 3, 224, 224), 0.01, 0.9
 

@@ -19,7 +19,7 @@ LENGTH = struct.Struct("<Q")
 
 @dataclass(frozen=True)
 class Inquire:
-    """Answered with any reason why the device is unavailable, the framework's version, and `basic_versions`."""
+    """Answered with why the device is unavailable, if it is, its framework's version and `basic_versions`."""
 
     backend: str  # MODULE:CLASS
     device: str

@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 from opproof.harness.dtypes import FORMATS
+from opproof.harness.oracle.elementwise import elementwise
+from opproof.harness.oracle.fusion import WORTH_VECTORISING
+from opproof.harness.oracle.model import ErrorModel
+from opproof.harness.oracle.summation import order_error
 from opproof.harness.oracle.verdict import Expected, excess
 
 PROGRAM = """
@@ -35,3 +39,30 @@ def test_with_no_slack_the_allowed_error_is_the_formats_half_ulp(form):
     values = np.array([0, form.smallest_normal / 2, 0.75, -1, 1.5, 1024, form.largest, np.inf, np.nan])
     _, allowed, _ = excess(values.astype(form.dtype), Expected(values, np.zeros(values.shape)))
     np.testing.assert_array_equal(allowed, form.half_ulp(values))
+
+
+@pytest.mark.parametrize("spoiler", [1.5, 0.0, np.nan, np.inf, 3e38])
+@pytest.mark.parametrize("ufunc", [np.subtract, np.multiply, np.divide, np.exp])
+def test_a_large_array_gets_the_errors_of_its_rows(ufunc, spoiler):
+    model, rng = ErrorModel(FORMATS["float32"]), np.random.default_rng(0)
+    x, column = rng.normal(size=(WORTH_VECTORISING // 2, 5)).T, rng.normal(size=(5, 1))
+    x[3, 7] = spoiler
+
+    def errors(*values):
+        with np.errstate(all="ignore"):
+            return elementwise(
+                model, ufunc, *(model.tensor(v, stored=True) for v in values[: ufunc.nin])
+            ).error
+
+    np.testing.assert_array_equal(errors(x, column), list(map(errors, x, column)))
+
+
+@pytest.mark.parametrize("value", [0.1, 0.7, 1000.3])
+def test_the_order_error_is_that_of_exact_sines_and_cosines(value):
+    model, addends = ErrorModel(FORMATS["float32"]), np.random.default_rng(0).normal(value, 1e-5, 5000)
+    peak = abs(addends.cumsum()).max()
+    turns = addends / peak / (model.ua * np.array([[2.0], [1.37]]))
+    drifts = [2.0, 1.37] * abs((np.minimum(abs(turns), 0.5) * np.exp(2j * np.pi * turns)).sum(axis=-1))
+    scatter = len(addends) * (1 / 3 + ((addends / peak) ** 2).sum() / 2)
+    expected = model.ua * peak * np.sqrt(scatter + (drifts.max() / 2) ** 2)
+    assert order_error(model, addends) == pytest.approx(expected, rel=1e-3)
