@@ -32,9 +32,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# It installs the last commit. SOURCE=git does so from a git URL, and WHOLE=1 runs every op and suite.
+# It installs the last commit. SOURCE=git does so from a git URL, and WHOLE=1 runs every op and suite at EFFORT.
 wheel: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python .ci/check_install.py --source $(SOURCE) $(if $(WHOLE),--whole -n $(JOBS))
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python .ci/check_install.py --source $(SOURCE) $(if $(WHOLE),--whole $(EFFORT) -n $(JOBS))
 
 triton: .venv/installed-dev $(TRITON)/installed
 	TRITON_INTERPRET=1 PYTHONPATH=$(TRITON) $(BIN)/pytest -q examples/triton_softmax.py

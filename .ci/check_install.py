@@ -1,6 +1,6 @@
 """Install the last commit in an empty environment, and use it from a folder that has look-alike modules.
 
-python .ci/check_install.py [--source wheel|git] [--whole] [-n WORKERS]
+python .ci/check_install.py [--source wheel|git] [--whole EFFORT] [-n WORKERS]
 """
 
 import argparse
@@ -69,11 +69,11 @@ def built_wheel(scratch: Path) -> Path:
     return wheel
 
 
-def use(scripts: Path, folder: Path, *, whole: bool, workers: str) -> None:
+def use(scripts: Path, folder: Path, *, whole: str | None, workers: str) -> None:
     folder.mkdir()
     for name, text in USERS_FILES.items():
         (folder / name).write_text(text)
-    selection = {} if whole else SHORT
+    selection = {"effort": whole} if whole else SHORT
     flags = [f"--{name}={value}" for name, value in selection.items()]
     run(scripts / "opproof", "run", "-n", workers, *flags, "--json", "report.json", cwd=folder)
     if not any(r["status"] == "passed" for r in json.loads((folder / "report.json").read_text())["results"]):
@@ -91,7 +91,7 @@ def use(scripts: Path, folder: Path, *, whole: bool, workers: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", choices=("wheel", "git"), default="wheel")
-    parser.add_argument("--whole", action="store_true", help="run every op and suite, at standard effort")
+    parser.add_argument("--whole", metavar="EFFORT", help="run every op and suite, at this effort")
     parser.add_argument("-n", dest="workers", default="1")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="opproof-install-") as name:
