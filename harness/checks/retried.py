@@ -17,6 +17,7 @@ REFUSED_BY_WHERE = "is left out by `where`"
 class Retried:
     """A saved failure that still fails."""
 
+    path: Path
     finding: Finding
     failure: Callable[[], Failure]  # explaining it takes more calls, and is seldom needed
 
@@ -42,8 +43,18 @@ def with_retried(result: Result, retried: Sequence[Retried]) -> Result:
         if not any(_shows(failure, saved.finding) for failure in result.failures):
             only_crashes = saved.finding.about == CRASH and result.status != "failed"
             status = "crashed" if only_crashes else "failed"
-            result = replace(result, status=status, failures=(*result.failures, saved.failure()))
+            result = replace(result, status=status, failures=(*result.failures, _explained(saved)))
     return result
+
+
+def _explained(saved: Retried) -> Failure:
+    """Or else the same command would fail in this folder and pass in another, for no visible reason."""
+    failure = saved.failure()
+    # A case that was renamed, or that an earlier release wrote, has just been saved under a second name.
+    files = " and ".join(dict.fromkeys(filter(None, (str(saved.path), failure.saved))))
+    line = f"found by an earlier run, and not by this search; every run tries it until you remove {files}"
+    ending = f"\n  rerun: {failure.rerun}" if failure.rerun else ""
+    return replace(failure, message=f"{failure.message.removesuffix(ending)}\n  {line}{ending}")
 
 
 def _shows(failure: Failure, finding: Finding) -> bool:

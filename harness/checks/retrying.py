@@ -49,7 +49,8 @@ def retry_cases(
             return f"is left out: {trial.unsupported}"
         if not trial.findings:
             return PASSES
-        return Retried(trial.findings[0], partial(_failure, subject, sample, saved.description, trial, known))
+        failure = partial(_failure, subject, sample, saved.description, trial, known)
+        return Retried(path, trial.findings[0], failure)
 
     return retry_each(paths, f"{op.name} {subject.dtype} on {subject.label}", retry)
 

@@ -77,7 +77,7 @@ def retry_sequences(
             return f"is left out: {performance.referee.declined}"
         if not performance.referee.finding:
             return PASSES
-        return Retried(performance.finding, partial(_failure, stage, suite, performance))
+        return Retried(path, performance.finding, partial(_failure, stage, suite, performance))
 
     return retry_each(paths, f"{suite} {dtype} on {trainee.label}", retry)
 

@@ -80,6 +80,17 @@ def test_saved_cases_that_the_search_misses_fail_the_check_once():
     (failure,) = failures("relu", Kernel(rare))
     assert failure.saved in paths
     assert "output y is wrong\n  x (1,7,13)" in failure.message
+    assert failure.message.endswith(f"until you remove {failure.saved}\n  rerun: {failure.rerun}")
+
+
+def test_a_failure_that_only_a_saved_case_shows_names_every_file_to_remove():
+    renamed = plant().rename(FOLDER / "mine.npz")
+    (failure,) = failures("relu", Kernel(rare))
+    named = failure.message.partition("until you remove ")[2].partition("\n")[0].split(" and ")
+    assert str(renamed) in named
+    for name in named:
+        os.remove(name)
+    assert quick("relu", Kernel(rare)).passed
 
 
 def test_only_the_cases_of_this_kernel_test_and_dtype_are_tried(caplog):
