@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 
@@ -9,3 +11,9 @@ def pytest_addoption(parser):
 def in_scratch_folder(tmp_path, monkeypatch):
     """A failure is saved under the current folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def without_notices(monkeypatch):
+    """Many tests fail a kernel twice on purpose. `caplog` still gets what the plugin would have shown."""
+    monkeypatch.setattr(logging.getLogger("opproof.notices"), "handlers", [])
