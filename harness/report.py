@@ -209,7 +209,7 @@ class Result:
         counts += [
             f"{count} {what}" for count, what in ((self.blind, "blind"), (self.left_out, "left out")) if count
         ]
-        if self.cases:
+        if self.evidence:
             counts.append(f"{self.unjudged_share:.1%} of elements unjudged")
         if self.median_tolerance:
             counts.append(f"median tolerance {self.median_tolerance:.1e}")
@@ -227,7 +227,7 @@ class Report:
     effort: str | None = None
     missing: tuple[tuple[str, str, str], ...] = ()  # (place, op, dtype) that were selected and have no result
     shard: tuple[int, int] | None = None  # which one, from 1, and of how many
-    selection: str | None = None  # a digest that the shards of one run share
+    selection: str | None = None  # as JSON, which the shards of one run share
 
     @property
     def complete(self) -> bool:
@@ -275,7 +275,7 @@ class Report:
 
 def result_from_dict(fields: Mapping[str, Any]) -> Result:
     """The inverse of `asdict`, for results that have crossed from another process."""
-    import msgspec  # here, since every pytest run imports this module
+    import msgspec  # here, since only a run of the suite needs it
 
     return msgspec.convert(fields, Result)
 

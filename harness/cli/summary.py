@@ -84,7 +84,8 @@ def _place_table(matrix: Matrix, place: str) -> Table:
     for op in matrix.ops:
         if results := [result for result in matrix.row(place, op) if result]:
             cases, blind = sum(result.cases for result in results), sum(result.blind for result in results)
-            unjudged = f"{max(result.unjudged_share for result in results):.1%}" if cases else ""
+            shares = [result.unjudged_share for result in results if result.evidence]
+            unjudged = f"{max(shares):.1%}" if shares else ""
             table.add_row(_name(op), *_statuses(matrix.row(place, op)), f"{cases:,}", f"{blind:,}", unjudged)
     return table
 
