@@ -9,7 +9,7 @@ from .errors import UsageError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    if _is_stream(path):
+    if is_stream(path):
         path.write_bytes(content)
         return
     path = path.resolve()
@@ -25,7 +25,7 @@ def require_writable(path: Path) -> None:
     """To refuse a report's path before the run, not after it."""
     if path.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder")
-    if _is_stream(path):
+    if is_stream(path):
         return
     try:
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
@@ -33,6 +33,6 @@ def require_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """A pipe or a device is written to, never replaced."""
     return path.exists() and not path.is_file()

@@ -147,7 +147,7 @@ class Home:
                 patch.setenv(name, value)
             if not hasattr(config, "workerinput") and any(self._flags[field] for field in _FILES):
                 self._started()
-                self.pytest_runtest_logstart()
+                self._hear_sigterm()
         except UsageError as error:
             raise pytest.UsageError(str(error)) from error
 
@@ -165,7 +165,12 @@ class Home:
         node.workerinput["opproof"] = {"channel": channel, "is_remote": is_remote, "lanes": lanes}
 
     def pytest_runtest_logstart(self) -> None:
-        if self._coordinator and not self._hears_sigterm:
+        if self._coordinator and self._is_asked:
+            self._hear_sigterm()
+            self.ask("checkpoint")
+
+    def _hear_sigterm(self) -> None:
+        if not self._hears_sigterm:
             from .running.signals import termination_as_interrupt
 
             self._hears_sigterm = True

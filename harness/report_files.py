@@ -1,27 +1,15 @@
-"""The files that a run reads its known failures from, and keeps its report in."""
+"""The files that a run keeps its report in."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .errors import UsageError
-from .files import require_writable, write_atomically
+from .files import is_stream, require_writable, write_atomically
 from .inert import inert_line
 from .report import Report
 
-if TYPE_CHECKING:
-    from .known import Known
-
 MOST_REPORT_BYTES = 2**28
-
-
-def chosen_known(paths: Sequence[Path], *, no_known: bool) -> "Known":
-    from .known import load_known
-
-    if paths and no_known:
-        raise UsageError("pass either --known or --no-known")
-    return load_known(paths, bundled=not no_known)
 
 
 def read_report(path: Path) -> Report:
@@ -67,6 +55,15 @@ class ReportFiles:
                 errors.append(f"cannot write {path}: {error.strerror}")
         if errors:
             raise UsageError("; ".join(errors))
+
+    def rewritable(self) -> "ReportFiles":
+        """Those to write during a run too. A starting list cannot say that it is incomplete."""
+        json, html, junit = (
+            # /dev/stdout is a link, which leads nowhere once its file has been replaced.
+            path if path and not (is_stream(path) or path.is_symlink()) else None
+            for path in (self.json, self.html, self.junit)
+        )
+        return ReportFiles(json=json, html=html, junit=junit)
 
     def _wanted(self) -> list[tuple[str, Path, Callable[[Report], bytes]]]:
         kinds = (

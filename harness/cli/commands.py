@@ -77,7 +77,7 @@ def check(
     """Check a kernel of your own, in a process that it may crash."""
     from ..checks.kernels import check_file, require_evidence
     from ..places.user_code import Address
-    from ..report_files import chosen_known
+    from ..running.lists import known_from, read_lists
     from ..settings import Settings
 
     settings = Settings.chosen(flags)
@@ -96,7 +96,7 @@ def check(
         effort=settings.effort,
         seed=settings.seed,
         huge=settings.huge,
-        known=chosen_known([*map(Path, settings.known)], no_known=settings.no_known),
+        known=known_from(read_lists(settings.known), no_known=settings.no_known),
     )
     require_evidence(report)
     problems = _write(report, files)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +12,15 @@ from typing import Any
 from ..checks.failure import FOLDER
 from ..checks.saved_files import saved_for
 from ..checks.selection import DRAWS, Selection, Target, suite_names
-from ..errors import require_one_of
+from ..errors import UsageError, require_one_of
 from ..files import write_atomically
 from ..notices import tell
 from ..report import Report, Result, result_from_dict
 from ..settings import Settings
-from ..toml_files import blaming, content_of
-from .lists import known_from
+from .lists import known_from, read_lists
 from .shards import parse_shard, selection_text, targets_of
+
+_SHARE_FOR_CHECKPOINTS = 0.02  # of a run's time
 
 
 class Coordinator:
@@ -39,13 +42,14 @@ class Coordinator:
         )
         self.shard = None if settings.shard is None else parse_shard(settings.shard)
         self.targets = targets_of(self.selection, self.shard)
-        self._lists = {name: _list_content(name) for name in settings.known}
+        self._lists = read_lists(settings.known)
         known_from(self._lists, no_known=settings.no_known)
         # Once, so that files saved during the run alter nothing.
         self._saved = {} if settings.against else saved_for(self.targets)
         self._folder = Path.cwd() / FOLDER
         self._expected = self.targets
         self._results: dict[Target, Result] = {}
+        self._next_checkpoint = time.monotonic()
         self.on_result: Callable[[Result], None] = lambda result: None
 
     def brief(self) -> tuple[str, dict[str, bytes]]:
@@ -85,6 +89,13 @@ class Coordinator:
             self._results[target] = result
         self.on_result(result)
 
+    def checkpoint(self) -> None:
+        """So that a process that dies outright leaves an incomplete report, and not an earlier run's pass."""
+        if (start := time.monotonic()) >= self._next_checkpoint:
+            with suppress(UsageError):  # the last write names the cause
+                self.files.rewritable().write(self.report())
+            self._next_checkpoint = start + (time.monotonic() - start) / _SHARE_FOR_CHECKPOINTS
+
     def report(self) -> Report:
         """So far, and in an order that does not depend on which worker finished first."""
         return Report(
@@ -95,8 +106,3 @@ class Coordinator:
             shard=self.shard,
             selection=selection_text(self.selection),
         )
-
-
-def _list_content(name: str) -> bytes:
-    with blaming(name):
-        return content_of(Path(name))

@@ -3,6 +3,7 @@
 import pytest
 
 from ..errors import UsageError
+from ..report_files import ReportFiles
 from .coordinator import Coordinator
 from .signals import uninterrupted
 
@@ -26,4 +27,8 @@ def end_session(
         complaints.append("nothing to check: every selected op is unsupported")
     if complaints and session.exitstatus == pytest.ExitCode.OK:
         session.exitstatus = pytest.ExitCode.USAGE_ERROR
+    if not (report.results or report.missing or report.shard) and coordinator.files != ReportFiles():
+        complaints.append(
+            "the report is empty: it holds the tests of `--pyargs opproof.suites`, and none ran"
+        )
     return complaints + [f"the report is incomplete: {report.incompleteness}"] * (not report.complete)

@@ -1,10 +1,20 @@
 """The user's lists of known failures, from their content, which can travel to another machine."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from ..errors import UsageError
 from ..known import Known
 from ..known.reading import entries_in
+from ..toml_files import blaming, content_of
+
+
+def read_lists(names: Iterable[str]) -> dict[str, bytes]:
+    lists = {}
+    for name in names:
+        with blaming(name):
+            lists[name] = content_of(Path(name))
+    return lists
 
 
 def known_from(lists: Mapping[str, bytes], *, no_known: bool) -> Known:

@@ -210,6 +210,25 @@ def test_a_worker_that_dies_costs_one_result_and_no_exception_text_kills_one(mon
     assert "crashed while running" in done.stderr
 
 
+def test_a_run_that_dies_outright_leaves_an_incomplete_report_and_not_the_last_pass(monkeypatch):
+    run = ("run", *QUICK, "--op=abs", *REPORTS, "--write-known=r.toml")
+    assert exit_status_of(*run) == 0
+    Path("r.toml").write_text("# edited")
+    monkeypatch.setenv("TOY_DIE", "abs")
+    assert opproof(*run).returncode == 3
+    assert outcome() == ({}, ["abs"])
+    assert_reports_say_incomplete()
+    assert Path("r.toml").read_text() == "# edited"
+
+
+def test_a_result_whose_every_case_raised_claims_no_share_of_judged_elements(capsys):
+    assert exit_status_of("run", *QUICK, "--op=erf", "--op=abs", *REPORTS) == 1
+    rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
+    passed, raised = read_report(Path("r.json")).results
+    assert "%" in rows["abs"] and "unjudged" in str(passed)
+    assert "%" not in rows["erf"] and "unjudged" not in str(raised)
+
+
 def interrupted(*command, number=signal.SIGINT):
     """Its output, once it has stalled, been signalled, and ended with status 2 and with all its children."""
     with started(*command) as process:

@@ -169,3 +169,10 @@ def test_pytest_reads_the_file_once_a_conformance_test_is_collected():
     assert pytest_with(*conformance, "--opproof-seed=1", "-k", "relu").returncode == 0
     report = json.loads(Path("r.json").read_text())
     assert (report["seed"], report["missing"], [r["op"] for r in report["results"]]) == (1, [], ["relu"])
+
+
+def test_a_report_that_is_asked_of_a_run_without_conformance_tests_is_said_to_be_empty():
+    Path("test_own.py").write_text("def test_own(): assert 1 + 1 == 2")
+    done = pytest_with("--opproof-json=r.json")
+    assert (done.returncode, "the report is empty" in done.stdout) == (0, True)
+    assert json.loads(Path("r.json").read_text())["results"] == []
