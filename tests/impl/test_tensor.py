@@ -57,7 +57,7 @@ def test_numba_loads_only_with_the_first_fused_kernel():
 import sys
 from opproof.impl import ops, to_tensor
 x = to_tensor([[1.0, 2.0]], stop_gradient=False)
-ops.layer_norm(x)[0].sum().backward()
+ops.log_softmax(x).sum().backward()
 assert "numba" not in sys.modules
 ops.group_norm(x, groups=1)
 assert "numba" in sys.modules
