@@ -4,11 +4,10 @@ Each op runs in one dtype, a different one for the next op. `make frameworks` an
 """
 
 import pytest
+from quick_places import messages, one_dtype_each, quick
 
-from opproof.harness.checks.selection import AUTOCAST_SUITE, select
 from opproof.harness.dtypes import FORMATS
 from opproof.harness.known import load_known
-from opproof.harness.targets import search_target
 from opproof.impl.decomposition import RULES
 
 EVERY_DTYPE = list(FORMATS)
@@ -24,21 +23,14 @@ PLANS = {
     "paddle:cpu:static": (["float32", "float64"], SAMPLE[:-1]),
     "onnxruntime:cpu": (["float32", "float16"], []),
 }
+TARGETS = [(place, *chosen) for place, plan in PLANS.items() for chosen in one_dtype_each(*plan).items()]
 
 
-def targets():
-    for place, (dtypes, ops) in PLANS.items():
-        names = dict.fromkeys(name for _, name, _ in select([place], ops, [], "quick"))
-        for position, name in enumerate(names):
-            yield place, name, "bfloat16" if name == AUTOCAST_SUITE else dtypes[position % len(dtypes)]
-
-
-@pytest.mark.parametrize(("place", "name", "dtype"), list(targets()))
+@pytest.mark.parametrize(("place", "name", "dtype"), TARGETS)
 def test_it_conforms_but_for_its_listed_faults(place, name, dtype):
-    known = load_known([], bundled=True)
-    result = search_target(place, name, dtype, effort="quick", seed=0, huge=False, known=known)
+    result = quick(place, name, dtype, known=load_known([], bundled=True))
     if result.failures:
-        pytest.fail("\n\n".join(failure.message for failure in result.failures), pytrace=False)
+        pytest.fail(messages(result), pytrace=False)
     if result.status == "unsupported" and not place.startswith("impl:"):
         pytest.skip("; ".join(result.notes))
     assert result.status in (("passed",) if place.startswith("impl:") else ("passed", "known"))

@@ -83,14 +83,6 @@ class Selection:
         require_use_for_python(self.all_places)
 
 
-def select(places: Sequence[str], ops: Sequence[str], dtypes: Sequence[str], effort: str) -> list[Target]:
-    """Every (place, op, dtype), once this machine is known to run them."""
-    require_one_of("effort", effort, DRAWS)
-    selection = Selection.of(places, ops, dtypes)
-    selection.require_runnable()
-    return selection.targets
-
-
 def checked_request(dtypes: Iterable[object] | None, where: object, effort: str) -> list[str]:
     """The names of the dtypes, once the arguments that every check takes have been checked."""
     require_one_of("effort", effort, DRAWS)

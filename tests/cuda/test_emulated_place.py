@@ -1,10 +1,10 @@
 """The conformance suites on `impl:cuda-emulated`, at quick effort."""
 
 import pytest
+from quick_places import messages, one_dtype_each, quick
 
-from opproof.harness.checks.selection import select
+from opproof.harness.checks.selection import AUTOCAST_SUITE, Selection
 from opproof.harness.dtypes import FORMATS
-from opproof.harness.targets import search_target
 
 PLACE = "impl:cuda-emulated"
 FUSED = (
@@ -16,22 +16,21 @@ FUSED = (
 
 def pytest_generate_tests(metafunc):
     """The ops with a kernel in every dtype. The others in one, a different one each, unless --deep."""
-    targets, dtypes = select([PLACE], [], [], "quick"), list(FORMATS)
-    names = list(dict.fromkeys(name for _, name, _ in targets))
+    turns = one_dtype_each(list(FORMATS))
     kept = [
         (name, dtype)
-        for _, name, dtype in targets
+        for _, name, dtype in Selection.of([PLACE], [], []).targets
         if metafunc.config.getoption("deep")
-        or name == "amp.autocast"
+        or name == AUTOCAST_SUITE
         or (name in FUSED and "." not in name)
-        or dtype == dtypes[names.index(name) % len(dtypes)]
+        or dtype == turns[name]
     ]
     metafunc.parametrize(("name", "dtype"), kept)
 
 
 def test_it_conforms(name, dtype):
-    result = search_target(PLACE, name, dtype, effort="quick", seed=0, huge=False)
+    result = quick(PLACE, name, dtype)
     if result.failures:
-        pytest.fail("\n\n".join(failure.message for failure in result.failures), pytrace=False)
+        pytest.fail(messages(result), pytrace=False)
     assert (result.status, result.emulated) == ("passed", True)
     assert result.device_kernels or name not in FUSED

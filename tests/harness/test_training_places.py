@@ -2,23 +2,16 @@
 
 import re
 
-from opproof.harness.checks.selection import select
+from quick_places import messages, quick
+
+from opproof.harness.checks.selection import Selection
 from opproof.harness.known import load_known
-from opproof.harness.targets import search_target
 
 OPTIMIZERS = [f"optimizer.{name}" for name in ("sgd", "momentum", "adam", "adamw")]
 
 
-def quick(place, name, dtype="float32", **options):
-    return search_target(place, name, dtype, effort="quick", seed=0, huge=False, **options)
-
-
-def messages(result):
-    return "\n\n".join(failure.message for failure in result.failures)
-
-
 def test_foreach_passes_in_float32():
-    results = [quick(*target) for target in select(["torch:cpu:foreach"], [], ["float32"], "quick")]
+    results = [quick(*target) for target in Selection.of(["torch:cpu:foreach"], [], ["float32"]).targets]
     assert not "".join(map(messages, results))
     passed = {result.op for result in results if result.status == "passed"}
     assert passed == {
@@ -35,7 +28,7 @@ def test_foreach_passes_in_float32():
 def test_fused_has_no_fault_but_the_listed_ones():
     known = load_known([], bundled=True)
     results = [
-        quick(*target, known=known) for target in select(["torch:cpu:fused"], [], ["bfloat16"], "quick")
+        quick(*target, known=known) for target in Selection.of(["torch:cpu:fused"], [], ["bfloat16"]).targets
     ]
     assert not "".join(map(messages, results))
     assert {listed.fault for result in results for listed in result.known if listed.matched} == {

@@ -1,0 +1,20 @@
+"""A place's suites at quick effort, for tests of what they find there."""
+
+from opproof.harness.checks.selection import AUTOCAST_SUITE, Selection
+from opproof.harness.targets import search_target
+
+
+def quick(place, name, dtype="float32", **options):
+    return search_target(place, name, dtype, effort="quick", seed=0, huge=False, **options)
+
+
+def messages(result):
+    return "\n\n".join(failure.message for failure in result.failures)
+
+
+def one_dtype_each(dtypes, ops=()):
+    """By op and suite: the dtypes take turns, but autocast needs a half type."""
+    return {
+        name: "bfloat16" if name == AUTOCAST_SUITE else dtypes[position % len(dtypes)]
+        for position, name in enumerate(Selection.of([], ops, []).ops)
+    }
