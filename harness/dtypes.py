@@ -55,6 +55,7 @@ FORMATS = {
     "float16": Format("float16", np.dtype(np.float16), 2.0**-25),
     "bfloat16": Format("bfloat16", np.dtype(ml_dtypes.bfloat16), 2.0**-126),
 }
+HALVES = ("float16", "bfloat16")
 DTYPES = {name: form.dtype for name, form in FORMATS.items()} | {
     name: np.dtype(name) for name in ("bool", "int32", "int64")
 }

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..dtypes import FORMATS, float_name
+from ..dtypes import FORMATS, HALVES, float_name
 from ..errors import UsageError, require_one_of
 from ..places.lookup import DEFAULT_PLACE, check_place, place_names, require_use_for_python
 from ..registry import catalogue, optimizer_models
@@ -12,7 +12,6 @@ from ..registry import catalogue, optimizer_models
 # How many cases are drawn at random, after the planned ones.
 DRAWS = {"quick": 15, "standard": 100, "deep": 1000}
 OPTIMIZER_PREFIX, SCALER_SUITE, AUTOCAST_SUITE = "optimizer.", "amp.grad_scaler", "amp.autocast"
-_HALVES = ("float16", "bfloat16")
 
 Target = tuple[str, str, str]  # a place, an op or a suite, and a dtype
 
@@ -59,13 +58,13 @@ class Selection:
         places, ops, dtypes = (tuple(dict.fromkeys(names)) for names in chosen)
         selection = cls(places, ops, dtypes, against, huge)
         if not selection.targets:
-            raise UsageError(f"nothing to check: {AUTOCAST_SUITE} casts to {' or '.join(_HALVES)}")
+            raise UsageError(f"nothing to check: {AUTOCAST_SUITE} casts to {' or '.join(HALVES)}")
         return selection
 
     @property
     def targets(self) -> list[Target]:
         every = itertools.product(self.places, self.ops, self.dtypes)
-        return [target for target in every if target[1] != AUTOCAST_SUITE or target[2] in _HALVES]
+        return [target for target in every if target[1] != AUTOCAST_SUITE or target[2] in HALVES]
 
     @property
     def all_places(self) -> list[str]:

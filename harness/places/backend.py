@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..dtypes import Array, Shape
+from ..dtypes import HALVES, Array, Shape
 from .conventions import Convention
 from .hardware import cpu_model, gpu_model
 from .seam import Request
@@ -154,6 +154,11 @@ class Backend(ABC):
         wanted input.
         """
         return function(*inputs), None
+
+
+def in_half_types(ops_by_direction: Mapping[str, Collection[str]]) -> set[tuple[str, str, str]]:
+    """A value for `Backend.loose`, where float16 and bfloat16 are alike."""
+    return {(op, dtype, way) for way, ops in ops_by_direction.items() for op in ops for dtype in HALVES}
 
 
 def as_tuple(returned: Any) -> tuple[Any, ...]:

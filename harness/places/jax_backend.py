@@ -1,7 +1,7 @@
 """JAX and optax as a place. Their ops are in `jax_ops`; this module loads without them."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import Array, Shape
-from .backend import Backend, Kernel, as_tuple
+from .backend import Backend, Kernel, as_tuple, in_half_types
 from .conventions import NAN_WITHOUT_FREEDOM, NORM_IN_STORAGE_TYPE, Convention
 from .jax_training import JaxTraining, Parameter
 from .seam import Request, strided_view
@@ -17,7 +17,6 @@ from .seam import Request, strided_view
 # Each compiled program holds about 2 MB, and JAX keeps thousands.
 _MOST_PROGRAMS = 400
 _COMPILATION = "/jax/core/compile/backend_compile_duration"
-_HALVES = ("float16", "bfloat16")
 # A chain of primitives, each of which rounds to the half type. So do the Python scalars among their operands.
 _CHAINS = (
     "attention", "bce_with_logits", "celu", "cross_entropy", "elu", "expm1", "gelu", "hardswish",
@@ -72,9 +71,7 @@ class JaxBackend(Backend):
         "clip_by_global_norm": NORM_IN_STORAGE_TYPE,
         "var": NAN_WITHOUT_FREEDOM,
     }
-    loose: ClassVar[Collection[tuple[str, str, str]]] = {
-        (op, dtype, direction) for direction, ops in _LOOSE.items() for op in ops for dtype in _HALVES
-    }
+    loose = in_half_types(_LOOSE)
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         import jax

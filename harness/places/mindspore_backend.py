@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
-from .backend import Backend, Kernel, as_tuple
+from .backend import Backend, Kernel, as_tuple, in_half_types
 from .conventions import RSTD, Convention
 from .mindspore_training import MindSporeTraining
 from .seam import Request, strided_view
@@ -84,12 +84,7 @@ class MindSporeBackend(Backend):
     training = MindSporeTraining
     float32_attributes = True
     conventions: ClassVar[Mapping[str, Convention]] = _CONVENTIONS
-    loose: ClassVar[Collection[tuple[str, str, str]]] = {
-        (op, dtype, direction)
-        for direction, ops in _LOOSE.items()
-        for op in ops
-        for dtype in ("float16", "bfloat16")
-    }
+    loose = in_half_types(_LOOSE)
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:

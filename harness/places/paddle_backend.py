@@ -4,7 +4,7 @@ import itertools
 import operator
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
-from .backend import Backend, Kernel, as_tuple
+from .backend import Backend, Kernel, as_tuple, in_half_types
 from .conventions import BIASED_RUNNING_VARIANCE, Convention
 from .paddle_training import PaddleTraining
 
@@ -67,12 +67,7 @@ class PaddleBackend(Backend):
         "batch_norm": BIASED_RUNNING_VARIANCE,
         "check_finite_and_unscale": _UNSCALE,
     }
-    loose: ClassVar[Collection[tuple[str, str, str]]] = {
-        (op, dtype, direction)
-        for direction, ops in _LOOSE.items()
-        for op in ops
-        for dtype in ("float16", "bfloat16")
-    }
+    loose = in_half_types(_LOOSE)
 
     @classmethod
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:

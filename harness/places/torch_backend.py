@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
 from ..errors import UsageError
-from .backend import Backend, Kernel, as_tuple
+from .backend import Backend, Kernel, as_tuple, in_half_types
 from .conventions import NORM_IN_STORAGE_TYPE, RSTD, Convention
 from .cupy_backend import why_no_driver
 from .torch_training import TorchTraining
@@ -22,7 +22,6 @@ _REFUSALS = re.compile(
     f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients|No working C\\+\\+ compiler"
 )
 _PRODUCTS = ("attention", "conv2d", "linear", "matmul")
-_HALVES = ("float16", "bfloat16")
 # Kernels that store an intermediate in the half type, or are a chain of tensor ops.
 _UNFUSED = (
     "attention", "bce_with_logits", "cross_entropy", "instance_norm", "linear", "log_softmax", "logsumexp",
@@ -62,9 +61,7 @@ class TorchBackend(Backend):
         "layer_norm": _NORM,
         "clip_by_global_norm": NORM_IN_STORAGE_TYPE,
     }
-    loose: ClassVar[Collection[tuple[str, str, str]]] = {
-        (op, dtype, direction) for direction, ops in _LOOSE.items() for op in ops for dtype in _HALVES
-    }
+    loose = in_half_types(_LOOSE)
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:
