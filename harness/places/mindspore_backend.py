@@ -4,17 +4,18 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
-from .backend import Backend, Kernel, as_tuple, in_half_types
+from .backend import Kernel, as_tuple, in_half_types
 from .conventions import RSTD, Convention
 from .mindspore_training import MindSporeTraining
 from .seam import Request, strided_view
+from .zero_copy import Memory, ZeroCopyBackend
 
 _REFUSALS = re.compile(
     # There is no CPU kernel for the dtypes.
@@ -62,13 +63,6 @@ _CONVENTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class _Memory:
-    """NumPy's, which each tensor wraps without a copy."""
-
-    values: Array
-
-
 @cache
 def _set_up(mindspore: Any) -> None:
     """It allows this only once."""
@@ -79,7 +73,7 @@ def _set_up(mindspore: Any) -> None:
     mindspore.runtime.launch_blocking()
 
 
-class MindSporeBackend(Backend):
+class MindSporeBackend(ZeroCopyBackend):
     requires = "mindspore"
     training = MindSporeTraining
     float32_attributes = True
@@ -117,13 +111,7 @@ class MindSporeBackend(Backend):
         finally:
             self._drop_tape()
 
-    def upload(self, memory: Array) -> _Memory:
-        return _Memory(memory)
-
-    def overwrite(self, memory: _Memory, values: Array) -> None:
-        memory.values[...] = values
-
-    def view(self, memory: _Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+    def view(self, memory: Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
         values = memory.values[start:]
         laid_out = strided_view(values, shape, strides, offset)
         # Views take another path to a kernel, so an ordinary operand must not be one.
@@ -133,10 +121,8 @@ class MindSporeBackend(Backend):
         return self._mindspore.ops.auto_generate.as_strided(storage, shape, strides, offset)
 
     def download(self, array: Any) -> Array | None:
-        if isinstance(array, _Memory):
-            return array.values
         if not isinstance(array, self._mindspore.Tensor):
-            return None
+            return super().download(array)
         values: Array = np.asarray(array.asnumpy())
         # It registers a bfloat16 of its own with NumPy.
         return values.view(DTYPES["bfloat16"]) if array.dtype == self._mindspore.bfloat16 else values

@@ -5,16 +5,16 @@ import operator
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
-from .backend import Backend, Kernel, as_tuple, in_half_types
+from .backend import Kernel, as_tuple, in_half_types
 from .conventions import BIASED_RUNNING_VARIANCE, Convention
 from .paddle_training import PaddleTraining
+from .zero_copy import Memory, ZeroCopyBackend
 
 _REFUSALS = re.compile(
     # The dispatcher has no kernel for the dtype.
@@ -49,14 +49,7 @@ def _zeroed_from_an_overflow_on(found_inf: Any, *grads: Any, **attrs: Any) -> li
 _UNSCALE = Convention(_zeroed_from_an_overflow_on, ("found_inf", "grad0", "grad1", "grad2"))
 
 
-@dataclass(frozen=True)
-class _Memory:
-    """NumPy's, which each tensor wraps without a copy."""
-
-    values: Array
-
-
-class PaddleBackend(Backend):
+class PaddleBackend(ZeroCopyBackend):
     places = ("cpu", "cpu:static")
     requires = "paddle"
     distribution = "paddlepaddle"
@@ -97,13 +90,7 @@ class PaddleBackend(Backend):
             return {name: partial(as_program, KERNELS[name]) for name in KERNELS if name != "sparse_adam"}
         return {**KERNELS, "relu_": self._paddle.nn.functional.relu_}
 
-    def upload(self, memory: Array) -> _Memory:
-        return _Memory(memory)
-
-    def overwrite(self, memory: _Memory, values: Array) -> None:
-        memory.values[...] = values
-
-    def view(self, memory: _Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+    def view(self, memory: Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
         # A storage of its own, so that only an "offset" operand has a storage offset.
         values = memory.values[start:]
         if values.dtype == DTYPES["bfloat16"]:
@@ -112,10 +99,8 @@ class PaddleBackend(Backend):
         return self._paddle.as_strided(storage, shape, strides, offset * values.itemsize).detach()
 
     def download(self, array: Any) -> Array | None:
-        if isinstance(array, _Memory):
-            return array.values
         if not isinstance(array, self._paddle.Tensor) or not array.is_dense():
-            return None
+            return super().download(array)
         values: Array = array.numpy()
         return values.view(DTYPES["bfloat16"]) if array.dtype == self._paddle.bfloat16 else values
 
