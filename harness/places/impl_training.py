@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from opproof import impl
 
+from .paddle_keywords import optimizer_keywords
 from .training import Hyper, Make, Training
 
-_KEYWORDS = {"lr": "learning_rate", "nesterov": "use_nesterov"}
 # The policy as documented, stated apart from the lists that carry it out.
 _AT_EVERY_LEVEL = {
     **dict.fromkeys(("attention", "conv2d", "linear", "matmul"), "low"),
@@ -62,16 +62,7 @@ class ImplTraining(Training):
         param._array[...] = values._array
 
     def build(self, make: Make, groups: Sequence[tuple[list[Any], Hyper]], options: Hyper) -> Any:
-        (params, defaults), *others = groups
-        # A group's rate multiplies that of the optimizer.
-        listed = [
-            {"params": params},
-            *(
-                {"params": members, **_spelled({**h, "lr": h["lr"] / defaults["lr"]})}
-                for members, h in others
-            ),
-        ]
-        optimizer = make(parameters=listed if others else params, **_spelled(defaults), **options)
+        optimizer = make(**optimizer_keywords(groups), **options)
         if self.backend.mode:
             is_decomposed = self.backend.mode == "decomposed"
             optimizer.step = captured_step(optimizer, optimizer.step, decompose=is_decomposed)
@@ -132,7 +123,3 @@ def captured_step(
                 param.grad = grad
 
     return step
-
-
-def _spelled(hyper: Hyper) -> dict[str, Any]:
-    return {_KEYWORDS.get(name, name): value for name, value in hyper.items()}

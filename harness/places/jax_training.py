@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 from .backend import Backend
-from .training import Hyper, Make, Training
+from .training import Hyper, Make, Training, respelled
 
 if TYPE_CHECKING:
     from .jax_backend import JaxBackend
@@ -58,7 +58,7 @@ class JaxTraining(Training):
         """`make` takes no parameters: it returns a transformation, whose `init` does."""
         optimizer = []
         for params, hyper in groups:
-            keywords = {**{_KEYWORDS.get(name, name): value for name, value in hyper.items()}, **options}
+            keywords = {**respelled(hyper, _KEYWORDS), **options}
             group = _Group(make, keywords, {f"parameter {i}": param for i, param in enumerate(params)})
             with self._settings(x64=_has_float64(group)):
                 group.state = make(**keywords).init(group.values())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .backend import Backend
-from .training import Hyper, Make, Training
+from .training import Hyper, Make, Training, respelled
 
 _KEYWORDS = {"lr": "learning_rate", "epsilon": "eps", "nesterov": "use_nesterov"}
 _AUTOCAST = {
@@ -71,7 +71,9 @@ class MindSporeTraining(Training):
         param.set_data(values.copy())
 
     def build(self, make: Make, groups: Sequence[tuple[list[Any], Hyper]], options: Hyper) -> list[_Part]:
-        return [_Part(make(params, **_spelled(hyper), **options), params) for params, hyper in groups]
+        return [
+            _Part(make(params, **respelled(hyper, _KEYWORDS), **options), params) for params, hyper in groups
+        ]
 
     def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
         if rows is not None:
@@ -136,7 +138,3 @@ def _saved(part: _Part) -> dict[str, Any]:
     """What a checkpoint of the optimizer holds, but for the parameters themselves."""
     own = {param.name for param in part.params}
     return {name: held for name, held in part.optimizer.parameters_dict().items() if name not in own}
-
-
-def _spelled(hyper: Hyper) -> dict[str, Any]:
-    return {_KEYWORDS.get(name, name): value for name, value in hyper.items()}

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from .backend import Backend
+from .paddle_keywords import optimizer_keywords
 from .training import Hyper, Make, Training
 
-_KEYWORDS = {"lr": "learning_rate", "nesterov": "use_nesterov"}
 _serial_numbers = itertools.count()
 
 
@@ -47,16 +47,7 @@ class PaddleTraining(Training):
             self._paddle.assign(values, param)
 
     def build(self, make: Make, groups: Sequence[tuple[list[Any], Hyper]], options: Hyper) -> Any:
-        (params, defaults), *others = groups
-        # A group's rate multiplies that of the optimizer.
-        listed = [
-            {"params": params},
-            *(
-                {"params": members, **_spelled({**h, "lr": h["lr"] / defaults["lr"]})}
-                for members, h in others
-            ),
-        ]
-        return make(parameters=listed if others else params, **_spelled(defaults), **options)
+        return make(**optimizer_keywords(groups), **options)
 
     def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
         from .paddle_steps import selected_rows
@@ -126,7 +117,3 @@ def _names(optimizer: Any) -> list[str]:
     listed = optimizer._parameter_list
     groups = [group["params"] for group in listed] if isinstance(listed[0], dict) else [listed]
     return [param.name for group in groups for param in group]
-
-
-def _spelled(hyper: Hyper) -> dict[str, Any]:
-    return {_KEYWORDS.get(name, name): value for name, value in hyper.items()}

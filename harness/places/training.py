@@ -95,3 +95,8 @@ class Training(ABC):
 
     def no_grad(self) -> AbstractContextManager[Any]:
         raise NotImplementedError("it has no autocast")
+
+
+def respelled(hyper: Hyper, keywords: Mapping[str, str]) -> dict[str, Any]:
+    """With a framework's keywords in place of our names, where it has others."""
+    return {keywords.get(name, name): value for name, value in hyper.items()}
