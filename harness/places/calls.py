@@ -11,6 +11,14 @@ BACKWARD, STEP, UNSCALE, CLAMP, UPDATE, SET_RATE, OVERWRITE, RESUME = VERBS = (
     "backward", "step", "unscale", "clamp", "update", "set rate", "overwrite", "resume",
 )  # fmt: skip
 LOSS = 0.75  # what `backward` gives a scaler to scale
+# A scaler's settings are part of its state, so the one that `resume` loads into begins with others.
+OTHER_SCALER = {
+    "init_loss_scaling": 32.0,
+    "incr_every_n_steps": 7,
+    "decr_every_n_nan_or_inf": 5,
+    "incr_ratio": 8.0,
+    "decr_ratio": 0.125,
+}
 
 Held: TypeAlias = Buffer | Foreign
 

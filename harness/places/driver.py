@@ -13,14 +13,6 @@ from .replies import fetch, raised_by
 from .seam import Buffer
 from .training import Make, Training
 
-_OTHER_SETTINGS = {
-    "init_loss_scaling": 32.0,
-    "incr_every_n_steps": 7,
-    "decr_every_n_nan_or_inf": 5,
-    "incr_ratio": 8.0,
-    "decr_ratio": 0.125,
-}
-
 
 class Driver:
     """`make` and `make_scaler` stand in for the framework's own classes."""
@@ -124,8 +116,7 @@ class _Objects:
         params = (
             replace(old, data=new.tobytes()) for old, new in zip(self._start.params, values, strict=True)
         )
-        # A scaler's settings are part of its state, so the new one begins with others.
-        return replace(self._start, params=tuple(params), scaler=self._start.scaler and _OTHER_SETTINGS)
+        return replace(self._start, params=tuple(params), scaler=self._start.scaler and calls.OTHER_SCALER)
 
     def load(self, earlier: "_Objects") -> None:
         for owner, optimizer in self.optimizers.items():

@@ -1,5 +1,7 @@
 """Operands inside guard bands, so that a kernel that strays is seen."""
 
+import zlib
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -17,6 +19,11 @@ _ALIGNMENT = 64
 def _noise(dtype: str) -> Array:
     """Finite and irregular: a kernel that overruns with NaN would not disturb a band of NaN."""
     return cast(np.random.default_rng(0).uniform(100, 200, 61), dtype)
+
+
+def has_nan_filler(inputs: Iterable[Buffer | None]) -> bool:
+    """The values decide, so that a saved case and its script meet the same filler again."""
+    return sum(zlib.crc32(buffer.data[:64]) for buffer in inputs if buffer) % 2 == 0
 
 
 class Guarded:

@@ -1,6 +1,5 @@
 """The far side of the seam: lays out a request's operands, calls the kernel and watches its memory."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .backend import Backend, Kernel, as_tuple, out_keyword, outputs_of
-from .guards import Guarded
+from .guards import Guarded, has_nan_filler
 from .regions import situated
 from .replies import fetch, raised_by
 from .seam import Buffer, Damage, Foreign, Reply, Request
@@ -48,8 +47,7 @@ class Runner:
 class _Call:
     def __init__(self, runner: Runner, request: Request) -> None:
         self.runner, self.backend, self.request = runner, runner.backend, request
-        # The values decide the filler, so that a saved case meets the same one again.
-        nan_filler = sum(zlib.crc32(buffer.data[:64]) for buffer in request.inputs if buffer) % 2 == 0
+        nan_filler = has_nan_filler(request.inputs)
 
         def guard(buffer: Buffer | None, writable: bool) -> Guarded | None:
             return Guarded(self.backend, buffer, writable=writable, nan_filler=nan_filler) if buffer else None

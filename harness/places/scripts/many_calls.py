@@ -5,7 +5,6 @@ from itertools import groupby
 
 from .. import calls
 from ..calls import Call
-from ..driver import _OTHER_SETTINGS
 from .dialect import Dialect
 from .endings import ending
 from .operands import Operands
@@ -111,7 +110,7 @@ class _Writer:
                 for owner in start.optimizers:
                     yield from trainer.resume(owner)
                 if start.scaler:
-                    yield from trainer.reloaded("scaler", trainer.build_scaler(_OTHER_SETTINGS))
+                    yield from trainer.reloaded("scaler", trainer.build_scaler(calls.OTHER_SCALER))
 
     def _gradient(self, member: int, alike: Sequence[Call]) -> Iterator[str]:
         given = [gradient for call in alike if (gradient := call.gradients[member])]

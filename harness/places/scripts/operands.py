@@ -1,13 +1,13 @@
 """A script's arrays, with their exact values and layouts: spelled out if small, and otherwise in a file."""
 
 import math
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...dtypes import FORMATS, Array, cast
+from ..guards import has_nan_filler
 from ..seam import Buffer
 from .dialect import Dialect
 
@@ -18,8 +18,7 @@ _FENCE, _FENCE_LENGTH = 144, 16  # a value that every dtype of numbers holds
 class Operands:
     def __init__(self, dialect: Dialect, archive: str, inputs: Iterable[Buffer | None]) -> None:
         self._dialect, self._archive = dialect, archive
-        # What lay around the inputs when the fault was found.
-        self._has_nan_filler = sum(zlib.crc32(buffer.data[:64]) for buffer in inputs if buffer) % 2 == 0
+        self._has_nan_filler = has_nan_filler(inputs)
         self.stored: dict[str, Array] = {}
         self.fenced: set[str] = set()  # those whose surroundings the script will look at
         self.fences: dict[str, int] = {}  # by the variable that holds its memory, the elements in each fence
