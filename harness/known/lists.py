@@ -10,8 +10,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from ..errors import UsageError
-from ..places.lookup import place_names
-from ..places.versions import version_of
+from ..places.lookup import place_names, version_of
 from .entry import Entry
 from .listing import Listing
 from .reading import read_entries

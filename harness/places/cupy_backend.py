@@ -1,24 +1,12 @@
 """CuPy arrays for users' own kernels. CuPy has no ops of its own to judge, so it is not a place."""
 
-import ctypes
-from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..dtypes import Array, Shape
 from .backend import Backend
-from .hardware import CUDA_DRIVER
-
-
-@cache
-def why_no_driver() -> str | None:
-    """Quick, where importing a framework to ask it is not."""
-    try:
-        ctypes.CDLL(CUDA_DRIVER)
-    except OSError:
-        return "this machine has no GPU: the NVIDIA driver was not found"
-    return None
+from .hardware import why_no_driver
 
 
 def device_view(xp: Any, memory: Any, shape: Shape, strides: Shape, offset: int) -> Any:

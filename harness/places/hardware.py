@@ -1,4 +1,4 @@
-"""The model of this machine's CPU and GPU."""
+"""This machine's CPU and GPU."""
 
 import ctypes
 import platform
@@ -22,6 +22,16 @@ def cpu_model() -> str:
     else:
         model = platform.processor()
     return model.strip() or platform.machine()
+
+
+@cache
+def why_no_driver() -> str | None:
+    """Quick, where importing a framework to ask it is not."""
+    try:
+        ctypes.CDLL(CUDA_DRIVER)
+    except OSError:
+        return "this machine has no GPU: the NVIDIA driver was not found"
+    return None
 
 
 def gpu_model() -> str | None:

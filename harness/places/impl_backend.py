@@ -11,7 +11,8 @@ from opproof.impl.cuda.runtime import runtime_for
 
 from ..dtypes import Array, Shape
 from .backend import Backend, Kernel, as_tuple
-from .cupy_backend import device_view, why_no_driver
+from .cupy_backend import device_view
+from .hardware import why_no_driver
 from .impl_training import ImplTraining
 from .seam import strided_view
 

@@ -56,6 +56,11 @@ def why_unavailable(place: str) -> str | None:
     return installation_of(place).why_unavailable(parsed(place)[1])
 
 
+def version_of(place: str) -> str | None:
+    """In whichever interpreter runs the place. None if it has no framework, or that is not installed."""
+    return installation_of(place).version(parsed(place)[1])
+
+
 def check_place(place: str) -> str:
     """Refuse an unknown or unavailable place."""
     if reason := why_unavailable(place):

@@ -13,7 +13,7 @@ from ..dtypes import DTYPES, Array, Shape
 from ..errors import UsageError
 from .backend import Backend, Kernel, as_tuple, in_half_types
 from .conventions import NORM_IN_STORAGE_TYPE, RSTD, Convention
-from .cupy_backend import why_no_driver
+from .hardware import why_no_driver
 from .torch_training import TorchTraining
 
 # How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.

@@ -63,14 +63,3 @@ def variables_of(settings: Settings, selection: Selection) -> dict[str, str]:
     return settings.variables(
         has_workers=any(device not in backend.in_process for backend, device, _ in places)
     )
-
-
-def saved_first(items: list[Any], is_saved: Callable[[Any], bool], lanes: int) -> list[Any]:
-    """Work stealing starts each of its `lanes` workers on a stretch of the list, so each gets some."""
-    urgent, rest = [item for item in items if is_saved(item)], [item for item in items if not is_saved(item)]
-    ordered: list[Any] = []
-    for left in range(lanes, 0, -1):
-        length, taken = (len(urgent) + len(rest)) // left, len(urgent) // left
-        ordered += urgent[:taken] + rest[: length - taken]
-        urgent, rest = urgent[taken:], rest[length - taken :]
-    return ordered

@@ -11,7 +11,7 @@ from ..checks.selection import Target
 from ..errors import UsageError
 from ..inert import inert
 from ..report import Result
-from .searcher import Searcher, saved_first, variables_of
+from .searcher import Searcher, variables_of
 
 TARGET = "opproof_target"
 
@@ -77,3 +77,14 @@ def _printable(result: Result) -> Result:
 def _target_of(item: pytest.Item) -> Target | None:
     target = getattr(getattr(item, "callspec", None), "params", {}).get(TARGET)
     return target if isinstance(target, tuple) else None
+
+
+def saved_first(items: list[Any], is_saved: Callable[[Any], bool], lanes: int) -> list[Any]:
+    """Work stealing starts each of its `lanes` workers on a stretch of the list, so each gets some."""
+    urgent, rest = [item for item in items if is_saved(item)], [item for item in items if not is_saved(item)]
+    ordered: list[Any] = []
+    for left in range(lanes, 0, -1):
+        length, taken = (len(urgent) + len(rest)) // left, len(urgent) // left
+        ordered += urgent[:taken] + rest[: length - taken]
+        urgent, rest = urgent[taken:], rest[length - taken :]
+    return ordered

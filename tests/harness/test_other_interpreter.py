@@ -15,9 +15,8 @@ import pytest
 import torch
 
 from opproof.harness.places import wire
-from opproof.harness.places.lookup import backend_classes, why_unavailable
+from opproof.harness.places.lookup import backend_classes, version_of, why_unavailable
 from opproof.harness.places.seam import Request
-from opproof.harness.places.versions import version_of
 
 PLACES = Path(wire.__file__).parent
 BACKEND = """

@@ -20,7 +20,7 @@ from opproof.harness.inputs.sample import Sample
 from opproof.harness.known import load_known, starting_file
 from opproof.harness.places.seam import Buffer
 from opproof.harness.report import Report, Result
-from opproof.harness.running.searcher import saved_first
+from opproof.harness.running.session import saved_first
 from opproof.harness.targets import retry_target
 
 FOLDER, RARE = Path(".opproof"), (1, 7, 13)
