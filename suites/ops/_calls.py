@@ -32,11 +32,11 @@ def shaped(name: str, *shape: int) -> dict[str, int]:
     return {f"{name} rank": len(shape)} | {f"{name}[{i - len(shape)}]": size for i, size in enumerate(shape)}
 
 
-def activations_of_models(name: str = "x") -> dict[str, dict[str, int]]:
+def activations_of_models() -> dict[str, dict[str, int]]:
     return {
-        "ResNet-50, first stage": shaped(name, 2, 256, 56, 56),
-        "GPT-2, feed-forward": shaped(name, 1, 256, 3072),
-        "Llama, feed-forward": shaped(name, 1, 64, 11008),
+        "ResNet-50, first stage": shaped("x", 2, 256, 56, 56),
+        "GPT-2, feed-forward": shaped("x", 1, 256, 3072),
+        "Llama, feed-forward": shaped("x", 1, 64, 11008),
     }
 
 

@@ -200,7 +200,7 @@ def test_only_the_listed_powers_advance(skip, powers_dtype, device, draw):
     assert_same_bits(device.download(advanced), powers)
 
 
-def test_special_values_step_as_on_the_cpu(device, dtype, draw):
+def test_special_values_step_as_on_the_cpu(device, dtype):
     smallest = {"float64": 5e-324, "float32": 1e-45, "float16": 6e-8, "bfloat16": 1e-40}[dtype.name]
     special = np.array([0, -0.0, smallest, 1e-20, 6e4, np.inf, -np.inf, np.nan], dtype)
     state = [axis.ravel() for axis in np.meshgrid(*[special] * 4)]

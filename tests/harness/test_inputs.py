@@ -17,8 +17,8 @@ from opproof.harness.inputs.plan import planned
 from opproof.harness.registry import catalogue, find_op
 
 
-def space(name, dtype="float32"):
-    return Space(find_op(name), dtype, find_op(name).gradient_inputs)
+def space(name):
+    return Space(find_op(name), "float32", find_op(name).gradient_inputs)
 
 
 @pytest.mark.parametrize("name", catalogue())

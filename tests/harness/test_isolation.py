@@ -62,10 +62,12 @@ def check(kernel, *options):
     return status, result
 
 
-def checked_here(kernel, op="relu", vjp=None, out=False):
+def checked_here(kernel, vjp=None, out=False):
     options = {"arrays": "numpy", "device": "cpu", "precision": "strict", "effort": "quick", "seed": 0}
     known = load_known([], bundled=False)
-    report = check_file(op, kernel, dtypes=["float32"], vjp=vjp, out=out, huge=False, known=known, **options)
+    report = check_file(
+        "relu", kernel, dtypes=["float32"], vjp=vjp, out=out, huge=False, known=known, **options
+    )
     return report.results[0]
 
 

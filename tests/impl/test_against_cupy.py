@@ -37,10 +37,10 @@ def resolved(device, namespace, name):
     return reduce(getattr, name.split("."), getattr(device, namespace))
 
 
-def unbacked(shape, dtype, strides=None, offset=0):
+def unbacked(shape, dtype):
     """A real CuPy array at an address that nothing reads."""
     memory = cupy.cuda.UnownedMemory(1 << 20, 1 << 20, None, device_id=0)
-    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0) + offset, strides)
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
 
 def keywords_of(function):
