@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 from opproof.harness.checks import autocast
+from opproof.harness.checks.autocast_cases import LOW, AutocastCase
+from opproof.harness.checks.autocast_trial import attempt_in_region, prepared
 from opproof.harness.checks.bench import set_up
 from opproof.harness.checks.failure import Clues, failure_for
 from opproof.harness.checks.scripting import with_script
@@ -284,10 +286,8 @@ def test_an_autocast_cache_that_forgets_the_dtype(request):
     if not request.config.getoption("--deep"):
         pytest.skip("needs --deep")
     region = Region("O1", "bfloat16", "in a region, after the same call in one of the other dtype inside it")
-    case = autocast._Case(
-        find_op("matmul"), region, autocast.LOW, ("float32", "float32"), spares_float64=True
-    )
-    trial = autocast._attempt("torch:cpu", case, 0)
+    case = AutocastCase(find_op("matmul"), region, LOW, ("float32", "float32"), spares_float64=True)
+    trial = attempt_in_region("torch:cpu", case, 0)
     if not trial.findings:
         pytest.skip("this PyTorch no longer has the fault")
     cached = Path(autocast._failure("torch:cpu", 0, [(case, trial)], Listing()).script)
@@ -406,10 +406,8 @@ def situations_as_made(is_deep):
     names = [name for name in SITUATIONS if "thread" not in name and (is_deep or "exception" in name)]
     for situation in names:
         region = Region("O1", "bfloat16", situation)
-        case = autocast._Case(
-            find_op("matmul"), region, autocast.LOW, ("float32", "float32"), spares_float64=True
-        )
+        case = AutocastCase(find_op("matmul"), region, LOW, ("float32", "float32"), spares_float64=True)
         subject = place_subject(case.op, case.dtype, "torch:cpu")
-        request = autocast._prepared(subject, case, 0)[0]
+        request = prepared(subject, case, 0)[0]
         claim = orders.Has(Target("y", orders.OUTPUT, 0), "dtype", subject.run(request)[0].outputs[0].dtype)
         yield situation, (OneCall("matmul", request, case.op.inputs, 1, has_backward=False), claim)
