@@ -1,1 +1,1 @@
-"""Where kernels run. This package imports only the standard library, NumPy, ml_dtypes and a framework."""
+"""Where kernels run. What a worker imports needs only the standard library, NumPy and ml_dtypes."""
