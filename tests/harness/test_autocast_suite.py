@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from opproof import impl
+from opproof.harness.backends.impl_training import ImplTraining
 from opproof.harness.checks.autocast import search_autocast
-from opproof.harness.places.impl_training import ImplTraining
 from opproof.impl import casting, tape
 from opproof.impl.amp import auto_cast, region
 

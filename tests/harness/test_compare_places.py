@@ -10,8 +10,8 @@ import pytest
 
 from opproof import impl
 from opproof.harness import ConformanceError, OpTest, compare_places
+from opproof.harness.backends.numpy_backend import NumpyBackend
 from opproof.harness.places import lookup
-from opproof.harness.places.numpy_backend import NumpyBackend
 
 QUICK = {"dtypes": "float32", "effort": "quick"}
 

@@ -14,10 +14,10 @@ from plain_kernels import relu, softmax
 from quick_checks import quick
 
 from opproof.harness import Backend, ConformanceError, Op, OpTest, registry
+from opproof.harness.backends.numpy_backend import NumpyBackend
+from opproof.harness.backends.torch_backend import TorchBackend
 from opproof.harness.checks.subject import place_subject
 from opproof.harness.places import backend, lookup
-from opproof.harness.places.numpy_backend import NumpyBackend
-from opproof.harness.places.torch_backend import TorchBackend
 
 
 def failed(*args, **kwargs):

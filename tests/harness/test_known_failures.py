@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 import tomli_w
 
+from opproof.harness.backends.impl_training import ImplTraining
+from opproof.harness.backends.numpy_backend import NumpyBackend
 from opproof.harness.checks.search import search
 from opproof.harness.checks.subject import place_subject
 from opproof.harness.cli.summary import print_summary
 from opproof.harness.known import load_known, starting_file
 from opproof.harness.places import lookup
-from opproof.harness.places.impl_training import ImplTraining
-from opproof.harness.places.numpy_backend import NumpyBackend
 from opproof.harness.places.seam import Raised, Reply
 from opproof.harness.registry import find_op
 from opproof.harness.report import Report, result_from_dict

@@ -20,7 +20,7 @@ from opproof.harness.places.seam import Request
 
 PLACES = Path(wire.__file__).parent
 BACKEND = """
-from opproof.harness.places.numpy_backend import NumpyBackend
+from opproof.harness.backends.numpy_backend import NumpyBackend
 
 class Remote(NumpyBackend):
     places = ("cpu",)

@@ -12,12 +12,12 @@ import pytest
 from sample_reports import HOSTILE, HOSTILE_SHOWN, searched
 
 from opproof.harness import ConformanceError, check_op, check_result
+from opproof.harness.backends.impl_backend import ImplBackend
+from opproof.harness.backends.impl_training import ImplTraining
 from opproof.harness.checks.picture import picture_of
 from opproof.harness.checks.provenance import with_origin
 from opproof.harness.inert import command_line
 from opproof.harness.places import hardware, interpreter
-from opproof.harness.places.impl_backend import ImplBackend
-from opproof.harness.places.impl_training import ImplTraining
 from opproof.harness.registry import find_op
 from opproof.harness.targets import replay_file, search_target
 

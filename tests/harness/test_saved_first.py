@@ -196,7 +196,7 @@ def test_a_saved_sequence_is_tried_first_under_where_and_with_the_fixs_own_state
 
 
 def test_a_places_saved_sequence_fails_its_result_until_it_is_listed(monkeypatch, caplog):
-    from opproof.harness.places import impl_training
+    from opproof.harness.backends import impl_training
     from opproof.harness.stateful import saved as sequences
 
     sequence = replace(sequences.load(SEQUENCE), label="impl:cpu", is_place=True)

@@ -135,7 +135,7 @@ def silu(x):
 TOY_BACKEND = """
 from functools import partial
 import toy
-from opproof.harness.places.numpy_backend import NumpyBackend
+from opproof.harness.backends.numpy_backend import NumpyBackend
 
 def _refuse(is_needed: bool) -> None:
     if is_needed:
@@ -149,7 +149,7 @@ def _along(function, x, *, axis):
     return y
 
 class ToyBackend(NumpyBackend):
-    places, requires, script = ("cpu",), "toy", "opproof.harness.places.onnxruntime_script"
+    places, requires, script = ("cpu",), "toy", "opproof.harness.backends.onnxruntime_script"
 
     def kernels(self):
         names = ("abs", "exp", "expm1", "log", "log1p", "relu", "sigmoid", "silu", "sqrt", "tanh")

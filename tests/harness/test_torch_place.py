@@ -86,7 +86,7 @@ class TestCompiled:
 
     @staticmethod
     def compiled(kernel):
-        from opproof.harness.places.torch_compiled import compiled
+        from opproof.harness.backends.torch_compiled import compiled
 
         return compiled({"op": kernel})["op"]
 

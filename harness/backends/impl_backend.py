@@ -10,11 +10,11 @@ from opproof.impl import devices
 from opproof.impl.cuda.runtime import runtime_for
 
 from ..dtypes import Array, Shape
-from .backend import Backend, Kernel, as_tuple
+from ..places.backend import Backend, Kernel, as_tuple
+from ..places.hardware import why_no_driver
+from ..places.seam import strided_view
 from .cupy_backend import device_view
-from .hardware import why_no_driver
 from .impl_training import ImplTraining
-from .seam import strided_view
 
 
 class ImplBackend(Backend):

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import Array, Shape
-from .backend import Backend
-from .seam import strided_view
+from ..places.backend import Backend
+from ..places.seam import strided_view
 
 
 class NumpyBackend(Backend):

@@ -1,8 +1,8 @@
 """MindSpore in a script. This module loads without MindSpore."""
 
-from .scripts.dialect import Dialect, Invocation
-from .scripts.trainer import Trainer
-from .seam import Buffer, Request
+from ..places.scripts.dialect import Dialect, Invocation
+from ..places.scripts.trainer import Trainer
+from ..places.seam import Buffer, Request
 
 _SETTINGS = ["mindspore.set_device('CPU')", "mindspore.runtime.launch_blocking()"]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..dtypes import Array
-from .backend import Backend
+from ..places.backend import Backend
 
 
 @dataclass(frozen=True)

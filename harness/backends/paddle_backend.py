@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
-from .backend import Kernel, as_tuple, in_half_types
-from .conventions import BIASED_RUNNING_VARIANCE, Convention
+from ..places.backend import Kernel, as_tuple, in_half_types
+from ..places.conventions import BIASED_RUNNING_VARIANCE, Convention
 from .paddle_training import PaddleTraining
 from .zero_copy import Memory, ZeroCopyBackend
 

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
-from .backend import Backend
-from .training import Hyper, Make, Training
+from ..places.backend import Backend
+from ..places.training import Hyper, Make, Training
 
 # Left to itself, PyTorch takes the foreach form on a GPU.
 MODE_FLAGS: dict[str, dict[str, Any]] = {

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .backend import Kernel
-from .calls import Start
-from .scripts.dialect import Dialect, Invocation
-from .scripts.lifting import Code
-from .scripts.trainer import Trainer
-from .seam import Request
+from ..places.backend import Kernel
+from ..places.calls import Start
+from ..places.scripts.dialect import Dialect, Invocation
+from ..places.scripts.lifting import Code
+from ..places.scripts.trainer import Trainer
+from ..places.seam import Request
 
 _X64, _ON_THE_CPU = "jax.config.update('jax_enable_x64', True)", "jax.config.update('jax_platforms', 'cpu')"
 _STEP = """\

@@ -10,7 +10,7 @@ from typing import Any
 import mindspore
 from mindspore import Parameter, Tensor, amp, ops
 
-from .backend import Kernel
+from ..places.backend import Kernel
 
 
 def _sgd(param: Tensor, grad: Tensor, *, lr: float, weight_decay: float) -> Tensor:

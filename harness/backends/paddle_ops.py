@@ -12,8 +12,8 @@ import paddle
 from paddle import Tensor
 from paddle.nn import functional
 
+from ..places.backend import Kernel
 from . import paddle_steps
-from .backend import Kernel
 
 
 def _refuse_half(x: Tensor) -> None:

@@ -1,6 +1,6 @@
 """ONNX Runtime in a script. Its arrays are NumPy's, and `onnx` builds the model."""
 
-from .scripts.dialect import Dialect
+from ..places.scripts.dialect import Dialect
 
 
 class Script(Dialect):

@@ -9,7 +9,7 @@ from torch.optim._functional import sparse_adam
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from .backend import Kernel
+from ..places.backend import Kernel
 from .torch_training import MODE_FLAGS
 
 

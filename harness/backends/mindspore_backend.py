@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
-from .backend import Kernel, as_tuple, in_half_types
-from .conventions import RSTD, Convention
+from ..places.backend import Kernel, as_tuple, in_half_types
+from ..places.conventions import RSTD, Convention
+from ..places.seam import Request, strided_view
 from .mindspore_training import MindSporeTraining
-from .seam import Request, strided_view
 from .zero_copy import Memory, ZeroCopyBackend
 
 _REFUSALS = re.compile(

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from .backend import Kernel
+from ..places.backend import Kernel
 
 _Operands = dict[int, Any]  # by position
 

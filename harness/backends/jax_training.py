@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
-from .backend import Backend
-from .training import Hyper, Make, Training, respelled
+from ..places.backend import Backend
+from ..places.training import Hyper, Make, Training, respelled
 
 if TYPE_CHECKING:
     from .jax_backend import JaxBackend

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from .backend import Kernel
-from .scripts.dialect import Dialect, Invocation
-from .scripts.lifting import Code
-from .scripts.trainer import Trainer
-from .seam import Buffer, Request
+from ..places.backend import Kernel
+from ..places.scripts.dialect import Dialect, Invocation
+from ..places.scripts.lifting import Code
+from ..places.scripts.trainer import Trainer
+from ..places.seam import Buffer, Request
 
 _ON_THE_CPU = "paddle.set_device('cpu')"
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import ClassVar
 
-from .backend import Kernel
-from .conventions import BIASED_RUNNING_VARIANCE, RSTD, Convention
+from ..places.backend import Kernel
+from ..places.conventions import BIASED_RUNNING_VARIANCE, RSTD, Convention
 from .numpy_backend import NumpyBackend
 
 _REFUSALS = re.compile(

@@ -9,8 +9,8 @@ from typing import Any
 import mindspore
 from mindspore import Parameter, Tensor, ops
 
+from ..places.backend import Kernel
 from . import mindspore_steps
-from .backend import Kernel
 
 
 def _affine(scale: Tensor | None, bias: Tensor | None, shape: Any, dtype: Any) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..places.backend import Kernel
 from . import torch_steps
-from .backend import Kernel
 
 
 def set_product_precision(*, tf32: bool) -> None:

@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from .backend import Backend
-from .training import Hyper, Make, Training, respelled
+from ..places.backend import Backend
+from ..places.training import Hyper, Make, Training, respelled
 
 _KEYWORDS = {"lr": "learning_rate", "epsilon": "eps", "nesterov": "use_nesterov"}
 _AUTOCAST = {

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 from opproof import impl
 
+from ..places.training import Hyper, Make, Training
 from .paddle_keywords import optimizer_keywords
-from .training import Hyper, Make, Training
 
 # The policy as documented, stated apart from the lists that carry it out.
 _AT_EVERY_LEVEL = {

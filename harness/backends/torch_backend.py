@@ -11,9 +11,9 @@ import numpy as np
 
 from ..dtypes import DTYPES, Array, Shape
 from ..errors import UsageError
-from .backend import Backend, Kernel, as_tuple, in_half_types
-from .conventions import NORM_IN_STORAGE_TYPE, RSTD, Convention
-from .hardware import why_no_driver
+from ..places.backend import Backend, Kernel, as_tuple, in_half_types
+from ..places.conventions import NORM_IN_STORAGE_TYPE, RSTD, Convention
+from ..places.hardware import why_no_driver
 from .torch_training import TorchTraining
 
 # How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from .backend import Backend
+from ..places.backend import Backend
+from ..places.training import Hyper, Make, Training
 from .paddle_keywords import optimizer_keywords
-from .training import Hyper, Make, Training
 
 _serial_numbers = itertools.count()
 

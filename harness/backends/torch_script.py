@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from .backend import Kernel
-from .scripts.dialect import Dialect, Invocation
-from .scripts.lifting import Code
-from .scripts.trainer import Trainer
-from .seam import Buffer, Request
+from ..places.backend import Kernel
+from ..places.scripts.dialect import Dialect, Invocation
+from ..places.scripts.lifting import Code
+from ..places.scripts.trainer import Trainer
+from ..places.seam import Buffer, Request
 
 
 class _Trainer(Trainer):

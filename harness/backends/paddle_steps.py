@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 from paddle import Tensor, _C_ops
 
-from .backend import Kernel
+from ..places.backend import Kernel
 
 
 def selected_rows(rows: Tensor, values: Tensor, height: int) -> Tensor:

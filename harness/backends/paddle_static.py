@@ -5,7 +5,7 @@ from typing import Any
 
 import paddle
 
-from .backend import Kernel, as_tuple
+from ..places.backend import Kernel, as_tuple
 
 
 def as_program(kernel: Kernel, *inputs: Any, **attrs: Any) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._dynamo.exc import Unsupported
 from torch._inductor import config
 
-from .backend import Kernel
+from ..places.backend import Kernel
 
 
 def compiled(kernels: Mapping[str, Kernel]) -> dict[str, Kernel]:

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import Array, Shape
-from .backend import Backend, Kernel, as_tuple, in_half_types
-from .conventions import NAN_WITHOUT_FREEDOM, NORM_IN_STORAGE_TYPE, Convention
+from ..places.backend import Backend, Kernel, as_tuple, in_half_types
+from ..places.conventions import NAN_WITHOUT_FREEDOM, NORM_IN_STORAGE_TYPE, Convention
+from ..places.seam import Request, strided_view
 from .jax_training import JaxTraining, Parameter
-from .seam import Request, strided_view
 
 # Each compiled program holds about 2 MB, and JAX keeps thousands.
 _MOST_PROGRAMS = 400

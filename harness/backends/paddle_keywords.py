@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .training import Hyper, respelled
+from ..places.training import Hyper, respelled
 
 _KEYWORDS = {"lr": "learning_rate", "nesterov": "use_nesterov"}
 

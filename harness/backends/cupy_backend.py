@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..dtypes import Array, Shape
-from .backend import Backend
-from .hardware import why_no_driver
+from ..places.backend import Backend
+from ..places.hardware import why_no_driver
 
 
 def device_view(xp: Any, memory: Any, shape: Shape, strides: Shape, offset: int) -> Any:
