@@ -49,6 +49,18 @@ _LOOSE = {
         *("embedding", "matmul", "max_pool2d", "multiply"),
     ),
 }
+
+
+def _with_any_divisor(
+    y: Any, *, inputs: Sequence[Any], axis: Any, keepdims: bool, correction: int
+) -> tuple[Any]:
+    """Its divisor is documented as n − correction, and may be negative."""
+    count = inputs[0].size // max(y.size, 1)
+    if not 0 < count < correction:
+        return (y,)
+    return (np.var(inputs[0], axis, keepdims=keepdims) * count / (count - correction),)
+
+
 _GRADS = ("grad0", "grad1", "grad2")
 _CONVENTIONS = {
     "group_norm": replace(RSTD, in_storage_type=("mean", "rstd")),
@@ -60,6 +72,7 @@ _CONVENTIONS = {
     ),
     # It does not count overflows.
     "update_loss_scaling": Convention(lambda *state, **unused: state[:2], ("scale", "good_steps")),
+    "var": Convention(_with_any_divisor, ("y",)),
 }
 
 

@@ -1,8 +1,9 @@
 """The catalogue's calls, in MindSpore's words. They use `ops`, since most of `mint` is for Ascend alone.
 
-Its attention, rms_norm, rope and swiglu have kernels only for Ascend, and its instance_norm only for GPUs.
+Its attention, rms_norm, rope and swiglu have kernels only for Ascend.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,24 @@ def _group_norm(
     # The op behind ops.group_norm, which drops the statistics.
     y, *statistics = ops.auto_generate.GroupNorm()(first, groups, *weights, epsilon)
     return y if data_layout == "NCHW" else ops.movedim(y, 1, -1), *map(ops.stop_gradient, statistics)
+
+
+def _instance_norm(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, data_layout: str
+) -> Tensor:
+    """Its one op for the CPU takes images, and float32 weights and running statistics for each sample."""
+    first = x if data_layout == "NCHW" else ops.movedim(x, -1, 1)
+    planes, size = (*first.shape[:2], 1, 1), math.prod(first.shape[2:])
+    if size <= 1 or x.dtype == mindspore.float64:
+        raise NotImplementedError("MindSpore's InstanceNormV2 refuses float64, and a plane of one element")
+    weights = [
+        ops.broadcast_to(weight.astype(mindspore.float32).reshape(1, planes[1], 1, 1), planes)
+        for weight in _affine(scale, bias, planes[1:2], x.dtype)
+    ]
+    running = ops.zeros(planes, mindspore.float32), ops.ones(planes, mindspore.float32)
+    norm = ops.operations.nn_ops.InstanceNormV2(epsilon=epsilon)
+    y = norm(first.reshape(*planes[:3], size), *weights, *running)[0].reshape(first.shape)
+    return y if data_layout == "NCHW" else ops.movedim(y, 1, -1)
 
 
 def _layer_norm(
@@ -88,6 +107,15 @@ def _avg_pool2d(x: Tensor, *, padding: tuple[int, int], **window: Any) -> Tensor
     return ops.avg_pool2d(x, padding=(rows, rows, columns, columns), **window)
 
 
+def _only_in(dtypes: tuple[Any, ...], kernel: Kernel) -> Kernel:
+    def documented(first: Tensor, *others: Any, **attrs: Any) -> Any:
+        if first.dtype not in dtypes:
+            raise NotImplementedError(f"MindSpore does not document this op for {first.dtype}")
+        return kernel(first, *others, **attrs)
+
+    return documented
+
+
 # These take the catalogue's arguments as they are.
 _IN_OPS = (
     "abs", "adaptive_avg_pool2d", "add", "celu", "cross_entropy", "cumsum", "erf", "exp", "expm1",
@@ -113,6 +141,7 @@ KERNELS: dict[str, Kernel] = {
     "gather": lambda x, index, *, axis: ops.gather_elements(x, axis, index),
     "gelu": lambda x, *, approximate: ops.gelu(x, "tanh" if approximate else "none"),
     "group_norm": _group_norm,
+    "instance_norm": _instance_norm,
     "layer_norm": _layer_norm,
     "leaky_relu": lambda x, *, negative_slope: ops.leaky_relu(x, negative_slope),
     "linear": ops.dense,
@@ -127,3 +156,9 @@ KERNELS: dict[str, Kernel] = {
     "transpose": lambda x, *, axes: ops.transpose(x, axes),
     "var": lambda x, *, axis, keepdims, correction: ops.var(x, axis, correction, keepdims),
 }
+# These run in other dtypes too, where nothing is promised.
+_DOCUMENTED_DTYPES = {
+    **dict.fromkeys(("adamw", "celu", "log_softmax"), (mindspore.float16, mindspore.float32)),
+    "sparse_adam": (mindspore.float32,),
+}
+KERNELS |= {name: _only_in(dtypes, KERNELS[name]) for name, dtypes in _DOCUMENTED_DTYPES.items()}

@@ -1,7 +1,6 @@
 """The catalogue's calls, in Paddle's words. Each runs eagerly, or adds its ops to a static program.
 
-Paddle's rms_norm and rope have no CPU kernel. An incubating rms_norm has one for AVX-512 alone, which it does
-not check for, so it ends the process on other processors.
+Paddle's rope has no CPU kernel.
 """
 
 import math
@@ -51,6 +50,17 @@ def _instance_norm(
     if data_layout == "NCHW":
         return functional.instance_norm(x, weight=scale, bias=bias, eps=epsilon)
     return functional.instance_norm(x.moveaxis(-1, 1), weight=scale, bias=bias, eps=epsilon).moveaxis(1, -1)
+
+
+def _rms_norm(x: Tensor, scale: Tensor | None, *, epsilon: float, begin_norm_axis: int) -> Tensor:
+    """Only the incubating one has a CPU kernel. That does not check for AVX-512, and ends the process."""
+    if not paddle.base.core.supports_avx512f():
+        raise NotImplementedError("Paddle's rms_norm needs a processor with AVX-512")
+    if scale is None:
+        raise NotImplementedError("Paddle's rms_norm needs a scale")
+    begin = begin_norm_axis + x.ndim if begin_norm_axis < 0 else begin_norm_axis
+    flat = scale if scale.ndim == 1 else scale.flatten()
+    return paddle.incubate.nn.functional.fused_rms_norm(x, flat, None, epsilon, begin)[0]
 
 
 def _batch_norm(
@@ -142,6 +152,7 @@ KERNELS: dict[str, Kernel] = {
     "max": _over_axes(paddle.amax),
     "max_pool2d": _max_pool2d,
     "min": _over_axes(paddle.amin),
+    "rms_norm": _rms_norm,
     "scatter_add": lambda x, index, source, *, axis: paddle.scatter_add(x, axis, index, source),
     "slice": _slice,
     "transpose": lambda x, *, axes: paddle.transpose(x, axes),

@@ -8,7 +8,7 @@ from ..choices import Dimension, Kind
 from ..inputs.case import Case
 from ..inputs.patterns import family_of
 from ..inputs.sample import expand
-from ..known.drafting import Sighting
+from ..known.drafting import Sighting, is_slight
 from ..known.questions import row_of
 from ..report import Failure, Picture
 from .bench import Bench
@@ -59,6 +59,8 @@ class Faults:
             fault.passes_relaxed = fault.passes_relaxed and self._passes_relaxed(case)
 
     def _sighting(self, case: Case, trial: Trial, finding: Finding) -> Sighting:
+        # The entry for a slight fault lets the gradients be judged, so it must cover those too.
+        trial = trial.continued() if all(is_slight(symptom_of(f)) for f in trial.findings) else trial
         effects = [f for f in trial.findings if (f.check == "memory") == (finding.check == "memory")]
         return Sighting(row_of(self._bench.facts(case)), list(map(symptom_of, effects)))
 

@@ -10,6 +10,8 @@ from .listed import symptom_of
 from .status import spoils_the_process
 from .trial import Trial
 
+_CUT_SHORT = "gradients and state are not checked where an output fails as an entry without a bound says"
+
 
 class Screen:
     """Facts are passed as functions, since most searches have no use for them."""
@@ -31,6 +33,7 @@ class Screen:
         trial = attempt()
         if trial.unsupported or spoils_the_process(trial.findings, is_isolated=self._is_isolated):
             return trial
+        trial = _past_slight_faults(trial, met)
         symptoms = list(map(symptom_of, trial.findings))
         self.listing.count(met, symptoms, is_valid=not known.get("invalid"))
         if again:
@@ -42,9 +45,20 @@ class Screen:
         met = self.listing.met_by(facts()) if self.listing.entries else []
         if any(entry.lists_a_crash for entry in met):
             return None
-        trial = attempt()
+        trial = _past_slight_faults(attempt(), met)
         unlisted = _without_listed(trial, met)
         return None if trial.findings and not unlisted.findings else unlisted
+
+
+def _past_slight_faults(trial: Trial, met: Sequence[Entry]) -> Trial:
+    """A gross fault in an output excuses what is computed from it. A slight one must not hide another."""
+    if not (met and trial.sequel):
+        return trial
+    symptoms = list(map(symptom_of, trial.findings))
+    if all(any(entry.covers_as_slight(symptom) for entry in met) for symptom in symptoms):
+        return trial.continued()
+    is_listed = all(covers(met, symptom) for symptom in symptoms)
+    return replace(trial, notes=(*trial.notes, _CUT_SHORT)) if is_listed else trial
 
 
 def _without_listed(trial: Trial, met: Sequence[Entry]) -> Trial:

@@ -1,8 +1,9 @@
 """One sample, run on a subject and judged."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -27,6 +28,15 @@ class Trial:
     unsupported: str | None = None  # why the kernel declined
     notes: tuple[str, ...] = ()
     reply: Reply | None = field(default=None, repr=False)
+    # Where wrong outputs ended the trial: it judges the state and the gradients all the same.
+    sequel: Callable[[], "Trial"] | None = field(default=None, repr=False)
+
+    def continued(self) -> "Trial":
+        if self.sequel is None:
+            return self
+        rest = self.sequel()
+        comparisons, findings = self.comparisons + rest.comparisons, self.findings + rest.findings
+        return replace(self, comparisons=comparisons, findings=findings, sequel=None)
 
     @property
     def causes(self) -> list[Finding]:
@@ -117,21 +127,38 @@ def _judge(subject: Subject, sample: Sample, expectations: Expectations, reply: 
     if subject.op.listed and not raised and len(reply.outputs) != len(expectations.outputs()):
         detail = f"it returned {len(reply.outputs)}, and this call has {len(expectations.outputs())}"
         return Trial(findings=(Finding("output", "outputs", "the number of outputs is wrong", detail),))
-    comparisons = list(_compare_outputs(subject, sample, expectations, reply))
-    findings = [comparison.finding for comparison in comparisons if comparison.finding]
-    findings += incidents(subject, reply)
-    if not findings and not raised:
-        findings += _wrong_state(subject, expectations, reply)
-    if sample.wanted and not findings and not raised:
-        gradients = list(_compare_gradients(subject, sample, expectations, reply))
-        comparisons += gradients
-        findings += [comparison.finding for comparison in gradients if comparison.finding]
-        findings = findings or list(unshared_cotangent(subject, sample, reply))
+    comparisons, mishaps = (
+        tuple(_compare_outputs(subject, sample, expectations, reply)),
+        incidents(subject, reply),
+    )
+    trial = Trial(comparisons, (*_findings_in(comparisons), *mishaps))
+    if (sample.wanted or reply.overwritten) and not (mishaps or raised):
+        sequel = partial(_judge_beyond_outputs, subject, sample, expectations, reply)
+        if not trial.findings:
+            trial = replace(trial, sequel=sequel).continued()
+        elif (
+            reply.gradients is not None or not sample.wanted
+        ):  # backward does not run from a malformed output
+            trial = replace(trial, sequel=cache(sequel))
     notes = ["gradients not checked where backward declined"] if raised and raised.unsupported else []
     for name in () if raised else _unseen_state(subject, sample, expectations, reply):
         notes.append(f"the new {name} is not checked: it is neither returned nor stored in place")
-    notes += advice_for(subject, reply) if findings else ()
-    return Trial(tuple(comparisons), tuple(findings), notes=tuple(notes))
+    notes += advice_for(subject, reply) if trial.findings else ()
+    return replace(trial, notes=tuple(notes))
+
+
+def _judge_beyond_outputs(
+    subject: Subject, sample: Sample, expectations: Expectations, reply: Reply
+) -> Trial:
+    state = tuple(_wrong_state(subject, expectations, reply))
+    if state or not sample.wanted:
+        return Trial(findings=state)
+    gradients = tuple(_compare_gradients(subject, sample, expectations, reply))
+    return Trial(gradients, _findings_in(gradients) or tuple(unshared_cotangent(subject, sample, reply)))
+
+
+def _findings_in(comparisons: tuple[Comparison, ...]) -> tuple[Finding, ...]:
+    return tuple(comparison.finding for comparison in comparisons if comparison.finding)
 
 
 def _unseen_state(subject: Subject, sample: Sample, expectations: Expectations, reply: Reply) -> list[str]:

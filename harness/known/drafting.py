@@ -57,6 +57,10 @@ def draft_for(symptoms: Sequence[Symptom], when: str, *, failing: int = 1, other
     )
 
 
+def is_slight(symptom: Symptom) -> bool:
+    return symptom.kind == "dtype" or symptom.severity < _SLIGHT
+
+
 def _shared_message(symptoms: Iterable[Symptom]) -> str:
     """The start of the exceptions' texts, as far as a number, which would change with the case."""
     texts = (symptom.text.partition("\n")[2].partition(": ")[2] for symptom in symptoms)

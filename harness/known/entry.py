@@ -62,3 +62,6 @@ class Entry:
 
     def covers(self, symptom: Symptom) -> bool:
         return self.describes(symptom) and symptom.severity <= self.at_most and symptom.off_by <= self.off_by
+
+    def covers_as_slight(self, symptom: Symptom) -> bool:
+        return self.covers(symptom) and (symptom.kind == "dtype" or min(self.at_most, self.off_by) < math.inf)

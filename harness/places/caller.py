@@ -7,7 +7,7 @@ from typing import Any
 
 from . import isolation
 from .calls import Call, Observation, Start
-from .memory import machine_memory
+from .hardware import machine_memory
 from .process import Died, Hung, Swelled
 from .seam import Raised, Reply, Request
 from .wire import Run

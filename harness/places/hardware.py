@@ -1,6 +1,8 @@
-"""This machine's CPU and GPU."""
+"""This machine's CPU, memory and GPU."""
 
+import contextlib
 import ctypes
+import os
 import platform
 import re
 import subprocess
@@ -9,6 +11,16 @@ from functools import cache
 from pathlib import Path
 
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@cache
+def machine_memory() -> int:
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(Path(file).read_text()))
+    return min(sizes)
 
 
 @cache

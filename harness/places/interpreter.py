@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from .backend import Backend
-from .memory import machine_memory
+from .hardware import machine_memory
 from .process import SECONDS_TO_START, Died, Process
 from .seam import Raised
 from .wire import Inquire, basic_versions

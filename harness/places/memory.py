@@ -1,24 +1,14 @@
-"""How much memory a worker holds, and how much there is. Frameworks reserve far more than they touch."""
+"""How much memory a worker holds. Frameworks reserve far more than they touch."""
 
 import contextlib
 import time
-from functools import cache
-from pathlib import Path
 
 import psutil
 
+from .hardware import machine_memory
+
 _MOST_BY_DEFAULT = 16 * 2**30
 _SECONDS_BETWEEN_CENSUSES = 1.0
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-@cache
-def machine_memory() -> int:
-    sizes = [psutil.virtual_memory().total]
-    for file in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(Path(file).read_text()))
-    return min(sizes)
 
 
 def default_limit() -> int:

@@ -1,6 +1,5 @@
 """A call too large to cross the seam or to guard: a block of rows repeated, and a sample of the result."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from ..dtypes import Array
 from .backend import Backend, Kernel, out_keyword, outputs_of
+from .hardware import machine_memory
 from .replies import foreign, raised_by
 from .seam import Buffer, Foreign, Raised, Reply, Request, Tiling
 
@@ -29,7 +29,7 @@ def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling
     blocks = [request.inputs[position] for position in tiling.positions]
     # The inputs, and a result as large as the largest of them.
     sizes = [len(block.data) * tiling.copies for block in blocks if block]
-    needed, installed = sum(sizes) + max(sizes), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    needed, installed = sum(sizes) + max(sizes), machine_memory()
     if needed > 0.75 * installed:
         message = f"it needs {needed / 1e9:.0f} GB, and this machine has {installed / 1e9:.0f}"
         return Reply(raised=Raised(message, unsupported=True))

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 import tomli_w
 
+from opproof import reference
 from opproof.harness.backends.impl_training import ImplTraining
 from opproof.harness.backends.numpy_backend import NumpyBackend
 from opproof.harness.checks.search import search
-from opproof.harness.checks.subject import place_subject
+from opproof.harness.checks.subject import kernel_subject, place_subject
 from opproof.harness.cli.summary import print_summary
 from opproof.harness.known import load_known, starting_file
 from opproof.harness.places import lookup
@@ -125,6 +126,51 @@ def test_a_listed_inaccuracy_does_not_cover_a_gross_error(place, bound):
     assert gross.status == "failed"
     assert gross.known[0].too_wrong
     assert not gross.known[0].no_longer_fails
+
+
+def slightly_off(x):
+    return relu(x) * np.float32(1 + 1e-5)
+
+
+def with_slope(kernel, slope, known):
+    subject = kernel_subject(
+        find_op("relu"), "float32", kernel, arrays="numpy", vjp=lambda dy, x: np.where(x > 0, slope * dy, 0)
+    )
+    return search(subject, known=known, where=lambda case: case.is_unit_scale, **QUICK)
+
+
+@pytest.mark.parametrize("bound", [{"at_most": 1000}, {"off_by": 1}])
+def test_a_slight_fault_in_an_output_hides_no_wrong_gradient(bound):
+    slight = listed({**NAN, "when": "always", **bound})
+    assert with_slope(slightly_off, 1, slight).status == "known"
+    (failure,) = with_slope(slightly_off, -1, slight).failures
+    assert failure.check == "gradient"
+
+
+def test_the_dtype_of_a_statistic_hides_no_wrong_gradient():
+    def wide_mean(x, scale, bias, **attrs):
+        y, mean, _ = reference.layer_norm(x.astype(np.float64), scale, bias, **attrs)
+        return y.astype(x.dtype), mean
+
+    def zeros(dy, x, scale, bias, **attrs):
+        return np.zeros_like(x), None, None
+
+    subject = kernel_subject(find_op("layer_norm"), "float32", wide_mean, arrays="numpy", vjp=zeros)
+    known = listed({"op": "layer_norm", "fails": "dtype mean", "when": "always"})
+    result = search(subject, known=known, where=lambda case: case.is_unit_scale, **QUICK)
+    assert {failure.check for failure in result.failures} == {"gradient"}
+
+
+def test_a_result_says_when_a_gross_fault_ends_its_cases():
+    result = with_slope(lambda x: relu(x) + 1, -1, listed({**NAN, "when": "always"}))
+    assert (result.status, result.gradients_checked) == ("known", ())
+    assert any(note.startswith("gradients and state are not checked") for note in result.notes)
+
+
+def test_a_starting_file_covers_the_gradient_behind_a_slight_fault():
+    text = starting_file(Report((with_slope(slightly_off, 1 + 1e-5, listed()),)))
+    assert with_slope(slightly_off, 1 + 1e-5, loaded(text)).status == "known"
+    assert with_slope(slightly_off, -1, loaded(text)).status == "failed"
 
 
 def test_an_entry_is_for_its_places_and_dtypes_alone(place):
