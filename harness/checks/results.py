@@ -70,7 +70,8 @@ def _report(tally: Tally, failures: Sequence[Failure]) -> Report:
 
 def _download(array: Any) -> tuple[str, Array | None]:
     """Which kind of array it is, and its values."""
-    for name, backend in backend_classes().items():
+    # Some frameworks' backends take NumPy's arrays too.
+    for name, backend in {"numpy": backend_classes()["numpy"], **backend_classes()}.items():
         # An array cannot come from a framework that nobody has imported.
         if backend.requires is None or backend.requires in sys.modules:
             values = backend().download(array)

@@ -8,7 +8,7 @@ from ..definition import Arrays, Wanted
 from ..dtypes import ACCUMULATOR, Array
 from ..layout import aligned_empty
 from ..ops.batch_normalization import moved_statistics
-from .compiler import DoubleInput, DoubleOutput, Input, Output, WideInput, flat, is_dense, kernel
+from .compiler import DoubleInput, DoubleOutput, Input, Output, WideInput, flat, helper, is_dense, kernel
 from .intrinsics import accumulator, multiply_add, narrow, widen
 from .runs import run, weights
 from .standardise import coefficients, cotangent_sums, input_gradient, moments_of, shift_near, standardise
@@ -67,6 +67,14 @@ def _has_planes(x: Array, data_layout: str) -> bool:
     return data_layout == "NCHW" and is_dense(x) and x.size > x.shape[0] * x.shape[1]
 
 
+@helper
+def _mean_around(estimate: float, values: Array) -> float:
+    shift, offsets = shift_near(estimate), 0.0
+    for value in values:
+        offsets += value - shift
+    return shift + offsets / len(values)
+
+
 @kernel
 def _forward(
     start: int,
@@ -87,14 +95,13 @@ def _forward(
     positions, plane_means = len(x) // (samples * channels), np.empty(samples)
     for channel in range(start, stop):
         if training:
-            within = offsets = between = 0.0
+            within = between = 0.0
             for sample in range(samples):
                 mean, variance = moments_of(run(x, sample * channels + channel, positions), True)
                 plane_means[sample], within = mean, within + variance
-            shift = shift_near(plane_means[0])  # so that the mean of a constant is exact
-            for sample in range(samples):
-                offsets += plane_means[sample] - shift
-            means[channel] = shift + offsets / samples
+            # Deviations from the first plane make the mean of a constant exact. They lean to one side, and
+            # their sum loses digits, which a second round recovers.
+            means[channel] = _mean_around(_mean_around(plane_means[0], plane_means), plane_means)
             for sample in range(samples):
                 between += (plane_means[sample] - means[channel]) ** 2
             variances[channel] = (within + between) / samples

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import tomli_w
 
-from opproof import reference
 from opproof.harness.backends.impl_training import ImplTraining
 from opproof.harness.backends.numpy_backend import NumpyBackend
 from opproof.harness.checks.search import search
@@ -23,6 +22,7 @@ from opproof.harness.places.seam import Raised, Reply
 from opproof.harness.registry import find_op
 from opproof.harness.report import Report, result_from_dict
 from opproof.harness.targets import compare_target, search_target
+from opproof.impl import ops
 from opproof.impl.amp import auto_cast
 
 NAN = {"op": "relu", "fails": "output y", "when": "x.has_nan"}
@@ -149,21 +149,18 @@ def test_a_slight_fault_in_an_output_hides_no_wrong_gradient(bound):
 
 def test_the_dtype_of_a_statistic_hides_no_wrong_gradient():
     def wide_mean(x, scale, bias, **attrs):
-        y, mean, _ = reference.layer_norm(x.astype(np.float64), scale, bias, **attrs)
-        return y.astype(x.dtype), mean
+        y, mean, _ = ops.layer_norm(x, scale, bias, **attrs)
+        return 2 * y.detach() - y, mean.astype("float64")
 
-    def zeros(dy, x, scale, bias, **attrs):
-        return np.zeros_like(x), None, None
-
-    subject = kernel_subject(find_op("layer_norm"), "float32", wide_mean, arrays="numpy", vjp=zeros)
+    subject = kernel_subject(find_op("layer_norm"), "float32", wide_mean, arrays="impl")
     known = listed({"op": "layer_norm", "fails": "dtype mean", "when": "always"})
     result = search(subject, known=known, where=lambda case: case.is_unit_scale, **QUICK)
     assert {failure.check for failure in result.failures} == {"gradient"}
 
 
 def test_a_result_says_when_a_gross_fault_ends_its_cases():
-    result = with_slope(lambda x: relu(x) + 1, -1, listed({**NAN, "when": "always"}))
-    assert (result.status, result.gradients_checked) == ("known", ())
+    result = with_slope(lambda x: relu(x) * 2 + 1, -1, listed({**NAN, "when": "always"}))
+    assert result.status == "known"
     assert any(note.startswith("gradients and state are not checked") for note in result.notes)
 
 

@@ -177,6 +177,7 @@ def test_another_interpreters_versions_come_first_and_the_harnesss_are_added_whe
 
 
 def test_a_replayed_failure_has_its_case_and_its_picture():
+    pytest.importorskip("jax")  # which must not claim a NumPy array
     x = np.arange(1.0, 4.0)
     with pytest.raises(ConformanceError) as caught:
         check_result("relu", -x, x)
