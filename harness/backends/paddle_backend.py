@@ -21,13 +21,18 @@ _REFUSALS = re.compile(
     r"\(NotFound\) The kernel .* is not registered"
     # The same, found by a static op's Python wrapper.
     r"|The data type of '\w+' in \w+ must be .* but received (float16|uint16|bfloat16)"
+    # Or as the op is added to a program.
+    r"|\(InvalidType\) Check data type error for op|kernel output args \(0\) defs should equal"
     # Calls that it refuses by design.
     r"|'begin_norm_axis' in Op\(LayerNorm\) should be greater than zero"
     r"|'epsilon' in Op\(\w+\) should be between ?0.0 and 0.001"
     r"|don't support weight_decay with sparse parameters"
 )
 _LOOSE = {
-    "forward": ("sgd",),  # a chain of tensor ops
+    "forward": (
+        "sgd",  # a chain of tensor ops
+        "log_softmax",  # oneDNN's approximations can turn over a rounding to bfloat16
+    ),
     "backward": (
         # The formula is evaluated in the half type.
         *("erf", "expm1", "pow"),
@@ -105,7 +110,9 @@ class PaddleBackend(ZeroCopyBackend):
         return values.view(DTYPES["bfloat16"]) if array.dtype == self._paddle.bfloat16 else values
 
     def declines(self, error: BaseException) -> bool:
-        return super().declines(error) or bool(_REFUSALS.search(str(error)))
+        # A program hands bfloat16 to oneDNN, which says no more than this on a processor without it.
+        lacks_bfloat16 = str(error) == "std::exception" and not self._paddle.base.core.supports_bfloat16()
+        return super().declines(error) or lacks_bfloat16 or bool(_REFUSALS.search(str(error)))
 
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]

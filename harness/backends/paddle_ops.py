@@ -36,6 +36,8 @@ def _group_norm(
 def _layer_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
 ) -> tuple[Tensor, ...]:
+    if any(weight is not None and weight.dtype == paddle.bfloat16 for weight in (scale, bias)):
+        raise NotImplementedError("Paddle's one bfloat16 layer_norm for the CPU takes float32 weights")
     # Paddle's weights are flat.
     scale, bias = (
         weight if weight is None or weight.ndim == 1 else weight.flatten() for weight in (scale, bias)
