@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special
 
+from ..dtypes import Array
 from .fusion import WORTH_VECTORISING, Element, fused, helper
 from .model import LIBRARY_FUNCTION_ULPS, Arithmetic, ErrorModel, Estimate, high, larger, low, rounded
 
 Rule: TypeAlias = Callable[..., tuple[float, ...]]
 _SLIGHT = 1e-3
+_FEW = 1 / 8  # picking out a larger share of the elements costs more than it saves
 
 
 def _sqrt(m: Arithmetic, z: float, a: Element) -> tuple[float]:
@@ -21,10 +24,15 @@ def _sqrt(m: Arithmetic, z: float, a: Element) -> tuple[float]:
 
 
 def _exp(m: Arithmetic, z: float, a: Element) -> tuple[float]:
+    (slight,) = _slight_exp(m, z, a)
+    return (slight if slight < math.inf else _rise(m, a),)
+
+
+@helper
+def _slight_exp(m: Arithmetic, z: float, a: Element) -> tuple[float]:
+    """What `_rise` gives for a small error, without the two calls that keep a loop from vectorising."""
     reach = m.k * a.error
-    if reach < _SLIGHT and 0 < z < math.inf:
-        return (z * a.error * (1 + reach / 2),)  # what the line below gives, without its two calls
-    return (_rise(m, a),)
+    return (z * a.error * (1 + reach / 2) if (reach < _SLIGHT) & (z > 0) else math.inf,)
 
 
 @helper
@@ -94,13 +102,22 @@ def elementwise(model: ErrorModel, ufunc: np.ufunc, *operands: Estimate) -> Esti
     z = np.asarray(function(*(a.value, b.value)[: len(operands)], dtype=np.float64))
     stored = a.stored or b.stored
     constants = model.rounding(stored=stored, library=ufunc in _LIBRARY)
+    in_full = partial(_ERRORS[ufunc], constants, ufunc is not np.add and ufunc is not np.subtract)
+    if z.size < WORTH_VECTORISING:
+        return Estimate(z, in_full(z, *operands), stored)
     # Telling certain zeros, infinities and NaNs from the others takes longer than the arithmetic.
-    if z.size >= WORTH_VECTORISING:
-        error = _ORDINARY_ERRORS[ufunc](constants, z, *operands)
-        if error.max() < math.inf:
-            return Estimate(z, error, stored)
-    sign_matters = ufunc is not np.add and ufunc is not np.subtract
-    return Estimate(z, _ERRORS[ufunc](constants, sign_matters, z, *operands), stored)
+    error = _ORDINARY_ERRORS[ufunc](constants, z, *operands)
+    unusual = np.flatnonzero(error == math.inf)
+    if len(unusual) > z.size * _FEW:
+        error = in_full(z, *operands)
+    elif len(unusual):
+        at = np.unravel_index(unusual, z.shape)
+        error[at] = in_full(z[at], *(_picked(each, z.shape, at) for each in operands))
+    return Estimate(z, error, stored)
+
+
+def _picked(a: Estimate, shape: tuple[int, ...], at: tuple[Array, ...]) -> Estimate:
+    return Estimate(np.broadcast_to(a.value, shape)[at], np.broadcast_to(a.error, shape)[at])
 
 
 def _ordinary_unary(rule: Rule, m: Arithmetic, z: float, a: Element) -> float:
@@ -157,5 +174,5 @@ _ERRORS = {
 }
 _ORDINARY_ERRORS = {
     ufunc: fused(_ordinary_unary if ufunc.nin == 1 else _ordinary_binary, rule)
-    for ufunc, rule in (_ARITHMETIC | _LIBRARY).items()
+    for ufunc, rule in (_ARITHMETIC | _LIBRARY | {np.exp: _slight_exp}).items()
 }

@@ -41,12 +41,13 @@ def test_with_no_slack_the_allowed_error_is_the_formats_half_ulp(form):
     np.testing.assert_array_equal(allowed, form.half_ulp(values))
 
 
+@pytest.mark.parametrize("spoiled", [7, slice(None)], ids=["one", "many"])
 @pytest.mark.parametrize("spoiler", [1.5, 0.0, np.nan, np.inf, 3e38])
 @pytest.mark.parametrize("ufunc", [np.subtract, np.multiply, np.divide, np.exp])
-def test_a_large_array_gets_the_errors_of_its_rows(ufunc, spoiler):
+def test_a_large_array_gets_the_errors_of_its_rows(ufunc, spoiler, spoiled):
     model, rng = ErrorModel(FORMATS["float32"]), np.random.default_rng(0)
     x, column = rng.normal(size=(WORTH_VECTORISING // 2, 5)).T, rng.normal(size=(5, 1))
-    x[3, 7] = spoiler
+    x[3, spoiled] = spoiler
 
     def errors(*values):
         with np.errstate(all="ignore"):
