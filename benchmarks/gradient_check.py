@@ -1,7 +1,7 @@
 """Judging every element of group_norm's three gradients in float64, beside other ways and at other sizes.
 
 The check runs `impl`'s kernel forward and backward, the reference with its tape, and the verdicts. Central
-differences call the kernel directly, are timed on a sample of elements, and are extrapolated.
+differences call the same op, are timed on a sample of elements, and are extrapolated.
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from opproof import impl
-from opproof.harness.checks.examiner import reuse_large_temporaries
+from opproof.harness.checks.allocator import reuse_large_temporaries
 from opproof.harness.checks.subject import place_subject
 from opproof.harness.checks.trial import attempt
 from opproof.harness.inputs.sample import Sample

@@ -40,7 +40,7 @@ def copy_of(traffic: int) -> Call:
 
 def our_unscale() -> Call:
     held = optimizer.SGD(parameters=our_parameters(SMALL))
-    scaler = amp.GradScaler(init_loss_scaling=1.0, use_dynamic_loss_scaling=False)
+    scaler = amp.GradScaler(init_loss_scaling=1.0)
     return lambda: (scaler.unscale_(held), scaler.update())
 
 

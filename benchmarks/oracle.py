@@ -6,7 +6,7 @@ use_threads(1)
 
 import numpy as np
 
-from opproof.harness.checks.examiner import reuse_large_temporaries
+from opproof.harness.checks.allocator import reuse_large_temporaries
 from opproof.harness.dtypes import FORMATS
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.trace import Trace

@@ -3,6 +3,7 @@
 Memory is how far a new process grows, from before the model is built to the end of two steps.
 """
 
+import ctypes
 import multiprocessing
 import resource
 import sys
@@ -60,6 +61,7 @@ def torch_step(shape: tuple[int, ...]) -> Call:
 
 def growth(make: Callable[[tuple[int, ...]], Call]) -> int:
     make((2, 3, 64, 64))()  # loads the library and its kernels
+    ctypes.CDLL(None).malloc_trim(0)  # or the step would grow unseen into what that has freed
     before, step = psutil.Process().memory_info().rss, make(SHAPE)
     step(), step()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before

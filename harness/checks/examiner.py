@@ -2,16 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..inputs.sample import Sample
 from ..places.seam import Reply
+from .allocator import reuse_large_temporaries
 from .expectations import Expectations
 from .subject import Subject
 from .trial import Trial, judge_replies, request_for
-
-# Just under the most that glibc's threshold for mapping memory will follow.
-_LARGEST_REUSED_BLOCK = 31 * 2**20
 
 
 class Examiner:
@@ -35,8 +31,3 @@ class Examiner:
             trial = judge_replies(subject, sample, replies, expectations)
             judged.append((replies, trial))
         return trial
-
-
-def reuse_large_temporaries() -> None:
-    """Once it has freed a block of some size, glibc keeps smaller ones instead of faulting in new pages."""
-    np.empty(_LARGEST_REUSED_BLOCK, np.uint8)

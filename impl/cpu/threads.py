@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -18,14 +18,28 @@ def launch(kernel: Callable[..., None], tasks: int, elements: int, *arguments: A
     if threads <= 1:
         kernel(0, tasks, *arguments)
         return
-    own, *others = pairwise(tasks * thread // threads for thread in range(threads + 1))
-    futures = [_pool(os.getpid()).submit(kernel, *bounds, *arguments) for bounds in others]
+    unassigned = list(pairwise(tasks * thread // threads for thread in range(threads + 1)))
+    futures = []
     try:
-        kernel(*own, *arguments)
+        # The pool takes no work once the main thread has returned, though other threads may go on.
+        while len(unassigned) > 1 and (future := _submitted(kernel, *unassigned[-1], *arguments)):
+            futures.append(future)
+            unassigned.pop()
+        for bounds in unassigned:
+            kernel(*bounds, *arguments)
     finally:
         wait(futures)
     for future in futures:
         future.result()
+
+
+def _submitted(kernel: Callable[..., None], *arguments: Any) -> Future[None] | None:
+    try:
+        return _pool(os.getpid()).submit(kernel, *arguments)
+    except RuntimeError as error:
+        if "cannot schedule" not in str(error):
+            raise  # the work is queued all the same, so it must not be done here too
+        return None
 
 
 def thread_limit() -> int:

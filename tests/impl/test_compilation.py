@@ -106,6 +106,21 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
     assert python("-c", script, OPPROOF_NUM_THREADS="2") == "2\n"
 
 
+def test_threaded_kernels_still_run_after_the_main_thread_has_returned():
+    script = """
+import threading
+import numpy as np
+from opproof.impl import Tensor, ops
+x = Tensor(np.ones((3, 2, 2**19), "float32"))
+ops.group_norm(x, groups=1)
+def late():
+    threading.main_thread().join()
+    print(ops.group_norm(x, groups=1)[1].numpy().sum())
+threading.Thread(target=late).start()
+"""
+    assert python("-c", script, OPPROOF_NUM_THREADS="3") == "3.0\n"
+
+
 def test_an_xdist_worker_uses_one_thread_unless_told_otherwise(monkeypatch):
     monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw0")
     monkeypatch.delenv("OPPROOF_NUM_THREADS", raising=False)
