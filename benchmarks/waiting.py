@@ -47,9 +47,7 @@ def quick_run() -> None:
 
 
 def standard_run() -> None:
-    show(
-        "opproof run -n 2", *fastest([opproof("run", "-n", "2")], turns=1, repeats=1), "the budget", 600, "s"
-    )
+    show("opproof run -n 2", *fastest([opproof("run", "-n", "2")], 1, 1), "the budget", 600, "s")
 
 
 if __name__ == "__main__":

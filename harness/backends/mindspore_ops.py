@@ -17,9 +17,8 @@ from . import mindspore_steps
 def _affine(scale: Tensor | None, bias: Tensor | None, shape: Any, dtype: Any) -> tuple[Tensor, Tensor]:
     """Its norms need both weights. Its own layers fill them in like this."""
     dtype = next((weight.dtype for weight in (scale, bias) if weight is not None), dtype)
-    return ops.ones(shape, dtype) if scale is None else scale, ops.zeros(
-        shape, dtype
-    ) if bias is None else bias
+    ones, zeros = ops.ones(shape, dtype), ops.zeros(shape, dtype)
+    return ones if scale is None else scale, zeros if bias is None else bias
 
 
 def _group_norm(
@@ -48,6 +47,13 @@ def _instance_norm(
     norm = ops.operations.nn_ops.InstanceNormV2(epsilon=epsilon)
     y = norm(first.reshape(*planes[:3], size), *weights, *running)[0].reshape(first.shape)
     return y if data_layout == "NCHW" else ops.movedim(y, 1, -1)
+
+
+def _var(x: Tensor, *, axis: Any, keepdims: bool, correction: int) -> Tensor:
+    y = ops.var(x, axis, correction, keepdims)
+    if correction and y.size > x.size:
+        raise NotImplementedError("with a negative divisor, the variance of nothing may be 0 or NaN")
+    return y
 
 
 def _layer_norm(
@@ -154,7 +160,7 @@ KERNELS: dict[str, Kernel] = {
     "slice": _slice,
     "subtract": ops.sub,
     "transpose": lambda x, *, axes: ops.transpose(x, axes),
-    "var": lambda x, *, axis, keepdims, correction: ops.var(x, axis, correction, keepdims),
+    "var": _var,
 }
 # These run in other dtypes too, where nothing is promised.
 _DOCUMENTED_DTYPES = {
