@@ -44,7 +44,7 @@ def test_every_behaviour_is_listed_and_has_a_marked_test():
     counts = {"ADAM": 33, "AMP": 36, "GN": 20, "MS": 6, "PROG": 5}
     rows = {f"{family}-{number + 1:02}" for family, count in counts.items() for number in range(count)}
     listed = re.findall(r"^\| ([A-Z]+-\d+) ", (ROOT / "docs/behaviours.md").read_text(), re.MULTILINE)
-    code = "".join(ast.unparse(ast.parse(path.read_text())) for path in ROOT.glob("suites/test_*.py"))
+    code = "".join(ast.unparse(ast.parse(path.read_text())) for path in ROOT.glob("suites/*.py"))
     marked = re.findall(r"mark\.behaviour\('(.+?)'\)", code)
     assert set(listed) == set(marked) == rows - {"AMP-23"}
 
