@@ -25,6 +25,7 @@ _REFUSALS = re.compile(
     r"|\(InvalidType\) Check data type error for op|kernel output args \(0\) defs should equal"
     # Calls that it refuses by design.
     r"|'begin_norm_axis' in Op\(LayerNorm\) should be greater than zero"
+    r"|MKL-DNN Layer Norm supports only last logical axis"
     r"|'epsilon' in Op\(\w+\) should be between ?0.0 and 0.001"
     r"|don't support weight_decay with sparse parameters"
 )
