@@ -10,9 +10,13 @@ Call = Callable[[], object]
 clock = time.perf_counter
 
 
+def use_cores(count: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+
+
 def use_threads(count: int) -> None:
     """Before any library is imported. XLA has no setting but the cores that it finds."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    use_cores(count)
     for variable in ("OPPROOF_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = str(count)
 

@@ -3,13 +3,12 @@
 Each is a new process, timed by the clock on the wall. A user of `check_op` has imported PyTorch already.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from timing import Call, fastest, show
+from timing import Call, fastest, show, use_cores
 
 OPPROOF = str(Path(sys.executable).with_name("opproof"))
 ONE_CHECK = """
@@ -51,7 +50,7 @@ def standard_run() -> None:
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    use_cores(2)
     short_waits()
     quick_run()
     if sys.argv[1:] == ["standard"]:

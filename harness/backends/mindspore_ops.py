@@ -17,8 +17,10 @@ from . import mindspore_steps
 def _affine(scale: Tensor | None, bias: Tensor | None, shape: Any, dtype: Any) -> tuple[Tensor, Tensor]:
     """Its norms need both weights. Its own layers fill them in like this."""
     dtype = next((weight.dtype for weight in (scale, bias) if weight is not None), dtype)
-    ones, zeros = ops.ones(shape, dtype), ops.zeros(shape, dtype)
-    return ones if scale is None else scale, zeros if bias is None else bias
+    return (
+        ops.ones(shape, dtype) if scale is None else scale,
+        ops.zeros(shape, dtype) if bias is None else bias,
+    )
 
 
 def _group_norm(
