@@ -18,7 +18,7 @@ from .zero_copy import Memory, ZeroCopyBackend
 
 _REFUSALS = re.compile(
     # The dispatcher has no kernel for the dtype.
-    r"\(NotFound\) The kernel .* is not registered"
+    r"NotFound(\)|Error:) The kernel .* is not registered"
     # The same, found by a static op's Python wrapper.
     r"|The data type of '\w+' in \w+ must be .* but received (float16|uint16|bfloat16)"
     # Or as the op is added to a program.
@@ -33,12 +33,13 @@ _LOOSE = {
     "forward": (
         "sgd",  # a chain of tensor ops
         "log_softmax",  # oneDNN's approximations can turn over a rounding to bfloat16
+        "linear",  # the product is stored before the bias is added
     ),
     "backward": (
         # The formula is evaluated in the half type.
         *("erf", "expm1", "pow"),
         # Each part of a gradient is stored, and then they are summed.
-        *("adaptive_avg_pool2d", "avg_pool2d", "embedding", "max_pool2d", "multiply"),
+        *("adaptive_avg_pool2d", "avg_pool2d", "embedding", "linear", "matmul", "max_pool2d", "multiply"),
     ),
 }
 
