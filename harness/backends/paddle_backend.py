@@ -31,13 +31,13 @@ _REFUSALS = re.compile(
 )
 _LOOSE = {
     "forward": (
-        "sgd",  # a chain of tensor ops
+        *("attention", "sgd"),  # chains of tensor ops
         "log_softmax",  # oneDNN's approximations can turn over a rounding to bfloat16
         "linear",  # the product is stored before the bias is added
     ),
     "backward": (
         # The formula is evaluated in the half type.
-        *("erf", "expm1", "pow"),
+        *("attention", "erf", "expm1", "pow"),
         # Each part of a gradient is stored, and then they are summed.
         *("adaptive_avg_pool2d", "avg_pool2d", "embedding", "linear", "matmul", "max_pool2d", "multiply"),
     ),
