@@ -50,6 +50,11 @@ def _execute(build: Callable[[Sequence[Any]], Sequence[Any]], inputs: Sequence[A
             fetch_list=[result for result in results if result is not None],
             return_numpy=False,
         )
+    except Exception as error:
+        # Before the cause, Paddle puts the stack that built the op, which is only ours.
+        if str(error).startswith("In user code:"):
+            error.args = (str(error).split("\n\n", 2)[-1].strip(),)
+        raise
     finally:
         paddle.disable_static()
     return [None if result is None else paddle.Tensor(fetched.pop(0)) for result in results]

@@ -65,6 +65,12 @@ def test_a_static_program_gives_outputs_and_gradients():
     assert (result.status, result.gradients_checked) == ("passed", ("x",))
 
 
+def test_an_error_in_a_static_program_begins_with_its_cause():
+    messages = [failure.message for failure in quick("instance_norm", "paddle:cpu:static").failures]
+    assert any("ValueError: InvalidArgumentError: " in message for message in messages), messages
+    assert not any("In user code" in message for message in messages)
+
+
 def test_paddle_arrays_pass_an_honest_kernel_and_catch_a_wrong_gradient(tmp_path):
     ran = subprocess.run([sys.executable, "-c", OWN_KERNELS], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (0, "gradient\n"), ran.stderr
