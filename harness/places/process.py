@@ -25,6 +25,9 @@ _TICK = 0.05
 _CHUNK = 2**20
 _KEPT_BYTES, _SHOWN_LINES, _SHOWN_WIDTH = 2**14, 8, 200
 _UNPRINTABLE = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+# A native stack, as glog, c10 or a sanitizer prints it. A deep one would push its cause out of sight.
+_FRAME = r"(?:^ *(?:@ +0x|frame #\d|#\d+ +0x).*\n?)"
+_DEEP_STACK = re.compile(f"({_FRAME}{{3}}){_FRAME}+", re.MULTILINE)
 _OURS = ("opproof", "opproof.harness", "opproof.impl", "opproof.reference", "opproof.suites")
 
 
@@ -157,7 +160,7 @@ class Process:
         self._socket.close()
 
     def _with_last_words(self, cause: str) -> str:
-        text = _UNPRINTABLE.sub("", self._printed.decode(errors="replace"))
+        text = _DEEP_STACK.sub(r"\1", _UNPRINTABLE.sub("", self._printed.decode(errors="replace")))
         lines = [line.rstrip()[:_SHOWN_WIDTH] for line in text.splitlines() if line.strip()]
         return "\n".join([cause, *(f"| {line}" for line in lines[-_SHOWN_LINES:])])
 

@@ -192,6 +192,16 @@ def test_a_file_that_cannot_be_imported_is_refused_with_the_cause(source, said, 
         caller_of(source)
 
 
+@pytest.mark.parametrize(
+    "frame", ["    @     0x7f82f884  f{}()", "frame #1: f{}()", "    #1 0x4f2a in f{}()"]
+)
+def test_a_deep_native_stack_does_not_hide_the_cause_of_a_crash(frame):
+    printed = "\n".join(["Check failed: n > 0", *map(frame.format, range(40))])
+    with pytest.raises(UsageError) as refusal:
+        caller_of(f"print({printed!r}); segfault()")
+    assert str(refusal.value).splitlines()[1:] == [f"| {line}" for line in printed.splitlines()[:4]]
+
+
 SPAWNS = """
 def kernel(x):
     helpers = [subprocess.Popen(["sleep", "1000"], start_new_session=apart) for apart in (False, True)]
