@@ -22,6 +22,15 @@ def attention(
     sees keys 0 to i, whatever the two lengths.
     A query that sees no key gives NaN, where some frameworks give 0.
     """
+    scores, value = scores_and_values(query, key, value, mask, causal, scale)
+    weights = np.exp(scores - np.max(scores, axis=-1, keepdims=True))
+    return (weights @ value) / np.sum(weights, axis=-1, keepdims=True)
+
+
+def scores_and_values(
+    query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float | None
+) -> tuple[Array, Array]:
+    """Attention's masked scores and its values, for each query head."""
     sharing, rest = divmod(query.shape[1], key.shape[1])
     if rest:
         raise ValueError(f"{query.shape[1]} query heads cannot share {key.shape[1]} key heads")
@@ -31,8 +40,7 @@ def attention(
         scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
     if causal:
         scores = scores + np.where(np.tri(query.shape[2], key.shape[2], dtype=bool), 0, -np.inf)
-    weights = np.exp(scores - np.max(scores, axis=-1, keepdims=True))
-    return (weights @ value) / np.sum(weights, axis=-1, keepdims=True)
+    return scores, value
 
 
 def rope(x: Array, cos: Array, sin: Array, *, interleaved: bool = False) -> Array:

@@ -154,7 +154,7 @@ OPS = (
     _adam_step(
         reference.adamw,
         lambda pick: _adam(pick) | _decay(pick),
-        also_right_if_loose=(_regrouped_adam.adamw,),
+        also_right_if_loose=(_regrouped_adam.adamw, _regrouped_adam.adamw_in_one_update),
         lookalikes=other_corrections(reference.adamw, is_raw=False)
         | {"decay added to the gradient": _coupled_decay},
     ),

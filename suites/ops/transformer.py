@@ -5,6 +5,7 @@ import numpy as np
 
 from opproof import reference
 from opproof.harness import Op, Picker
+from opproof.reference.transformer import scores_and_values
 
 from ._calls import ANY_RANK, activations_of_models
 
@@ -47,6 +48,12 @@ def _where_attention_differs(
     return marks
 
 
+def _attention_as_a_chain(query: Any, key: Any, value: Any, mask: Any, *, causal: bool, scale: Any) -> Any:
+    """The weights are normalised and stored. Their gradient is then larger, and may overflow float16."""
+    scores, value = scores_and_values(query, key, value, mask, causal, scale)
+    return reference.softmax(scores) @ value
+
+
 def _rope(pick: Picker) -> dict[str, Any]:
     batch, heads, length = pick.size("batch", 2), pick.size("heads", 3), pick.size("length", 5)
     pairs = pick.size("pairs", 4)
@@ -70,6 +77,7 @@ OPS = (
         _attention,
         roles={"mask": "mask"},
         unspecified_where=_where_attention_differs,
+        also_right_if_loose=(_attention_as_a_chain,),
         lookalikes={
             "scores that are not scaled": lambda *inputs, causal, scale: reference.attention(
                 *inputs, causal=causal, scale=1

@@ -89,3 +89,35 @@ def test_only_a_loose_adam_may_store_a_difference_or_the_unscaled_quotient(dtype
     assert "is wrong" in complaint("adam", outputs, *inputs, **attrs)
     with warnings.catch_warnings(action="ignore"):  # that the overflowing element is unjudged
         assert check_result("adam", outputs, *inputs, precision="loose", **attrs).passed
+
+
+@pytest.mark.parametrize(("param", "is_honest"), [(61440, True), (1024, False)])
+def test_a_loose_adamw_may_overflow_where_the_decay_joins_the_quotient(param, is_honest):
+    # The quotient is 54,900, and a fifth of the parameter is added to it.
+    inputs = [np.float16([each]) for each in (param, 0, 4276, 2.007e-4)]
+    attrs = {"step": 3, "lr": 0.1, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-4, "weight_decay": 0.2}
+
+    def accepts_an_overflow(precision):
+        model = ErrorModel(FORMATS["float16"], precision)
+        return (
+            judge(np.float16([-np.inf]), Trace(find_op("adamw"), model, inputs, attrs).outputs()[0]).miss
+            is None
+        )
+
+    assert (accepts_an_overflow("strict"), accepts_an_overflow("loose")) == (False, is_honest)
+
+
+@pytest.mark.parametrize(("cotangent", "is_honest"), [(6000, True), (600, False)])
+def test_a_loose_attention_may_overflow_in_the_gradient_of_its_weights(cotangent, is_honest):
+    # That gradient is 16 times the cotangent.
+    query, key, value = (
+        np.full((1, 1, rows, 4), fill, "float16") for rows, fill in ((1, 0.1), (8, 0.1), (8, 4))
+    )
+    attrs = {"causal": False, "scale": None}
+
+    def accepts_nan(precision):
+        model = ErrorModel(FORMATS["float16"], precision)
+        trace = Trace(find_op("attention"), model, [query, key, value, None], attrs, [0])
+        return judge(query * np.nan, trace.gradients([np.full_like(query, cotangent)])[0]).miss is None
+
+    assert (accepts_nan("strict"), accepts_nan("loose")) == (False, is_honest)
