@@ -7,6 +7,7 @@ import torch
 
 from opproof.harness import check_op
 from opproof.harness.checks.search import search_place
+from opproof.harness.dtypes import FORMATS
 from opproof.harness.known import load_known
 from opproof.harness.registry import find_op
 
@@ -31,7 +32,9 @@ def test_a_nan_query_that_gives_zero_is_found():
 def test_the_divisor_of_a_compiled_poolings_gradient_is_found(request):
     if not request.config.getoption("deep"):
         pytest.skip("needs --deep, and minutes of compiling")
-    (failure,) = unaided("avg_pool2d", "float32", COMPILED, "standard").failures
+    # Each dtype compiles its own sample of the signatures, and not every sample shows the fault.
+    results = (unaided("avg_pool2d", dtype, COMPILED, "standard") for dtype in FORMATS)
+    (failure,) = next(result.failures for result in results if result.failures)
     assert re.search(r"gradient of x is wrong\n.*ceil_mode=True, count_include_pad=True", failure.message)
 
 
