@@ -18,9 +18,9 @@ from opproof import impl
 from opproof.harness.checks.allocator import reuse_large_temporaries
 from opproof.harness.checks.subject import place_subject
 from opproof.harness.checks.trial import attempt
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.sample import Sample
-from opproof.harness.places.seam import Buffer
-from opproof.harness.registry import find_op
 
 SHAPE = (2, 32, 64, 64)
 ATTRS = {"epsilon": 1e-5, "groups": 8, "data_layout": "NCHW"}

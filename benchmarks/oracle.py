@@ -7,10 +7,10 @@ use_threads(1)
 import numpy as np
 
 from opproof.harness.checks.allocator import reuse_large_temporaries
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.trace import Trace
-from opproof.harness.registry import find_op
 
 CALLS = {
     "group_norm": ([(2, 32, 64, 64), (32,), (32,)], {"groups": 8}),

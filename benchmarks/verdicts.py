@@ -25,12 +25,12 @@ from opproof.harness.checks.bench import set_up
 from opproof.harness.checks.expectations import Expectations
 from opproof.harness.checks.subject import kernel_subject
 from opproof.harness.checks.trial import request_for
-from opproof.harness.choices import Kind
-from opproof.harness.dtypes import FORMATS, widened
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.choices import Kind
+from opproof.harness.core.formats import FORMATS, widened
+from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.case import Case, Space
 from opproof.harness.inputs.sample import expand
-from opproof.harness.places.seam import Buffer
-from opproof.harness.registry import find_op
 
 ELEMENTS = 4096
 OURS = "opproof, standard effort"

@@ -7,26 +7,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .checks.kernels import check_op
-    from .checks.places import compare_places
-    from .checks.results import check_result
-    from .choices import Picker
-    from .declaration import Op
-    from .inputs.case import Case
-    from .inputs.draws import cases
-    from .models import OptimizerModel
-    from .optest.op_type import OpType
-    from .optest.paddle_names import (
+    from .api.optest import OpTest, skip_check_grad_ci
+    from .api.optest.slots import (
         CPUPlace,
         CUDAPlace,
+        OpType,
         convert_float_to_uint16,
         convert_uint16_to_float,
     )
-    from .optest.test_case import OpTest, skip_check_grad_ci
-    from .places.backend import Backend
-    from .places.conventions import Convention
+    from .checks.kernels import check_op
+    from .checks.places import compare_places
+    from .checks.results import check_result
+    from .core.catalogue import OptimizerModel
+    from .core.choices import Picker
+    from .core.op import Op
+    from .core.result import ConformanceError, Report
+    from .inputs.case import Case
+    from .inputs.draws import cases
+    from .places.backend import Backend, Convention
     from .places.training import Training
-    from .report import ConformanceError, Report
     from .stateful.doors import check_optimizer, check_scaler
 
 __all__ = [
@@ -55,26 +54,25 @@ __all__ = [
 ]
 
 _HOMES = {
-    "checks.kernels": ("check_op",),
-    "checks.places": ("compare_places",),
-    "checks.results": ("check_result",),
-    "choices": ("Picker",),
-    "declaration": ("Op",),
-    "inputs.case": ("Case",),
-    "inputs.draws": ("cases",),
-    "models": ("OptimizerModel",),
-    "optest.op_type": ("OpType",),
-    "optest.paddle_names": (
+    "api.optest": ("OpTest", "skip_check_grad_ci"),
+    "api.optest.slots": (
         "CPUPlace",
         "CUDAPlace",
+        "OpType",
         "convert_float_to_uint16",
         "convert_uint16_to_float",
     ),
-    "optest.test_case": ("OpTest", "skip_check_grad_ci"),
-    "places.backend": ("Backend",),
-    "places.conventions": ("Convention",),
+    "checks.kernels": ("check_op",),
+    "checks.places": ("compare_places",),
+    "checks.results": ("check_result",),
+    "core.catalogue": ("OptimizerModel",),
+    "core.choices": ("Picker",),
+    "core.op": ("Op",),
+    "core.result": ("ConformanceError", "Report"),
+    "inputs.case": ("Case",),
+    "inputs.draws": ("cases",),
+    "places.backend": ("Backend", "Convention"),
     "places.training": ("Training",),
-    "report": ("ConformanceError", "Report"),
     "stateful.doors": ("check_optimizer", "check_scaler"),
 }
 

@@ -13,12 +13,12 @@ from .checks.retrying import retry_cases
 from .checks.search import search_place
 from .checks.selection import AUTOCAST_SUITE, suite_names
 from .checks.subject import place_subject
-from .errors import UsageError
+from .core.catalogue import find_op
+from .core.errors import UsageError
+from .core.result import Report, Result
 from .known.lists import NOTHING_KNOWN, Known
 from .places.backend import Kernel
 from .places.user_code import Address
-from .registry import find_op
-from .report import Report, Result
 from .stateful import saved
 from .stateful.doors import retry_suite, search_suite
 from .stateful.replay import replay_sequence

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from opproof.harness.backends.impl_training import captured_step
+from opproof.harness.backends.impl.training import captured_step
 from opproof.impl import amp, nn, static
 from opproof.impl.optimizer import Optimizer
 from opproof.impl.static.scope import Scope

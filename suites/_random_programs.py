@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opproof.harness import Op
-from opproof.harness.dtypes import Array, Shape, cast
+from opproof.harness.core.formats import Array, Shape, cast
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opproof.harness import Op, Picker
-from opproof.harness.choices import Dimension, Discrete, Kind
-from opproof.harness.dtypes import Array, widened
+from opproof.harness.core.choices import Dimension, Discrete, Kind
+from opproof.harness.core.formats import Array, widened
 
 from ._random_programs import Input, Output, RandomProgram, Step
 from .ops import CATALOGUE, gradient_lists, optimizers

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opproof.harness.dtypes import FORMATS, Array
+from opproof.harness.core.formats import FORMATS, Array
 from opproof.harness.oracle.model import ErrorModel, Estimate
 from opproof.harness.oracle.trace import Trace
 from opproof.harness.oracle.tracked import Tracked

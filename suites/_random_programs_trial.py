@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from opproof.harness.checks.comparison import compare
-from opproof.harness.dtypes import FORMATS, Array, Shape, cast, widened
+from opproof.harness.core.formats import FORMATS, Array, Shape, cast, widened
+from opproof.harness.core.seam import Buffer
 from opproof.harness.oracle.verdict import Expected
-from opproof.harness.places.seam import Buffer
 
 from ._random_programs import Map, RandomProgram, Step
 from ._random_programs_reference import Expectations, expectations

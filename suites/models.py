@@ -9,7 +9,7 @@ import numpy as np
 
 from opproof import reference
 from opproof.harness import OptimizerModel
-from opproof.harness.models import ScalerModel
+from opproof.harness.core.catalogue import ScalerModel
 
 from .ops import _regrouped_adam
 from .ops.optimizers import OPS, nan_without_decay, other_corrections

@@ -8,12 +8,7 @@ import pytest
 from parameterized import parameterized, parameterized_class
 
 from opproof import impl
-from opproof.harness import (
-    OpTest,
-    convert_float_to_uint16,
-    convert_uint16_to_float,
-    skip_check_grad_ci,
-)
+from opproof.harness import OpTest, convert_float_to_uint16, convert_uint16_to_float, skip_check_grad_ci
 from opproof.reference import group_norm_naive
 
 _GROUPS = (1, 2, 4)

@@ -10,11 +10,11 @@ from unittest.mock import Mock
 import typer
 
 from opproof import harness, impl, reference
-from opproof.harness import plugin, settings
 from opproof.harness.checks.selection import suite_names
 from opproof.harness.cli.commands import app
+from opproof.harness.core.catalogue import catalogue, registered
 from opproof.harness.places.lookup import backend_classes, place_names
-from opproof.harness.registry import catalogue, registered
+from opproof.harness.running import plugin, settings
 
 PINNED = Path(__file__).with_suffix(".txt")
 UPDATE = ".venv/bin/python tests/public_names.py"

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from opproof.harness import ConformanceError, check_op
-from opproof.harness.report import Coverage, Evidence, Failure, Listed, Picture, Report, Result
+from opproof.harness.core.result import Coverage, Evidence, Failure, Listed, Picture, Report, Result
 
 DTYPES = ("float64", "float32", "float16", "bfloat16")
 HOSTILE = (

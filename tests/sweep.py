@@ -11,8 +11,8 @@ from opproof.harness.checks.bench import set_up
 from opproof.harness.checks.examiner import Examiner
 from opproof.harness.checks.search import all_cases
 from opproof.harness.checks.subject import kernel_subject
+from opproof.harness.core.catalogue import find_op
 from opproof.harness.inputs.sample import expand
-from opproof.harness.registry import find_op
 
 
 def first_failures(variants, op_name, dtype, seed, effort="standard"):

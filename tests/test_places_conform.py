@@ -6,8 +6,8 @@ Each op runs in one dtype, a different one for the next op. `make frameworks` an
 import pytest
 from quick_places import messages, one_dtype_each, quick
 
-from opproof.harness.dtypes import FORMATS
-from opproof.harness.known import load_known
+from opproof.harness.core.formats import FORMATS
+from opproof.harness.known.lists import load_known
 from opproof.impl.decomposition import RULES
 
 EVERY_DTYPE = list(FORMATS)

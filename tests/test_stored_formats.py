@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from opproof.harness import report
 from opproof.harness.checks import saved as cases
-from opproof.harness.known import reading as known
-from opproof.harness.reports.reading import parse_report
+from opproof.harness.core import result as report
+from opproof.harness.known import entry as known
+from opproof.harness.reports.files import parse_report
 from opproof.harness.stateful import saved as sequences
 from opproof.impl import checkpoint, static
 from opproof.impl.static import program_file

@@ -4,7 +4,7 @@ import pytest
 from kernels import HONEST, PLANTED
 from sweep import first_failures
 
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.formats import FORMATS
 
 PLANTED_SEEDS, HONEST_SEEDS = 5, 20
 

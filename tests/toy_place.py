@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opproof.harness.backends.numpy_backend import NumpyBackend
+from opproof.harness.backends.numpy import NumpyBackend
 
 
 def _troubled(name, kernel):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ..places.seam import Foreign, Raised, Reply
+from ..core.seam import Foreign, Raised, Reply
 from .subject import Subject
 
 _MISMATCHED_ARGUMENTS = re.compile(

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..dtypes import FORMATS, widened
-from ..places.seam import Buffer, Reply
-from ..report import Agreement
+from ..core.formats import FORMATS, widened
+from ..core.result import Agreement
+from ..core.seam import Buffer, Reply
 from .subject import Subject
 
 

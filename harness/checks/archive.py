@@ -17,10 +17,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib import format as npy
 
-from ..dtypes import DTYPES, Array, Shape
-from ..errors import UsageError
-from ..files import write_atomically
-from ..places.seam import Buffer
+from ..core.errors import UsageError
+from ..core.files import write_atomically
+from ..core.formats import DTYPES, Array, Shape
+from ..core.seam import Buffer
 
 T = TypeVar("T")
 MOST_BYTES = 2**30  # for the arrays together, as laid out in memory

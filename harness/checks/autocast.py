@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from ..inert import command_line
+from ..core.result import Coverage, Failure, Result
+from ..core.text import command_line
 from ..known.drafting import Sighting
 from ..known.listing import Listing
 from ..known.lists import Known, listing_for
@@ -13,7 +14,6 @@ from ..known.questions import row_of
 from ..places.lookup import parsed, worker_options
 from ..places.regions import INSIDE, SITUATIONS
 from ..places.scripts import orders
-from ..report import Coverage, Failure, Result
 from .autocast_cases import FLOAT32, LOW, AutocastCase, policy_cases
 from .autocast_trial import LACKING, attempt_in_region, changes_dtype, prepared
 from .failure import FOLDER

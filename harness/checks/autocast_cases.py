@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..declaration import Op
+from ..core.catalogue import catalogue
+from ..core.op import Op
+from ..core.seam import Region
 from ..known.conditions import Facts, facts_from
 from ..places.regions import INSIDE, SITUATIONS
-from ..places.seam import Region
 from ..places.training import Training
-from ..registry import catalogue
 
 LOW, FLOAT32, WIDEST, INPUT, CHAIN = "low", "float32", "widest", "input", "chain"
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..dtypes import FORMATS, cast
+from ..core.formats import FORMATS, cast
+from ..core.seam import Buffer, Reply, Request
 from ..inputs.case import REFILLED, Space
 from ..inputs.sample import Sample, expand
 from ..places.regions import SITUATIONS
-from ..places.seam import Buffer, Reply, Request
 from .autocast_cases import CHAIN, FLOAT32, AutocastCase
 from .comparison import Finding
 from .expectations import Expectations

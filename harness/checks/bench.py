@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
-from ..choices import Choices
-from ..declaration import require_valid_draw
+from ..core.choices import Choices
+from ..core.op import require_valid_draw
+from ..core.seam import Reply
 from ..inputs.case import Case, Space
 from ..inputs.plan import bases
 from ..inputs.sample import Sample, expand
@@ -14,7 +15,6 @@ from ..known.conditions import Facts
 from ..known.listing import Listing
 from ..places.backend import Backend
 from ..places.lookup import parsed
-from ..places.seam import Reply
 from .examiner import Examiner
 from .listed import call_facts
 from .screen import Screen

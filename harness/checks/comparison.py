@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from ..core.result import Picture
+from ..core.seam import Buffer, Foreign
 from ..oracle.verdict import Expected, Miss, Verdict, excess, judge
-from ..places.seam import Buffer, Foreign
-from ..report import Picture
 from .footprint import footprint
 from .picture import picture_of
 

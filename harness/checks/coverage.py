@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..dtypes import Shape
+from ..core.formats import Shape
+from ..core.result import Coverage
 from ..inputs.operand import Operand
-from ..report import Coverage
 
 _MOST_VALUES = 12  # of one attribute
 

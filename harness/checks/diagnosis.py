@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
-from ..choices import Choices, Dimension, Kind
+from ..core.choices import Choices, Dimension, Kind
 from ..inputs.case import Case
 from ..inputs.operand import shape_text
 from .bench import Bench

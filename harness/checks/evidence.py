@@ -4,9 +4,9 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..core.result import Evidence
 from ..inputs.case import Case
 from ..oracle.verdict import Verdict
-from ..report import Evidence
 
 
 class Seen:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..core.seam import Reply
 from ..inputs.sample import Sample
-from ..places.seam import Reply
 from .allocator import reuse_large_temporaries
 from .expectations import Expectations
 from .subject import Subject

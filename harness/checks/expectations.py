@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..dtypes import FORMATS, Array
+from ..core.formats import FORMATS, Array
+from ..core.seam import Buffer, Foreign
 from ..inputs.sample import Sample
 from ..oracle.model import ErrorModel
 from ..oracle.trace import Trace
 from ..oracle.verdict import Expected, excess
-from ..places.seam import Buffer, Foreign
 from .subject import Subject
 
 _FIRST_SUSPECTS = 256

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ..errors import UsageError
-from ..inert import command_line
+from ..core.catalogue import catalogue
+from ..core.errors import UsageError
+from ..core.result import Failure, Picture
+from ..core.text import command_line
 from ..inputs.sample import Sample
-from ..registry import catalogue
-from ..report import Failure, Picture
 from .comparison import Finding
 from .lookalikes import matching_formulas
 from .saved import SavedCase, save

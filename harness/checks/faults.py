@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..choices import Dimension, Kind
+from ..core.choices import Dimension, Kind
+from ..core.result import Failure, Picture
 from ..inputs.case import Case
 from ..inputs.patterns import family_of
 from ..inputs.sample import expand
 from ..known.drafting import Sighting, is_slight
 from ..known.questions import row_of
-from ..report import Failure, Picture
 from .bench import Bench
 from .comparison import CRASH, Finding
 from .diagnosis import Diagnosis, diagnose

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..dtypes import Array, widened
+from ..core.formats import Array, widened
 from ..inputs.operand import shape_text
 
 _FEWEST_FOR_A_RULE = 4  # fewer wrong elements fit some rule by chance

@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..declaration import Op
-from ..errors import UsageError
+from ..core.catalogue import find_op
+from ..core.errors import UsageError
+from ..core.op import Op
+from ..core.result import ConformanceError, Report, Result
 from ..known.lists import Known
 from ..places.backend import Kernel
 from ..places.user_code import Address
-from ..registry import find_op
-from ..report import ConformanceError, Report, Result
 from .archive import saving_for
 from .bench import Where
 from .retried import with_retried

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from ..choices import Choices, Kind
-from ..declaration import Op
+from ..core.choices import Choices, Kind
+from ..core.op import Op
 from ..inputs.case import COTANGENT, Case
 from ..inputs.sample import Sample
 from ..known import entry
-from ..known.arrays import MEASURES, ArrayFacts
 from ..known.conditions import Facts, facts_from
 from ..known.entry import Symptom
+from ..known.facts import MEASURES, ArrayFacts
 from .comparison import CRASH, INVALID, Finding
 
 _MALFORMED = re.compile(r"has the wrong (type|shape|dtype)|number of outputs is wrong")

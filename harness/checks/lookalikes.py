@@ -3,10 +3,10 @@
 import warnings
 from dataclasses import replace
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.seam import Buffer
 from ..inputs.sample import Sample
 from ..oracle.verdict import judge
-from ..places.seam import Buffer
 from .comparison import Finding
 from .expectations import Expectations
 from .subject import Subject

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..dtypes import FORMATS
+from ..core.formats import FORMATS
+from ..core.result import Agreement, Failure, Result
 from ..known.listing import Listing
-from ..report import Agreement, Failure, Result
 from .agreement import agreements
 from .provenance import with_provenance
 from .subject import Subject

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..dtypes import Array, Shape
-from ..report import Picture
+from ..core.formats import Array, Shape
+from ..core.result import Picture
 
 _LEVELS = np.frombuffer(Picture.LEVELS.encode(), np.uint8)
 

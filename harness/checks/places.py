@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from ..declaration import Op
-from ..errors import UsageError, require_one_of
+from ..core.catalogue import find_op
+from ..core.errors import UsageError, require_one_of
+from ..core.op import Op
+from ..core.result import ConformanceError, Report, Result
 from ..inputs.case import Case
 from ..known.lists import Known, listing_for
 from ..oracle.model import MARGINS
-from ..registry import find_op
-from ..report import ConformanceError, Report, Result
 from .bench import Bench, Where, set_up
 from .faults import Faults
 from .pairing import Pair

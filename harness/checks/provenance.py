@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 
-from ..places.interpreter import Installation
-from ..places.lookup import installation_of, open_place, parsed
+from ..core.result import Result
+from ..places.lookup import Installation, installation_of, open_place, parsed
 from ..places.wire import basic_versions
 from ..places.worker import running_worker
-from ..report import Result
 
 
 def with_provenance(result: Result) -> Result:

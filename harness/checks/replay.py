@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..declaration import Op
-from ..errors import UsageError
+from ..core.catalogue import find_op
+from ..core.errors import UsageError
+from ..core.op import Op
+from ..core.result import Report
 from ..inputs.sample import Sample, given_sample, plain_outputs
 from ..places.backend import Kernel
 from ..places.lookup import place_names, require_use_for_python
 from ..places.user_code import Address
-from ..registry import find_op
-from ..report import Report
 from .archive import check_shape
 from .failure import clues_in, unsaved_failure
 from .saved import load

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..declaration import Op
-from ..dtypes import FORMATS, Array
-from ..errors import UsageError, require_one_of
+from ..core.catalogue import find_op
+from ..core.errors import UsageError, require_one_of
+from ..core.formats import FORMATS, Array
+from ..core.op import Op
+from ..core.result import ConformanceError, Failure, Report
+from ..core.seam import Buffer, Foreign, Reply
 from ..inputs.sample import Sample, given_sample, plain_outputs
 from ..oracle.model import MARGINS
 from ..places.lookup import backend_classes
-from ..places.seam import Buffer, Foreign, Reply
-from ..registry import find_op
-from ..report import ConformanceError, Failure, Report
 from .failure import clues_in, failure_for, unsaved_failure
 from .subject import Subject
 from .tally import Tally

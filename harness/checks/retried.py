@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..errors import UsageError
-from ..notices import tell
-from ..report import Failure, Result
+from ..core.errors import UsageError
+from ..core.result import Failure, Result
+from ..core.text import tell
 from .comparison import CRASH, Finding
 
 PASSES, LISTED = "now passes", "is listed as a known failure"

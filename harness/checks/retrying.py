@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from ..declaration import Op
+from ..core.op import Op
+from ..core.result import Failure
+from ..core.seam import Buffer
 from ..inputs.case import COTANGENT, ONCE, REFILLED, REPEATED, Case
 from ..inputs.layouts import LAYOUTS, arrange
 from ..inputs.operand import Operand
 from ..inputs.sample import Sample
 from ..known.drafting import draft_for
 from ..known.lists import Known, listing_for
-from ..places.seam import Buffer
-from ..report import Failure
 from .bench import Where, set_up
 from .failure import clues_in, failure_for
 from .listed import call_facts, symptom_of

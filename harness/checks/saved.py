@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..dtypes import FORMATS, Array
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.formats import FORMATS, Array
+from ..core.seam import Buffer, Tiling
 from ..inputs.sample import Sample
-from ..places.seam import Buffer, Tiling
 from .archive import (
     check_shape,
     check_size,

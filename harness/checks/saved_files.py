@@ -9,8 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import UsageError
-from ..notices import tell
+from ..core.errors import UsageError
+from ..core.text import tell
 from ..places.user_code import Address
 from .archive import check_format, file_prefix, read_archive
 from .failure import FOLDER

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..dtypes import FORMATS, widened
-from ..errors import UsageError
-from ..files import write_atomically
+from ..core.errors import UsageError
+from ..core.files import write_atomically
+from ..core.formats import FORMATS, widened
+from ..core.result import Failure
+from ..core.seam import Buffer, Foreign, Reply, Request
 from ..inputs.sample import Sample
 from ..oracle.verdict import Expected, Miss, judge
 from ..places import isolation
@@ -20,9 +22,7 @@ from ..places.process import Died
 from ..places.scripts import orders
 from ..places.scripts.orders import CannotWrite, Claim, ManyCalls, OneCall, Script, Target, WriteScript
 from ..places.scripts.writing import script_for
-from ..places.seam import Buffer, Foreign, Reply, Request
 from ..places.worker import memory_limit, worker_for
-from ..report import Failure
 from .comparison import CRASH, Finding
 from .expectations import Expectations
 from .subject import Subject

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..declaration import Op
+from ..core.op import Op
+from ..core.result import Failure, Result
 from ..inputs.case import Case, Space
 from ..inputs.draws import drawn
 from ..inputs.huge import huge_sample
@@ -14,7 +15,6 @@ from ..inputs.plan import planned
 from ..inputs.sample import Sample, expand, is_rejected
 from ..known.drafting import draft_for
 from ..known.lists import Known, listing_for
-from ..report import Failure, Result
 from .bench import Bench, Where, set_up
 from .failure import Clues, failure_for
 from .faults import Faults

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..dtypes import FORMATS, HALVES, float_name
-from ..errors import UsageError, require_one_of
+from ..core.catalogue import catalogue, optimizer_models
+from ..core.errors import UsageError, require_one_of
+from ..core.formats import FORMATS, HALVES, float_name
 from ..places.lookup import DEFAULT_PLACE, check_place, place_names, require_use_for_python
-from ..registry import catalogue, optimizer_models
 
 # How many cases are drawn at random, after the planned ones.
 DRAWS = {"quick": 15, "standard": 100, "deep": 1000}

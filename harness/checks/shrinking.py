@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ..choices import Choices, Dimension, Kind
+from ..core.choices import Choices, Dimension, Kind
 from ..inputs.case import Case
 from ..inputs.layouts import only_in_name
 from ..inputs.plan import LADDER

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from ..report import Listed
+from ..core.result import Listed
 from .comparison import CRASH, Finding
 
 

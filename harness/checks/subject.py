@@ -8,20 +8,18 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ..declaration import Op
-from ..errors import UsageError, require_one_of
+from ..core.catalogue import catalogue
+from ..core.errors import UsageError, require_one_of
+from ..core.op import Op
+from ..core.seam import Reply, Request
 from ..inputs.sample import Sample
 from ..oracle.model import MARGINS
-from ..places.backend import Kernel
-from ..places.caller import Caller
-from ..places.conventions import Convention
+from ..places.backend import Convention, Kernel
 from ..places.isolation import options_for
 from ..places.lookup import check_place, open_arrays, open_place, parsed, worker_options
 from ..places.runner import Runner
-from ..places.seam import Reply, Request
 from ..places.user_code import Address
-from ..places.worker import worker_for, worker_with
-from ..registry import catalogue
+from ..places.worker import Caller, worker_for, worker_with
 
 Run = Callable[[Request], tuple[Reply, ...]]
 

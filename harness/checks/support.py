@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..registry import catalogue
+from ..core.catalogue import catalogue
 from .subject import place_subject
 
 

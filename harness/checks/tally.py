@@ -4,12 +4,11 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.result import Failure, Result
 from ..inputs.case import Case
 from ..known.listing import Listing
-from ..places.interpreter import Installation
-from ..places.lookup import backend_classes, installation_of, parsed
-from ..report import Failure, Result
+from ..places.lookup import Installation, backend_classes, installation_of, parsed
 from .coverage import Covered
 from .evidence import Seen
 from .provenance import with_origin

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..choices import Choices, Kind
+from ..core.choices import Choices, Kind
 from ..inputs.case import Case
 from ..places.lookup import backend_classes, parsed
 from .bench import Bench

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..dtypes import FORMATS, Array, widened
+from ..core.formats import FORMATS, Array, widened
+from ..core.seam import Buffer, Reply
 from ..inputs.sample import Sample
 from ..oracle.model import ErrorModel
-from ..places.seam import Buffer, Reply
 from .comparison import Finding
 from .subject import Subject
 

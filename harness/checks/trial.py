@@ -7,11 +7,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..dtypes import FORMATS, Shape, cast
+from ..core.formats import FORMATS, Shape, cast
+from ..core.seam import Buffer, Damage, Foreign, Reply, Request
 from ..inputs.layouts import arrange
 from ..inputs.sample import Sample
 from ..oracle.verdict import Expected
-from ..places.seam import Buffer, Damage, Foreign, Reply, Request
 from .advice import advice_for
 from .comparison import CRASH, INVALID, Comparison, Finding, compare
 from .expectations import Expectations

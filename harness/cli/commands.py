@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from ..errors import UsageError
-from ..inert import inert
+from ..core.errors import UsageError
+from ..core.text import inert
 from ..running.signals import termination_as_interrupt, uninterrupted
 from .options import LISTS, REPORTS, SEARCH, SPLIT, WORKER, Flags, with_flags
 
 if TYPE_CHECKING:
-    from ..report import Report
-    from ..report_files import ReportFiles
+    from ..core.result import Report
+    from ..reports.files import ReportFiles
 
 CONFORMS, DOES_NOT_CONFORM, COULD_NOT_RUN = 0, 1, 2
 
@@ -76,9 +76,9 @@ def check(
 ) -> None:
     """Check a kernel of your own, in a process that it may crash."""
     from ..checks.kernels import check_file, require_evidence
+    from ..known.lists import known_from, read_lists
     from ..places.user_code import Address
-    from ..running.lists import known_from, read_lists
-    from ..settings import Settings
+    from ..running.settings import Settings
 
     settings = Settings.chosen(flags)
     os.environ.update(settings.variables())
@@ -129,7 +129,7 @@ def replay(
 ) -> None:
     """Run a saved failure again."""
     from ..places.user_code import Address
-    from ..settings import Settings
+    from ..running.settings import Settings
     from ..targets import replay_file
 
     if (place and kernel) or (vjp and not kernel):
@@ -148,9 +148,9 @@ def replay(
 @with_flags("write_known", *REPORTS)
 def merge(flags: Flags, paths: Annotated[list[Path], Argument(metavar="REPORT.json...")]) -> None:
     """Join the reports of a run's shards, or of runs on different places."""
-    from ..report_files import read_report
+    from ..reports.files import read_report
     from ..running.merging import absent_shards, merged
-    from ..settings import Settings
+    from ..running.settings import Settings
 
     files = Settings.of_flags(flags).report_files(paths)
     reports = [(path, read_report(path)) for path in paths]
@@ -169,8 +169,8 @@ def merge(flags: Flags, paths: Annotated[list[Path], Argument(metavar="REPORT.js
 def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """List the ops, suites and places."""
     from ..checks.selection import suite_names
+    from ..core.catalogue import catalogue
     from ..places.lookup import place_names, why_unavailable
-    from ..registry import catalogue
 
     reasons = {place: why_unavailable(place) for place in place_names()}
     if as_json:
@@ -188,7 +188,7 @@ def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 def support(flags: Flags, places: Annotated[list[str], Argument(metavar="PLACE...")]) -> None:
     """Print a table of which ops these places have."""
     from ..checks.support import support_table
-    from ..settings import Settings
+    from ..running.settings import Settings
 
     os.environ.update(Settings.of_flags(flags).variables())
     print(support_table(places))
@@ -210,7 +210,7 @@ def _run_suite(flags: Flags, remotes: Sequence[str]) -> None:
     # OpenBLAS and MKL follow the first, unless their own variables are set.
     for variable in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ.setdefault(variable, "1")
-    from ..settings import Settings
+    from ..running.settings import Settings
     from .suite_run import run_suite
 
     report, problems = run_suite(Settings.chosen(flags), remotes)
@@ -219,8 +219,8 @@ def _run_suite(flags: Flags, remotes: Sequence[str]) -> None:
 
 
 def _print_table(report: "Report") -> None:
+    from ..reports.terminal import print_comparison, print_summary
     from ..running.shards import selection_from
-    from .summary import print_comparison, print_summary
 
     selection = selection_from(report.selection) if report.selection else None
     if selection and selection.against and len(selection.places) == 1:

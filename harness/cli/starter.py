@@ -4,8 +4,8 @@ import keyword
 from pathlib import Path
 from string import Template
 
-from ..errors import UsageError
-from ..files import require_writable, write_atomically
+from ..core.errors import UsageError
+from ..core.files import require_writable, write_atomically
 
 _STARTER = Template('''"""Conformance of $name. Put in your own formula, calls and kernel."""
 

@@ -11,14 +11,14 @@ import pytest
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from .. import plugin
-from ..errors import UsageError
-from ..inert import inert, inert_line
-from ..report import Report, Result
+from ..core.errors import UsageError
+from ..core.result import Report, Result
+from ..core.text import inert, inert_line
+from ..running import plugin
 from ..running.coordinator import Coordinator
 from ..running.searcher import variables_of
+from ..running.settings import Settings, worker_count
 from ..running.signals import uninterrupted
-from ..settings import Settings, worker_count
 
 
 class _Watcher(plugin.Home):

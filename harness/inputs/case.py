@@ -7,15 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..choices import Choices, Dimension, Discrete, Kind, Picker
-from ..declaration import Op
-from ..dtypes import FORMATS, Array, Shape, is_half
-from ..errors import UsageError
-from ..places.seam import Buffer
-from .entries import entry_patterns
+from ..core.choices import Choices, Dimension, Discrete, Kind, Picker
+from ..core.errors import UsageError
+from ..core.formats import FORMATS, Array, Shape, is_half
+from ..core.op import Op
+from ..core.seam import Buffer
 from .layouts import LAYOUTS, UNSQUEEZED, layouts_for, repeats_elements
 from .operand import Operand
-from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, UNIT_SCALE
+from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, UNIT_SCALE, entry_patterns
 
 Drawn: TypeAlias = Shape | Discrete | Array | None
 

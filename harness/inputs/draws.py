@@ -6,10 +6,10 @@ from typing import Any
 import hypothesis
 from hypothesis import strategies as st
 
-from ..choices import Dimension, Kind
-from ..declaration import Op
-from ..dtypes import FORMATS, float_name
-from ..registry import find_op
+from ..core.catalogue import find_op
+from ..core.choices import Dimension, Kind
+from ..core.formats import FORMATS, float_name
+from ..core.op import Op
 from .case import Case, Space
 from .plan import LADDER
 

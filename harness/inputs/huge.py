@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..choices import Kind
-from ..errors import UsageError
-from ..places.seam import Buffer, Tiling
+from ..core.choices import Kind
+from ..core.errors import UsageError
+from ..core.seam import Buffer, Tiling
 from .case import Case, Space
 from .sample import Sample, expand, plain_outputs
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from ..dtypes import Shape
+from ..core.formats import Shape
 
 # Channels-last, but a batch of one has the stride that `image.permute(2, 0, 1)[None]` gives it. The stride of
 # an axis of size 1 means nothing, and yet kernels are chosen by it.

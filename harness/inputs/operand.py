@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..choices import Discrete
-from ..dtypes import FORMATS, Array, Shape, cast
-from ..places.seam import Buffer
-from .entries import entries
+from ..core.choices import Discrete
+from ..core.formats import FORMATS, Array, Shape, cast
+from ..core.seam import Buffer
 from .layouts import arrange, distinct_shape
-from .patterns import PATTERNS, SPECIALS, family_of, folded
+from .patterns import PATTERNS, SPECIALS, entries, family_of, folded
 
 
 def shape_text(shape: Shape) -> str:

@@ -9,8 +9,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..choices import Choices, Dimension, Kind
-from ..errors import UsageError
+from ..core.choices import Choices, Dimension, Kind
+from ..core.errors import UsageError
 from .case import COTANGENT, Case, Space
 from .layouts import UNSQUEEZED
 from .patterns import family_of

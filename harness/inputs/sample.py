@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..declaration import Op
-from ..dtypes import FORMATS, Array, Shape, widened
-from ..errors import UsageError
-from ..places.seam import Buffer, Tiling
+from ..core.errors import UsageError
+from ..core.formats import FORMATS, Array, Shape, widened
+from ..core.op import Op
+from ..core.seam import Buffer, Tiling
 from .case import ONCE, REFILLED, Case, Space, attrs_text
 from .operand import Operand, shape_text
 

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from ..report import Draft
-from .arrays import MEASURES
+from ..core.result import Draft
+from .conditions import ALWAYS, MOST_CHARACTERS
 from .entry import ERROR, Symptom
-from .grammar import ALWAYS, MOST_CHARACTERS
+from .facts import MEASURES
 from .questions import Question, Row, questions
 
 _MOST_CLAUSES, _MOST_QUESTIONS = 5, 3

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
-from ..report import KNOWN_NOTE, Draft, Listed
+from ..core.result import KNOWN_NOTE, Draft, Listed
 from .conditions import Facts
 from .drafting import Sighting, fitted_draft
 from .entry import CRASH, Entry, Symptom

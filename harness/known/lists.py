@@ -1,7 +1,7 @@
 """The lists of a run: the user's own, and those that packages bundle for a version of a framework."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -9,11 +9,11 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.files import blaming, content_of
 from ..places.lookup import place_names, version_of
-from .entry import Entry
+from .entry import Entry, entries_in, read_entries
 from .listing import Listing
-from .reading import read_entries
 
 _BUNDLED_NAME = re.compile(r"(?P<framework>.+?)-(?P<version>\d.*)\.toml")
 
@@ -70,3 +70,18 @@ def bundled_lists() -> list[tuple[str, str, Traversable]]:
             elif file.name.endswith(".toml"):
                 raise UsageError(f"{file.name} in {entry_point.module} must be named FRAMEWORK-VERSION.toml")
     return found
+
+
+def read_lists(names: Iterable[str]) -> dict[str, bytes]:
+    lists = {}
+    for name in names:
+        with blaming(name):
+            lists[name] = content_of(Path(name))
+    return lists
+
+
+def known_from(lists: Mapping[str, bytes], *, no_known: bool) -> Known:
+    if lists and no_known:
+        raise UsageError("pass either --known or --no-known")
+    entries = (entry for name, content in lists.items() for entry in entries_in(content, name))
+    return Known(tuple(entries), bundled=not no_known)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .arrays import COUNTS, FLAGS, MEASURES, ArrayFacts, Layout
 from .conditions import Facts
+from .facts import COUNTS, FLAGS, MEASURES, ArrayFacts, Layout
 
 Row: TypeAlias = dict[str, Any]  # the facts of one case, as plain values
 _MOST_THRESHOLDS = 10

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..dtypes import FORMATS, Array, Format
+from ..core.formats import FORMATS, Array, Format
 from .verdict import Expected
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..dtypes import Array
+from ..core.formats import Array
 from . import selection
 from .model import Estimate
 from .tracked import Tracked

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import special
 
-from ..dtypes import Array
+from ..core.formats import Array
 from .fusion import WORTH_VECTORISING, Element, fused, helper
 from .model import LIBRARY_FUNCTION_ULPS, Arithmetic, ErrorModel, Estimate, high, larger, low, rounded
 

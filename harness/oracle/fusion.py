@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
-from ..dtypes import Array
+from ..core.formats import Array
 
 Row: TypeAlias = Annotated[Array, "the last axis"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])

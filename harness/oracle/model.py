@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..dtypes import FORMATS, Array, Format
+from ..core.formats import FORMATS, Array, Format
 from .fusion import Element, fused, helper
 
 # K: how many error scales an honest kernel may be away from the reference.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..dtypes import Array
+from ..core.formats import Array
 from .elementwise import elementwise
 from .fusion import Element, Row, fused
 from .model import Arithmetic, ErrorModel, Estimate, rounded

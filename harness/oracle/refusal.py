@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 
 
 def refuse(what: str, advice: str = "write it with the functions that have one") -> NoReturn:

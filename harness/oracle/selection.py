@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..dtypes import Array
+from ..core.formats import Array
 from .fusion import Element, Row, fused, helper
 from .model import Arithmetic, ErrorModel, Estimate, larger
 

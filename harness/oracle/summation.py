@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..dtypes import Array
+from ..core.formats import Array
 from .fusion import Row, fused, helper, plus
 from .model import Arithmetic, ErrorModel, Estimate, rounded
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import Array, Shape
+from ..core.formats import Array, Shape
 from .derivatives import DERIVATIVES, at_kink
 from .elementwise import ROUNDING_UFUNCS
 from .fusion import fused

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..declaration import Op
-from ..dtypes import FORMATS, Array, Format, name_of, widened
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.formats import FORMATS, Array, Format, name_of, widened
+from ..core.op import Op
 from . import tape
 from .casts import correctly_rounded
 from .fusion import Element, fused

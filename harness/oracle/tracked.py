@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ..dtypes import FORMATS, Array, Shape, name_of
+from ..core.formats import FORMATS, Array, Shape, name_of
 from . import products, selection, summation
 from .composites import COMPOSITES
 from .elementwise import ROUNDING_UFUNCS, elementwise

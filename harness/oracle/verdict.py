@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import FORMATS, Array, Shape, name_of
+from ..core.formats import FORMATS, Array, Shape, name_of
 from .fusion import Row, fused, helper
 from .model import larger
 

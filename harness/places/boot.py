@@ -42,9 +42,9 @@ def main(socket: str, lifeline: str, lent: str) -> None:
     sys.meta_path = [Lent(overriding), *sys.meta_path, Lent(missing)]
     del sys.argv[1:]
 
-    from opproof.harness.places.warden import fork_under_warden
+    from opproof.harness.places.watchdog import fork_under_watchdog
 
-    fork_under_warden(int(lifeline), int(socket))
+    fork_under_watchdog(int(lifeline), int(socket))
 
     from opproof.harness.places.server import serve
 

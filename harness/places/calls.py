@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from ..dtypes import Array, cast, widened
-from .seam import Buffer, Foreign, Raised
+from ..core.formats import Array, cast, widened
+from ..core.seam import Buffer, Foreign, Raised
 
 BACKWARD, STEP, UNSCALE, CLAMP, UPDATE, SET_RATE, OVERWRITE, RESUME = VERBS = (
     "backward", "step", "unscale", "clamp", "update", "set rate", "overwrite", "resume",

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.seam import Buffer
 from . import calls
 from .calls import Call, Gradient, Held, Observation, Start
-from .guards import Guarded
-from .replies import fetch, raised_by
-from .seam import Buffer
+from .guards import Guarded, fetch, raised_by
 from .training import Make, Training
 
 

@@ -1,15 +1,17 @@
-"""Operands inside guard bands, so that a kernel that strays is seen."""
+"""Operands go to a kernel inside guard bands, and what it returns or raises comes back as plain data."""
 
+import traceback
 import zlib
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import FORMATS, Array, cast
+from ..core.formats import DTYPES, FORMATS, Array, cast, name_of
+from ..core.seam import Buffer, Foreign, Raised
 from .backend import Backend
-from .seam import Buffer
 
 _GUARD_BYTES = 512
 _ALIGNMENT = 64
@@ -73,3 +75,35 @@ def _aligned_copy(image: Array) -> Array:
     memory = raw[start : start + image.nbytes].view(image.dtype)
     memory[...] = image
     return memory
+
+
+def fetch(backend: Backend, array: Any) -> Buffer | Foreign:
+    values = backend.download(array)
+    if values is None:
+        return foreign(array)
+    if name_of(values.dtype) not in DTYPES and values.dtype.kind not in "iufc":
+        return Foreign(f"an array of {values.dtype}")
+    return Buffer.of(np.asarray(values, order="C"))
+
+
+def foreign(value: Any) -> Foreign:
+    return Foreign(f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins."))
+
+
+def raised_by(backend: Backend, error: BaseException, *, in_backward: bool = False) -> Raised:
+    message = f"{type(error).__name__}: {error}"
+    try:
+        backend.synchronize()
+    except Exception:
+        # After an illegal access, a GPU serves only a new process.
+        return Raised(message, in_backward, crashed=True)
+    return Raised(message, in_backward, backend.declines(error), origin=_origin(error))
+
+
+def _origin(error: BaseException) -> str:
+    ours, origin = str(Path(__file__).parents[1]), ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename
+        if not (file.startswith((ours, "<")) or "/lib/python" in file):
+            origin = f"{Path(file).name}:{line}, in {frame.f_code.co_name}"
+    return origin

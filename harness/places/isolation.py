@@ -9,7 +9,7 @@ import re
 import shutil
 from importlib.metadata import entry_points
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 
 DEFAULT_TIMEOUT = 180.0  # a first call may have to compile
 _TIMEOUT, _MEMORY = "OPPROOF_TIMEOUT", "OPPROOF_MEMORY"

@@ -15,8 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from .hardware import machine_memory
 from .isolation import shows_output
-from .memory import Gauge, size_text
 from .wire import LENGTH, decode, encode
 
 SECONDS_TO_START = 180.0
@@ -149,7 +151,7 @@ class Process:
         return ready
 
     def _wait_for_silence(self) -> None:
-        """The warden holds the output open until everything below it has ended."""
+        """The watchdog holds the output open until everything below it has ended."""
         deadline = time.monotonic() + _SECONDS_TO_EXIT
         while self._is_printing and time.monotonic() < deadline:
             self._listen()
@@ -183,3 +185,46 @@ def _homes(modules: Iterable[str]) -> dict[str, tuple[str | None, list[str] | No
 
 def _cause_of_death(status: int) -> str:
     return signal.strsignal(-status) or f"signal {-status}" if status < 0 else f"exit status {status}"
+
+
+_MOST_BY_DEFAULT = 16 * 2**30
+_SECONDS_BETWEEN_CENSUSES = 1.0
+
+
+def default_limit() -> int:
+    return min(machine_memory() // 2, _MOST_BY_DEFAULT)
+
+
+def size_text(size: int) -> str:
+    return f"{size / 2**30:.3g} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+
+
+class Gauge:
+    """For all the processes below one."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._counted = pid, 0.0
+        self._processes: list[psutil.Process] = []
+
+    def exceeds(self, limit: float) -> bool:
+        # Forks share pages, which the quick measure counts once for each.
+        return self.resident() > limit and (len(self._processes) == 1 or self._without_sharing() > limit)
+
+    def resident(self) -> int:
+        if not self._processes or time.monotonic() - self._counted > _SECONDS_BETWEEN_CENSUSES:
+            with contextlib.suppress(psutil.Error):
+                self._processes = psutil.Process(self._pid).children(recursive=True)
+            self._counted = time.monotonic()
+        total = 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_info().rss
+        return total
+
+    def _without_sharing(self) -> int:
+        total = 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                sizes = process.memory_full_info()
+                total += getattr(sizes, "pss", sizes.uss)
+        return total

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ..core.seam import Region
 from .backend import Kernel
-from .seam import Region
 from .training import Training
 
 _OTHER = {"float16": "bfloat16", "bfloat16": "float16"}

@@ -10,13 +10,13 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.seam import Raised
 from .backend import Backend, Kernel
 from .calls import Call, Start
 from .driver import Driver
 from .runner import Runner
 from .scripts.orders import WriteScript
-from .seam import Raised
 from .user_code import load_functions
 from .wire import LENGTH, Inquire, Load, Open, Run, TakeLaunches, basic_versions, decode, encode
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from ..errors import UsageError, unknown
+from ..core.errors import UsageError, unknown
 from .backend import Kernel
 
 

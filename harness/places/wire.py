@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DTYPES, name_of
-from .seam import Request
+from ..core.formats import DTYPES, name_of
+from ..core.seam import Request
 from .user_code import Address
 
 LENGTH = struct.Struct("<Q")

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..inert import inert
-from ..report import EMULATED, Report, Result
+from ..core.result import EMULATED, Report, Result
+from ..core.text import inert
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

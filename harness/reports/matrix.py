@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ..dtypes import FORMATS
-from ..report import STATUSES, Report, Result
+from ..core.formats import FORMATS
+from ..core.result import STATUSES, Report, Result
 
 NOT_RUN = "not run"
 OUTCOMES = (*STATUSES, NOT_RUN)

@@ -3,22 +3,27 @@
 import json
 import os
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 from ..checks.failure import FOLDER
 from ..checks.saved_files import saved_for
 from ..checks.selection import DRAWS, Selection, Target, suite_names
-from ..errors import UsageError, require_one_of
-from ..files import write_atomically
-from ..notices import tell
-from ..report import Report, Result, result_from_dict
-from ..settings import Settings
-from .lists import known_from, read_lists
+from ..core.errors import UsageError, require_one_of
+from ..core.files import write_atomically
+from ..core.result import Report, Result, result_from_dict
+from ..core.text import tell
+from ..known.lists import known_from, read_lists
+from ..reports.files import ReportFiles
+from .settings import Settings
 from .shards import parse_shard, selection_text, targets_of
+from .signals import uninterrupted
 
 _SHARE_FOR_CHECKPOINTS = 0.02  # of a run's time
 
@@ -106,3 +111,51 @@ class Coordinator:
             shard=self.shard,
             selection=selection_text(self.selection),
         )
+
+
+_METHODS = ("brief", "expect", "fetch", "keep")
+
+
+def ask_over(channel: Any, name: str, arguments: tuple[Any, ...]) -> Any:
+    channel.send((name, arguments))
+    refusal, answer = channel.receive()
+    if refusal:
+        raise UsageError(refusal)
+    return answer
+
+
+def answer_over(channel: Any, ask: Callable[..., Any], request: tuple[str, tuple[Any, ...]]) -> None:
+    """There is always an answer, since the searcher waits for one."""
+    name, arguments = request
+    try:
+        channel.send((None, ask(require_one_of("request", name, _METHODS), *arguments)))
+    except UsageError as error:
+        channel.send((str(error), None))
+    except Exception:
+        channel.send((traceback.format_exc(), None))
+
+
+def end_session(
+    session: pytest.Session, coordinator: Coordinator, *, has_conformance_tests: bool
+) -> list[str]:
+    """Returns what the user should be told."""
+    complaints = []
+    with uninterrupted():
+        # An interrupted session may not have come as far as its conformance tests.
+        if not has_conformance_tests and session.exitstatus != pytest.ExitCode.INTERRUPTED:
+            coordinator.expect([])
+        report = coordinator.report()
+        try:
+            coordinator.files.write(report)
+        except UsageError as error:
+            complaints.append(str(error))
+    # A shard may hold nothing that its place supports.
+    if {result.status for result in report.results} == {"unsupported"} and not report.shard:
+        complaints.append("nothing to check: every selected op is unsupported")
+    if complaints and session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = pytest.ExitCode.USAGE_ERROR
+    if not (report.results or report.missing or report.shard) and coordinator.files != ReportFiles():
+        complaints.append(
+            "the report is empty: it holds the tests of `--pyargs opproof.suites`, and none ran"
+        )
+    return complaints + [f"the report is incomplete: {report.incompleteness}"] * (not report.complete)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..checks.selection import Selection, Target
-from ..errors import UsageError
-from ..report import Report, Result
-from ..toml_files import blaming
+from ..core.errors import UsageError
+from ..core.files import blaming
+from ..core.result import Report, Result
 from .shards import selection_from, selection_text
 
 Named = Sequence[tuple[Path, Report]]

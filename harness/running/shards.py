@@ -8,7 +8,7 @@ from dataclasses import asdict
 import msgspec
 
 from ..checks.selection import Selection, Target
-from ..errors import UsageError
+from ..core.errors import UsageError
 
 Shard = tuple[int, int]  # which one, from 1, and of how many
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..known.arrays import ArrayFacts
+from ..core.seam import Buffer, Raised
 from ..known.conditions import Facts, facts_from
 from ..known.entry import Entry
+from ..known.facts import START, ArrayFacts
 from ..known.listing import LEFT_OUT, Listing
-from ..known.vocabulary import START
 from ..places import calls
 from ..places.calls import Call, Gradient, Held, Observation, Start
-from ..places.seam import Buffer, Raised
 
 _KEPT_STEPS = 3
 _EVENTS = {calls.RESUME: "resumed", calls.SET_RATE: "rate_changed", calls.OVERWRITE: "overwritten"}

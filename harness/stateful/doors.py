@@ -8,13 +8,12 @@ from ..checks.bench import Where
 from ..checks.retried import Retried, with_retried
 from ..checks.saved_files import owner_name, saved_by
 from ..checks.selection import OPTIMIZER_PREFIX, SCALER_SUITE, checked_request
-from ..dtypes import FORMATS
-from ..errors import UsageError, require_one_of
+from ..core.catalogue import MASTER, OptimizerModel, optimizer_models
+from ..core.errors import UsageError, require_one_of
+from ..core.formats import FORMATS
+from ..core.result import ConformanceError, Report, Result
 from ..known.lists import Known, listing_for
-from ..models import MASTER, OptimizerModel
 from ..places.training import Make
-from ..registry import optimizer_models
-from ..report import ConformanceError, Report, Result
 from .retrying import retry_sequences
 from .search import Search, search_optimizer, search_scaler
 from .trainee import Trainee, place_trainee, user_trainee

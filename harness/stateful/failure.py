@@ -6,11 +6,11 @@ from functools import partial
 from ..checks.comparison import Finding
 from ..checks.failure import FOLDER, how_to_relax
 from ..checks.scripting import with_script
-from ..dtypes import is_half
-from ..errors import UsageError
-from ..inert import command_line
-from ..registry import optimizer_models
-from ..report import Failure
+from ..core.catalogue import optimizer_models
+from ..core.errors import UsageError
+from ..core.formats import is_half
+from ..core.result import Failure
+from ..core.text import command_line
 from .performance import Performance, Stage
 from .saved import SavedSequence, save
 from .scripting import sequence_plan

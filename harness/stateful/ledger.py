@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..checks.comparison import Comparison, Finding, compare
-from ..dtypes import FORMATS, cast
-from ..models import MASTER, PARAM, OptimizerModel
+from ..core.catalogue import MASTER, PARAM, OptimizerModel
+from ..core.formats import FORMATS, cast
+from ..core.seam import Buffer
 from ..oracle.verdict import Expected, judge
 from ..places.calls import Gradient, Held
-from ..places.seam import Buffer
 from .steps import Step
 
 

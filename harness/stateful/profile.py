@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..checks.bench import Where
-from ..dtypes import FORMATS, Array, Shape, cast, is_half
-from ..errors import UsageError
-from ..models import MASTER, PARAM, OptimizerModel
+from ..core.catalogue import MASTER, PARAM, OptimizerModel
+from ..core.errors import UsageError
+from ..core.formats import FORMATS, Array, Shape, cast, is_half
+from ..core.seam import Buffer
 from ..places.calls import Held, Observation
-from ..places.seam import Buffer
 from .steps import Step
 from .story import Event, Member, Story
 from .trainee import Trainee

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..checks.comparison import CRASH, Comparison, Finding
-from ..dtypes import Array
-from ..models import OptimizerModel
+from ..core.catalogue import OptimizerModel
+from ..core.formats import Array
+from ..core.seam import Raised
 from ..places import calls
 from ..places.calls import Call, Gradient, Observation, Start
-from ..places.seam import Raised
 from .ledger import Ledger
 from .scaling import ScalerLedger
 from .trainee import Trainee

@@ -6,13 +6,12 @@ from pathlib import Path
 from ..checks.comparison import CRASH
 from ..checks.provenance import with_origin
 from ..checks.selection import SCALER_SUITE
-from ..errors import UsageError, require_one_of
-from ..models import OptimizerModel
+from ..core.catalogue import OptimizerModel, optimizer_models, scaler_model
+from ..core.errors import UsageError, require_one_of
+from ..core.result import Failure, Report, Result
 from ..places.calls import Start
 from ..places.training import Make
 from ..places.user_code import Address
-from ..registry import optimizer_models, scaler_model
-from ..report import Failure, Report, Result
 from .failure import message_for
 from .profile import plain_profile, probed
 from .referee import Referee

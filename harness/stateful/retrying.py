@@ -8,13 +8,13 @@ from pathlib import Path
 from ..checks.bench import Where
 from ..checks.retried import LISTED, PASSES, REFUSED_BY_WHERE, Retried, retry_each
 from ..checks.retrying import layout_name
-from ..errors import UsageError, require_one_of
+from ..core.catalogue import OptimizerModel
+from ..core.errors import UsageError, require_one_of
+from ..core.result import Failure
 from ..known.drafting import draft_for
 from ..known.listing import LEFT_OUT
 from ..known.lists import Known, listing_for
-from ..models import OptimizerModel
 from ..places.calls import Start
-from ..report import Failure
 from .failure import failure_for
 from .profile import Profile, allowed, plain_profile, probed
 from .replay import has_settings

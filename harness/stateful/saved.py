@@ -14,10 +14,10 @@ from ..checks.archive import (
     storable,
     write_archive,
 )
-from ..dtypes import FORMATS, Array
+from ..core.formats import FORMATS, Array
+from ..core.seam import Buffer
 from ..places import calls
 from ..places.calls import Call, Gradient, Group, Start
-from ..places.seam import Buffer
 
 FORMAT, KIND = 1, "sequence"
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from ..core.catalogue import scaler_model
 from ..places import calls
 from ..places.training import Training
-from ..registry import scaler_model
 from .plan import LONG_RUN, RESUME, STEP, other_hyper
 from .profile import Profile
 from .story import Event, Story

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..checks.comparison import Finding, compare
-from ..dtypes import FORMATS, Array
+from ..core.catalogue import scaler_model
+from ..core.formats import FORMATS, Array
+from ..core.seam import Buffer
 from ..oracle.model import ErrorModel
 from ..oracle.verdict import Expected
 from ..places import calls
 from ..places.calls import Call, Gradient, Held, Observation
-from ..places.seam import Buffer
-from ..registry import scaler_model
 
 # Whatever the parameters' dtype, a scale may be held in float32.
 _MODEL = ErrorModel(FORMATS["float32"])

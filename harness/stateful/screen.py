@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from ..checks.listed import symptom_of
 from ..checks.status import spoils_the_process
-from ..known.arrays import MEASURES
+from ..core.catalogue import PARAM
 from ..known.conditions import Facts
 from ..known.entry import Entry, Symptom
+from ..known.facts import COUNTER, GRAD, LOSS, MEASURES
 from ..known.listing import Listing, covers
 from ..known.questions import row_of
-from ..known.vocabulary import COUNTER, GRAD, LOSS
-from ..models import PARAM
 from .chronicle import Chronicle
 from .performance import Performance, Stage
 from .profile import allowed

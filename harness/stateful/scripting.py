@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..checks.comparison import Finding
 from ..checks.scripting import NOT_AGAIN, Plan, near, survival
-from ..models import OptimizerModel
+from ..core.catalogue import OptimizerModel
 from ..places import calls
 from ..places.calls import Call, Observation, Start
 from ..places.scripts import orders

@@ -11,12 +11,12 @@ from ..checks.evidence import Seen
 from ..checks.provenance import with_origin
 from ..checks.search import derive_seed
 from ..checks.status import status_for
-from ..errors import UsageError
+from ..core.catalogue import OptimizerModel
+from ..core.errors import UsageError
+from ..core.result import Failure, Picture, Result
 from ..known.drafting import Sighting
 from ..known.listing import Listing
 from ..known.questions import row_of
-from ..models import OptimizerModel
-from ..report import Failure, Picture, Result
 from .coverage import cover
 from .failure import failure_for, passes_loose
 from .machines import OptimizerMachine, ScalerMachine, run_machine

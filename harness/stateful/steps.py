@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FORMATS, Array
-from ..models import MASTER, PARAM, OptimizerModel
+from ..core.catalogue import MASTER, PARAM, OptimizerModel
+from ..core.formats import FORMATS, Array
 from ..oracle.model import ErrorModel, Estimate
 from ..oracle.trace import Trace
 from ..oracle.tracked import Tracked

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import Shape
+from ..core.catalogue import OptimizerModel
+from ..core.formats import Shape
+from ..core.seam import Buffer
 from ..inputs.case import ONCE, Case, attrs_text
 from ..inputs.operand import Operand
 from ..inputs.patterns import PATTERNS
-from ..models import OptimizerModel
 from ..places import calls
 from ..places.calls import Call, Gradient, Group, Start
-from ..places.seam import Buffer
 
 TRAIN = "train"  # backward, a step of each optimizer, and the scaler's update
 PLAIN_VALUES, CONTIGUOUS, PLAIN_ROWS = next(iter(PATTERNS)), "contiguous", 6

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ..checks.subject import address_of, declared_precision
-from ..errors import UsageError, require_one_of
+from ..core.errors import UsageError, require_one_of
 from ..oracle.model import MARGINS
 from ..places.backend import Backend
-from ..places.caller import Caller
 from ..places.calls import Call, Observation, Start
 from ..places.driver import Driver
-from ..places.interpreter import Installation
 from ..places.isolation import python_for
 from ..places.lookup import (
+    Installation,
     backend_classes,
     check_place,
     installation_of,
@@ -24,7 +23,7 @@ from ..places.lookup import (
 )
 from ..places.training import Make, Training
 from ..places.user_code import Address
-from ..places.worker import worker_for, worker_with
+from ..places.worker import Caller, worker_for, worker_with
 
 
 @dataclass(frozen=True)

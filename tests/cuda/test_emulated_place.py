@@ -4,7 +4,7 @@ import pytest
 from quick_places import messages, one_dtype_each, quick
 
 from opproof.harness.checks.selection import AUTOCAST_SUITE, Selection
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.formats import FORMATS
 
 PLACE = "impl:cuda-emulated"
 FUSED = (

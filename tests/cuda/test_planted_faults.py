@@ -14,7 +14,7 @@ import pytest
 from opproof.harness.checks.bench import set_up
 from opproof.harness.checks.search import all_cases
 from opproof.harness.checks.subject import kernel_subject
-from opproof.harness.registry import find_op
+from opproof.harness.core.catalogue import find_op
 from opproof.impl import devices, ops
 from opproof.impl.cuda.runtime import KERNELS, runtime_for
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opproof import impl
-from opproof.harness.backends.impl_training import ImplTraining
+from opproof.harness.backends.impl.training import ImplTraining
 from opproof.harness.checks.autocast import search_autocast
 from opproof.impl import casting, tape
 from opproof.impl.amp import auto_cast, region

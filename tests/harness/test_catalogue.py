@@ -8,11 +8,11 @@ from opproof import reference
 from opproof.harness import Op, check_result
 from opproof.harness.checks.subject import place_subject
 from opproof.harness.checks.trial import attempt
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.catalogue import catalogue, find_op
+from opproof.harness.core.formats import FORMATS
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.plan import model_cases, planned
 from opproof.harness.inputs.sample import expand
-from opproof.harness.registry import catalogue, find_op
 
 OPS = pytest.mark.parametrize("op", catalogue().values(), ids=lambda op: op.name)
 NOT_OPS = {"adam_step", "adam_step_sparse", "adamw_step", "group_norm_naive", "softmax_backward"}

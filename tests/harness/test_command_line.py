@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from command import exit_status_of
 
-from opproof.harness.registry import catalogue
+from opproof.harness.core.catalogue import catalogue
 
 SCRIPTS = Path(sys.executable).parent
 ONE_QUICK = ("--op", "relu", "--dtype", "float32", "--effort", "quick")

@@ -10,7 +10,7 @@ import pytest
 
 from opproof import impl
 from opproof.harness import ConformanceError, OpTest, compare_places
-from opproof.harness.backends.numpy_backend import NumpyBackend
+from opproof.harness.backends.numpy import NumpyBackend
 from opproof.harness.places import lookup
 
 QUICK = {"dtypes": "float32", "effort": "quick"}

@@ -8,9 +8,9 @@ from quick_checks import complaint, failures
 from opproof import reference
 from opproof.harness.checks.expectations import Expectations
 from opproof.harness.checks.subject import place_subject
+from opproof.harness.core.catalogue import catalogue
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.sample import expand
-from opproof.harness.registry import catalogue
 
 x = np.random.default_rng(0).normal(size=(4, 6, 35)).astype(np.float32)
 

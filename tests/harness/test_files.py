@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from opproof.harness.files import require_writable, write_atomically
+from opproof.harness.core.files import require_writable, write_atomically
 
 
 def test_a_link_is_written_through():

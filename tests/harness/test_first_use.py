@@ -13,10 +13,11 @@ import torch
 from plain_kernels import relu, softmax
 from quick_checks import quick
 
-from opproof.harness import Backend, ConformanceError, Op, OpTest, registry
-from opproof.harness.backends.numpy_backend import NumpyBackend
-from opproof.harness.backends.torch_backend import TorchBackend
+from opproof.harness import Backend, ConformanceError, Op, OpTest
+from opproof.harness.backends.numpy import NumpyBackend
+from opproof.harness.backends.torch import TorchBackend
 from opproof.harness.checks.subject import place_subject
+from opproof.harness.core import catalogue
 from opproof.harness.places import backend, lookup
 
 
@@ -102,9 +103,9 @@ def test_a_slip_in_a_declaration_is_named(declare, message):
     ],
 )
 def test_a_broken_entry_point_is_named(value, message, monkeypatch):
-    monkeypatch.setattr(registry, "entry_points", lambda group: [EntryPoint("mine", value, group)])
+    monkeypatch.setattr(catalogue, "entry_points", lambda group: [EntryPoint("mine", value, group)])
     with pytest.raises(ValueError, match=f"mine = '{value}' under opproof.ops {message}"):
-        registry.registered.__wrapped__("opproof.ops")
+        catalogue.registered.__wrapped__("opproof.ops")
 
 
 class Acme(NumpyBackend):
@@ -118,8 +119,8 @@ class Acme(NumpyBackend):
 def test_a_backends_misspelt_op_is_refused_and_a_missing_one_is_not(monkeypatch):
     monkeypatch.setitem(lookup.backend_classes(), "acme", Acme)
     with pytest.raises(ValueError, match="'LogSigmoid', which is no op; spell it 'log_sigmoid'"):
-        place_subject(registry.find_op("log_sigmoid"), "float32", "acme:cpu")
-    assert place_subject(registry.find_op("relu"), "float32", "acme:cpu") is None
+        place_subject(catalogue.find_op("log_sigmoid"), "float32", "acme:cpu")
+    assert place_subject(catalogue.find_op("relu"), "float32", "acme:cpu") is None
 
 
 def test_the_place_of_a_backend_that_cannot_load_says_why(monkeypatch):

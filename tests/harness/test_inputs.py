@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from opproof.harness import cases
 from opproof.harness.checks.search import all_cases
-from opproof.harness.dtypes import widened
+from opproof.harness.core.catalogue import catalogue, find_op
+from opproof.harness.core.formats import widened
 from opproof.harness.inputs.case import Operand, Space
 from opproof.harness.inputs.layouts import LAYOUTS, arrange
 from opproof.harness.inputs.patterns import PATTERNS, SPECIALS, family_of
 from opproof.harness.inputs.plan import planned
-from opproof.harness.registry import catalogue, find_op
 
 
 def space(name):
@@ -119,7 +119,7 @@ def test_unrelated_imports_change_no_case(tmp_path):
     listing = (
         "from opproof.harness.checks.search import all_cases\n"
         "from opproof.harness.inputs.case import Space\n"
-        "from opproof.harness.registry import find_op\n"
+        "from opproof.harness.core.catalogue import find_op\n"
         "for case in all_cases(Space(find_op('sum'), 'float32', ('x',)), 'standard', 7): print(case)"
     )
     alone, after_import = (

@@ -18,12 +18,12 @@ from command import exit_status_of
 
 from opproof.harness import check_op
 from opproof.harness.checks.kernels import check_file
-from opproof.harness.errors import UsageError
-from opproof.harness.known import load_known
+from opproof.harness.core.errors import UsageError
+from opproof.harness.core.seam import Buffer, Request, Tiling
+from opproof.harness.known.lists import load_known
 from opproof.harness.places import worker
-from opproof.harness.places.caller import Caller
-from opproof.harness.places.seam import Buffer, Request, Tiling
 from opproof.harness.places.user_code import Address
+from opproof.harness.places.worker import Caller
 from opproof.harness.stateful.saved import load, save
 from opproof.harness.targets import replay_file
 
@@ -119,7 +119,7 @@ def test_a_kernel_that_hangs_holding_the_gil_gets_a_complete_report(all_cases):
 
 def test_a_kernel_that_always_hangs_is_given_up_after_a_few_calls_and_one_whole_timeout(monkeypatch):
     monkeypatch.setenv("OPPROOF_TIMEOUT", "1")
-    monkeypatch.setattr("opproof.harness.places.caller._LEAST_PATIENCE", 0.1)
+    monkeypatch.setattr("opproof.harness.places.worker._LEAST_PATIENCE", 0.1)
     result = checked_here(written("open('starts', 'a').write('.')\ndef kernel(x): hang_with_the_gil()"))
     assert (result.status, len(result.failures)) == ("crashed", 1)
     assert result.left_out > 100

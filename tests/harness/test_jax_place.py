@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from opproof.harness import ConformanceError, check_op, check_optimizer
-from opproof.harness.backends.jax_backend import JaxBackend
-from opproof.harness.backends.numpy_backend import NumpyBackend
+from opproof.harness.backends.jax import JaxBackend
+from opproof.harness.backends.numpy import NumpyBackend
 from opproof.harness.checks.bench import set_up
 from opproof.harness.checks.search import search_place
 from opproof.harness.checks.subject import kernel_subject
 from opproof.harness.checks.thinning import thinned
+from opproof.harness.core.catalogue import find_op
 from opproof.harness.inputs.plan import planned
-from opproof.harness.registry import find_op
 
 jax = pytest.importorskip("jax")
 optax = pytest.importorskip("optax")
@@ -73,7 +73,7 @@ def test_an_adam_with_epsilon_under_the_root_is_caught():
 
 
 def test_compiled_programs_are_forgotten_before_they_fill_the_memory(monkeypatch):
-    monkeypatch.setattr("opproof.harness.backends.jax_backend._MOST_PROGRAMS", 1)
+    monkeypatch.setattr("opproof.harness.backends.jax._MOST_PROGRAMS", 1)
     traced = []
     function = jax.jit(lambda x: traced.append(x.shape) or x + 1)
     for size in (1, 2, 1):

@@ -11,16 +11,17 @@ import numpy as np
 import pytest
 import tomli_w
 
-from opproof.harness.backends.impl_training import ImplTraining
-from opproof.harness.backends.numpy_backend import NumpyBackend
+from opproof.harness.backends.impl.training import ImplTraining
+from opproof.harness.backends.numpy import NumpyBackend
 from opproof.harness.checks.search import search
 from opproof.harness.checks.subject import kernel_subject, place_subject
-from opproof.harness.cli.summary import print_summary
-from opproof.harness.known import load_known, starting_file
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.result import Report, result_from_dict
+from opproof.harness.core.seam import Raised, Reply
+from opproof.harness.known.lists import load_known
 from opproof.harness.places import lookup
-from opproof.harness.places.seam import Raised, Reply
-from opproof.harness.registry import find_op
-from opproof.harness.report import Report, result_from_dict
+from opproof.harness.reports.starting_list import starting_file
+from opproof.harness.reports.terminal import print_summary
 from opproof.harness.targets import compare_target, search_target
 from opproof.impl import ops
 from opproof.impl.amp import auto_cast

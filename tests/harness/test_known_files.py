@@ -6,15 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opproof.harness import toml_files
 from opproof.harness.checks.listed import call_facts
 from opproof.harness.checks.selection import suite_names
-from opproof.harness.errors import UsageError
+from opproof.harness.core import files
+from opproof.harness.core.catalogue import catalogue, find_op
+from opproof.harness.core.errors import UsageError
+from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.sample import given_sample
-from opproof.harness.known import lists, load_known, reading
-from opproof.harness.known.vocabulary import checkable_names
-from opproof.harness.places.seam import Buffer
-from opproof.harness.registry import catalogue, find_op
+from opproof.harness.known import entry as reading
+from opproof.harness.known import lists
+from opproof.harness.known.facts import checkable_names
+from opproof.harness.known.lists import load_known
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = (ROOT / "tests/formats/known-1.toml").read_text(encoding="utf-8")
@@ -125,7 +127,7 @@ def test_a_file_that_cannot_be_read_is_named():
     with pytest.raises(UsageError, match="not UTF-8"):
         entries(SAMPLE.encode("utf-16"))
     with pytest.raises(UsageError, match="may take 4 MiB"):
-        entries(SAMPLE + "#" * toml_files.MOST_BYTES)
+        entries(SAMPLE + "#" * files.MOST_BYTES)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import re
 import pytest
 
 from opproof.harness.checks.search import search_place
+from opproof.harness.core.catalogue import find_op
 from opproof.harness.places.lookup import why_unavailable
-from opproof.harness.registry import find_op
 
 PLACE = "mindspore:cpu"
 

@@ -7,8 +7,8 @@ import pytest
 
 from opproof.harness import check_result
 from opproof.harness.checks.search import search_place
+from opproof.harness.core.catalogue import find_op
 from opproof.harness.places.lookup import open_place
-from opproof.harness.registry import find_op
 
 PLACE = "onnxruntime:cpu"
 

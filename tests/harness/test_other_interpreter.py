@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 import torch
 
+from opproof.harness.core.seam import Request
 from opproof.harness.places import wire
 from opproof.harness.places.lookup import backend_classes, version_of, why_unavailable
-from opproof.harness.places.seam import Request
 
 PLACES = Path(wire.__file__).parent
 BACKEND = """

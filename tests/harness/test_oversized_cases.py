@@ -11,9 +11,9 @@ import pytest
 from numpy.lib import format as npy
 
 from opproof.harness.checks import archive, saved
-from opproof.harness.errors import UsageError
+from opproof.harness.core.errors import UsageError
+from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.sample import Sample
-from opproof.harness.places.seam import Buffer
 from opproof.harness.targets import replay_file
 
 SEQUENCE = Path(__file__).parents[1] / "formats" / "sequence-1.npz"

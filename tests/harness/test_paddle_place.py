@@ -6,7 +6,7 @@ import sys
 from functools import cache
 
 from opproof.harness.checks.search import search_place
-from opproof.harness.registry import find_op
+from opproof.harness.core.catalogue import find_op
 
 # In a process of its own, since importing Paddle installs signal handlers and sets OMP_NUM_THREADS.
 OWN_KERNELS = """

@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 
+from opproof.harness.core.seam import Buffer, Damage, Request
 from opproof.harness.inputs.case import Operand
 from opproof.harness.inputs.layouts import LAYOUTS
 from opproof.harness.places.lookup import open_arrays
 from opproof.harness.places.runner import Runner
-from opproof.harness.places.seam import Buffer, Damage, Request
 
 
 def operand(layout="contiguous", dtype="bfloat16"):
@@ -65,7 +65,7 @@ def test_only_plain_data_crosses_the_seam():
 
     assert Spy(io.BytesIO(pickle.dumps((request, replies)))).load() == (request, replies)
     assert replies[0].gradients
-    assert modules == {"opproof.harness.places.seam"}
+    assert modules == {"opproof.harness.core.seam"}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_only_plain_data_crosses_the_seam():
             "from opproof.harness.places import lookup; lookup.open_place('torch:cpu')",
             "hypothesis scipy numba pytest",
         ),
-        ("import opproof.harness.plugin", "numpy scipy torch"),
+        ("import opproof.harness.running.plugin", "numpy scipy torch"),
         ("import opproof.harness.cli", "numpy pytest hypothesis"),
         ("from opproof.harness import check_op, OpTest; import opproof.impl", "torch numba"),
     ],

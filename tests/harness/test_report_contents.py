@@ -12,13 +12,13 @@ import pytest
 from sample_reports import HOSTILE, HOSTILE_SHOWN, searched
 
 from opproof.harness import ConformanceError, check_op, check_result
-from opproof.harness.backends.impl_backend import ImplBackend
-from opproof.harness.backends.impl_training import ImplTraining
+from opproof.harness.backends.impl import ImplBackend
+from opproof.harness.backends.impl.training import ImplTraining
 from opproof.harness.checks.picture import picture_of
 from opproof.harness.checks.provenance import with_origin
-from opproof.harness.inert import command_line
-from opproof.harness.places import hardware, interpreter
-from opproof.harness.registry import find_op
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.text import command_line
+from opproof.harness.places import hardware, lookup
 from opproof.harness.targets import replay_file, search_target
 
 QUICK = {"effort": "quick", "seed": 0}
@@ -167,8 +167,8 @@ def test_the_rerun_command_quotes_the_name_of_a_kernels_file(monkeypatch):
 
 def test_another_interpreters_versions_come_first_and_the_harnesss_are_added_where_they_differ(monkeypatch):
     theirs = {"python": platform.python_version(), "numpy": "1.26.4"}
-    monkeypatch.setattr(interpreter, "_inquire", lambda installation, device: (None, None, theirs))
-    result = with_origin(searched().results[0], interpreter.Installation(ImplBackend, "elsewhere"), "cpu")
+    monkeypatch.setattr(lookup, "_inquire", lambda installation, device: (None, None, theirs))
+    result = with_origin(searched().results[0], lookup.Installation(ImplBackend, "elsewhere"), "cpu")
     assert result.versions == {
         "opproof": version("opproof"),
         **theirs,

@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 import pytest
 from sample_reports import HOSTILE_SHOWN, hostile, of_every_status, result, searched
 
-from opproof.harness.errors import UsageError
-from opproof.harness.report import Report
-from opproof.harness.report_files import MOST_REPORT_BYTES, ReportFiles, read_report
+from opproof.harness.core.errors import UsageError
+from opproof.harness.core.result import Report
+from opproof.harness.reports.files import MOST_REPORT_BYTES, ReportFiles, read_report
 
 FORMATS = Path(__file__).parents[1] / "formats"
 JSON, XML, HTML = Path("report.json"), Path("report.xml"), Path("report.html")
@@ -132,9 +132,9 @@ def test_a_folder_that_vanishes_during_the_run_costs_only_its_own_file():
 
 
 def test_no_renderer_is_imported_until_it_is_needed():
-    code = "import sys, opproof.harness.cli, opproof.harness.report_files; print(*sys.modules)"
+    code = "import sys, opproof.harness.cli, opproof.harness.reports.files; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "opproof.harness.report_files" in loaded
+    assert "opproof.harness.reports.files" in loaded
     assert not {"jinja2", "msgspec", "numpy"} & set(loaded)
 
 

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 from sample_reports import HOSTILE_SHOWN, hostile, large, of_every_status, result, searched
 
-from opproof.harness.report import Report
-from opproof.harness.report_files import ReportFiles
+from opproof.harness.core.result import Report
+from opproof.harness.reports.files import ReportFiles
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")

@@ -9,9 +9,9 @@ from plain_kernels import relu, relu_wrong_when_transposed
 from opproof.harness import ConformanceError, check_op
 from opproof.harness.checks import saved
 from opproof.harness.checks.replay import replay
+from opproof.harness.core.catalogue import find_op
 from opproof.harness.inputs.case import REFILLED, Space
 from opproof.harness.inputs.sample import expand
-from opproof.harness.registry import find_op
 
 FORMATS = Path(__file__).parents[1] / "formats"
 

@@ -16,11 +16,12 @@ from opproof.harness import ConformanceError, check_optimizer
 from opproof.harness.checks import saved, saved_files
 from opproof.harness.checks.archive import saving_for
 from opproof.harness.checks.retried import with_retried
+from opproof.harness.core.result import Report, Result
+from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.sample import Sample
-from opproof.harness.known import load_known, starting_file
-from opproof.harness.places.seam import Buffer
-from opproof.harness.report import Report, Result
-from opproof.harness.running.session import saved_first
+from opproof.harness.known.lists import load_known
+from opproof.harness.reports.starting_list import starting_file
+from opproof.harness.running.searcher import saved_first
 from opproof.harness.targets import retry_target
 
 FOLDER, RARE = Path(".opproof"), (1, 7, 13)
@@ -196,7 +197,7 @@ def test_a_saved_sequence_is_tried_first_under_where_and_with_the_fixs_own_state
 
 
 def test_a_places_saved_sequence_fails_its_result_until_it_is_listed(monkeypatch, caplog):
-    from opproof.harness.backends import impl_training
+    from opproof.harness.backends.impl import training as impl_training
     from opproof.harness.stateful import saved as sequences
 
     sequence = replace(sequences.load(SEQUENCE), label="impl:cpu", is_place=True)

@@ -20,7 +20,7 @@ from command import exit_status_of
 from opproof.harness.checks import saved
 from opproof.harness.checks.selection import Selection
 from opproof.harness.places.lookup import backend_classes
-from opproof.harness.report_files import read_report
+from opproof.harness.reports.files import read_report
 from opproof.harness.running.shards import targets_of
 
 SCRIPTS = Path(sys.executable).parent
@@ -269,7 +269,7 @@ def test_an_interrupted_run_writes_the_report_so_far(split, monkeypatch):
 def test_an_interrupted_pytest_writes_the_report_so_far(monkeypatch):
     monkeypatch.setenv("TOY_STALL", "abs")
     flags = [word.replace("--", "--opproof-") for word in (*THREE, *REPORTS, "--shard=1/1")]
-    plugins = ("--disable-plugin-autoload", "-p", "opproof.harness.plugin")
+    plugins = ("--disable-plugin-autoload", "-p", "opproof.harness.running.plugin")
     command = (SCRIPTS / "pytest", *plugins, "--pyargs", "opproof.suites.test_conformance", *flags)
     assert "2 of 3 checks have no result" in interrupted(*command, number=signal.SIGTERM)
     assert outcome() == ({"relu": "failed"}, ["abs", "sum"])

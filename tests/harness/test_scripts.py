@@ -20,7 +20,10 @@ from opproof.harness.checks.scripting import with_script
 from opproof.harness.checks.search import search_place
 from opproof.harness.checks.subject import place_subject
 from opproof.harness.checks.trial import attempt, request_for
-from opproof.harness.dtypes import cast
+from opproof.harness.core.catalogue import catalogue, find_op, optimizer_models
+from opproof.harness.core.formats import cast
+from opproof.harness.core.result import Failure, Report
+from opproof.harness.core.seam import Buffer, Region, Tiling
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.sample import expand
 from opproof.harness.known.listing import Listing
@@ -29,10 +32,7 @@ from opproof.harness.places.calls import Call, Gradient, Group, Start
 from opproof.harness.places.regions import SITUATIONS
 from opproof.harness.places.scripts import orders
 from opproof.harness.places.scripts.orders import ManyCalls, Near, OneCall, Target
-from opproof.harness.places.seam import Buffer, Region, Tiling
 from opproof.harness.places.worker import stop_workers
-from opproof.harness.registry import catalogue, find_op, optimizer_models
-from opproof.harness.report import Failure, Report
 from opproof.harness.stateful.failure import failure_for as sequence_failure
 from opproof.harness.stateful.performance import Stage
 from opproof.harness.stateful.profile import plain_profile, probed
@@ -149,7 +149,7 @@ def _along(function, x, *, axis):
     return y
 
 class ToyBackend(NumpyBackend):
-    places, requires, script = ("cpu",), "toy", "opproof.harness.backends.onnxruntime_script"
+    places, requires, script = ("cpu",), "toy", "opproof.harness.backends.onnxruntime.script"
 
     def kernels(self):
         names = ("abs", "exp", "expm1", "log", "log1p", "relu", "sigmoid", "silu", "sqrt", "tanh")

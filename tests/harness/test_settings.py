@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from command import exit_status_of
 
-from opproof.harness.errors import UsageError
-from opproof.harness.settings import Settings, read_settings
+from opproof.harness.core.errors import UsageError
+from opproof.harness.running.settings import Settings, read_settings
 
 PLAIN = """\
 [tool.opproof]
@@ -132,7 +132,14 @@ def test_run_and_check_take_their_settings_from_the_file():
 
 def pytest_with(*arguments):
     """With no other plugin, since Hypothesis's costs more than the rest of the run."""
-    ours = ("--disable-plugin-autoload", "-p", "opproof.harness.plugin", "-p", "no:cacheprovider", "-q")
+    ours = (
+        "--disable-plugin-autoload",
+        "-p",
+        "opproof.harness.running.plugin",
+        "-p",
+        "no:cacheprovider",
+        "-q",
+    )
     return subprocess.run(
         [sys.executable, "-B", "-m", "pytest", *ours, *arguments], capture_output=True, text=True
     )
@@ -153,7 +160,9 @@ def test_an_unrelated_run_loads_prints_and_writes_nothing_more(split):
     done = pytest_with(*split, "--html=x")
     assert done.returncode == 0
     assert "opproof" not in done.stdout + done.stderr
-    assert set(Path("loaded").read_text().splitlines()) == {"opproof.harness opproof.harness.plugin"}
+    assert set(Path("loaded").read_text().splitlines()) == {
+        "opproof.harness opproof.harness.running opproof.harness.running.plugin"
+    }
     assert sorted(os.listdir()) == ["conftest.py", "loaded", "pyproject.toml", "test_own.py"]
 
 

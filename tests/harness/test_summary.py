@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 from sample_reports import HOSTILE_SHOWN, hostile, large, of_every_status, result
 
-from opproof.harness.cli.summary import print_comparison, print_summary
-from opproof.harness.report import Failure, Listed, Report
+from opproof.harness.core.result import Failure, Listed, Report
+from opproof.harness.reports.terminal import print_comparison, print_summary
 
 
 @pytest.fixture

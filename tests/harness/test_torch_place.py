@@ -7,9 +7,9 @@ import torch
 
 from opproof.harness import check_op
 from opproof.harness.checks.search import search_place
-from opproof.harness.dtypes import FORMATS
-from opproof.harness.known import load_known
-from opproof.harness.registry import find_op
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.formats import FORMATS
+from opproof.harness.known.lists import load_known
 
 COMPILED = "torch:cpu:compile"
 
@@ -89,7 +89,7 @@ class TestCompiled:
 
     @staticmethod
     def compiled(kernel):
-        from opproof.harness.backends.torch_compiled import compiled
+        from opproof.harness.backends.torch.compiled import compiled
 
         return compiled({"op": kernel})["op"]
 

@@ -5,7 +5,7 @@ import re
 from quick_places import messages, quick
 
 from opproof.harness.checks.selection import Selection
-from opproof.harness.known import load_known
+from opproof.harness.known.lists import load_known
 
 OPTIMIZERS = [f"optimizer.{name}" for name in ("sgd", "momentum", "adam", "adamw")]
 

@@ -6,11 +6,11 @@ from ml_dtypes import bfloat16
 
 from opproof import reference
 from opproof.harness import ConformanceError, check_result
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.trace import Trace
 from opproof.harness.oracle.verdict import judge
-from opproof.harness.registry import find_op
 
 rng = np.random.default_rng(0)
 

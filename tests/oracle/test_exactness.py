@@ -7,11 +7,11 @@ from quick_checks import complaint, failures, quick
 
 from opproof import reference
 from opproof.harness import Op, check_result
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.trace import Trace
 from opproof.harness.oracle.verdict import judge
-from opproof.harness.registry import find_op
 
 BF16 = ml_dtypes.bfloat16
 rng = np.random.default_rng(0)

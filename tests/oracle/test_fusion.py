@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.elementwise import elementwise
 from opproof.harness.oracle.fusion import WORTH_VECTORISING
 from opproof.harness.oracle.model import ErrorModel

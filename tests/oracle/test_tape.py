@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from opproof import reference
 from opproof.harness import Op, cases
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.catalogue import catalogue
+from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.trace import Trace
 from opproof.harness.oracle.verdict import judge
-from opproof.harness.registry import catalogue
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
 seeds = st.integers(0, 99)

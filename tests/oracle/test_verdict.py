@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opproof.harness.dtypes import FORMATS, cast
+from opproof.harness.core.formats import FORMATS, cast
 from opproof.harness.oracle.verdict import Expected, judge
 
 

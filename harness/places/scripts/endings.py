@@ -1,12 +1,11 @@
 """The end of a script: its last call, what it prints, and how it exits."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from .dialect import Dialect
 from .operands import Operands
 from .orders import AddUp, CannotWrite, Claim, Completes, Exists, Fenced, Has, Near, Raises, Target, Unchanged
-from .page import indented
 
 
 def ending(
@@ -89,3 +88,7 @@ def _report(name: str, further: str = "") -> str:
 
 def _exit(is_right: str) -> str:
     return f"raise SystemExit(0 if {is_right} else 1)"
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

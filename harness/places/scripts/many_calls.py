@@ -6,10 +6,9 @@ from itertools import groupby
 from .. import calls
 from ..calls import Call
 from .dialect import Dialect
-from .endings import ending
+from .endings import ending, indented
 from .operands import Operands
 from .orders import GRADIENT, STATE, Claim, Fenced, ManyCalls, Target
-from .page import indented
 
 _FEWEST_FOR_A_LOOP = 3
 

@@ -1,16 +1,20 @@
 """The body of a script for one call of an op."""
 
 import ast
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, cast
 
+from ...core.seam import Buffer, Region
 from ..backend import Kernel, as_tuple
-from ..seam import Buffer
+from ..regions import situated
+from ..training import Training
 from .dialect import Dialect, Invocation
 from .endings import ending
 from .lifting import Code, Lifter
 from .operands import Operands
 from .orders import COTANGENT, GRADIENT, INPUT, CannotWrite, Claim, Completes, Fenced, OneCall, Raises, Target
-from .situations import situated_lines
 
 
 def call_body(
@@ -72,3 +76,44 @@ def _outputs(lifter: Lifter, kernel: Kernel, action: OneCall, arguments: list[Co
             if sum(isinstance(node, ast.Return) for node in ast.walk(definition)) == 1:
                 return call
     return f"{lifter.text(as_tuple)}({call})"
+
+
+class _Recorder:
+    """It stands in for a `Training`."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect, self._depth, self._thread = dialect, 0, threading.current_thread()
+        self.lines: list[str] = []
+
+    def write(self, lines: list[str]) -> None:
+        if threading.current_thread() is not self._thread:
+            raise CannotWrite("the fault needs threads")
+        self.lines += ["    " * self._depth + line for line in lines]
+
+    def autocast(self, level: str, dtype: str, *, enabled: bool = True) -> AbstractContextManager[Any]:
+        return self._block(self._dialect.autocast(level, dtype, enabled=enabled))
+
+    def no_grad(self) -> AbstractContextManager[Any]:
+        return self._block(self._dialect.lifter.call(self._dialect.backend.open_training().no_grad))
+
+    @contextmanager
+    def _block(self, context: str) -> Iterator[None]:
+        self.write([f"with {context}:"])
+        header, self._depth = len(self.lines) - 1, self._depth + 1
+        try:
+            yield
+        except CannotWrite:
+            raise
+        except Exception:
+            self.write(["raise InterruptedError"])
+            suppress = f"{self._dialect.lifter.module('contextlib')}.suppress(InterruptedError)"
+            self.lines[header] = self.lines[header].replace("with ", f"with {suppress}, ", 1)
+            raise
+        finally:
+            self._depth -= 1
+
+
+def situated_lines(dialect: Dialect, region: Region, call: list[str]) -> list[str]:
+    recorder = _Recorder(dialect)
+    situated(cast(Training, recorder), lambda: recorder.write(call), region)()
+    return recorder.lines

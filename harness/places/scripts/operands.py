@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dtypes import FORMATS, Array, cast
+from ...core.formats import FORMATS, Array, cast
+from ...core.seam import Buffer
 from ..guards import has_nan_filler
-from ..seam import Buffer
 from .dialect import Dialect
 
 _MOST_SPELLED = 64

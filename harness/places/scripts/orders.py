@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from ...dtypes import Array, Shape
+from ...core.formats import Array, Shape
+from ...core.seam import Request
 from ..calls import Call, Start
-from ..seam import Request
 
 OUTPUT, GRADIENT, INPUT, COTANGENT, STATE = "output", "gradient", "input", "cotangent", "state"
 

@@ -1,0 +1,204 @@
+"""`check_grad` on one subject: against the tape, central differences and the test's own gradients."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...checks.comparison import Comparison, Finding, compare
+from ...checks.expectations import Expectations
+from ...checks.subject import Subject
+from ...checks.trial import Trial, compare_gradient, incidents, request_for
+from ...core.errors import UsageError
+from ...core.formats import Array, cast
+from ...core.seam import Buffer, Reply
+from ...inputs.case import COTANGENT
+from ...inputs.operand import Operand
+from ...inputs.sample import Sample
+from ...oracle.verdict import Expected
+from ...places.backend import as_tuple
+from . import tolerances
+from .differences import NumericGradients
+from .slots import Setup, as_array
+
+RANDOM_COTANGENTS = ("values near 0", "values in [0, 1)")
+
+
+@dataclass(frozen=True)
+class GradientOptions:
+    checked: Sequence[int]
+    wanted: tuple[int, ...]
+    outputs: Sequence[int]
+    step: float | None
+    max_relative_error: float | None
+    given_gradients: Mapping[int, Array]
+    given_cotangents: Mapping[int, Array]
+
+
+def gradient_options(
+    setup: Setup,
+    *,
+    checked: Sequence[int],
+    outputs: Sequence[int],
+    frozen: Sequence[int],
+    step: float | None,
+    max_relative_error: float | None,
+    gradients: Any,
+    cotangents: Any,
+) -> GradientOptions:
+    """Refuses a request that cannot be checked."""
+    op, inputs = setup.op, setup.sample.inputs
+    differentiable = [i for i, operand in enumerate(inputs) if operand and op.inputs[i] in op.gradient_inputs]
+    wanted = tuple(position for position in differentiable if position not in frozen)
+    if not checked or not outputs:
+        raise UsageError("nothing to check: check_grad needs at least one input and one output")
+    if refused := [op.inputs[position] for position in checked if position not in wanted]:
+        raise UsageError(f"input {refused[0]} is absent, in no_grad_set, or has no gradient")
+    if refused := [
+        op.outputs[position] for position in outputs if not op.carries_gradient(op.outputs[position])
+    ]:
+        raise UsageError(f"output {refused[0]} carries no gradient")
+    given = _by_position("user_defined_grads", gradients, checked)
+    for position, gradient in given.items():
+        if (operand := inputs[position]) and gradient.shape != operand.shape:
+            raise UsageError(
+                f"the gradient for {op.inputs[position]} has shape {gradient.shape}, not {operand.shape}"
+            )
+    stated = _by_position("user_defined_grad_outputs", cotangents, outputs)
+    return GradientOptions(checked, wanted, outputs, step, max_relative_error, given, stated)
+
+
+def _by_position(option: str, arrays: Any, positions: Sequence[int]) -> dict[int, Array]:
+    listed = () if arrays is None else as_tuple(arrays)
+    if listed and len(listed) != len(positions):
+        raise UsageError(f"{option} has {len(listed)} arrays for {len(positions)} names")
+    return dict(zip(positions, map(as_array, listed), strict=False))
+
+
+def check_gradients(setup: Setup, subject: Subject, options: GradientOptions) -> tuple[Trial, Sample]:
+    """Also returns the sample that was judged last."""
+    forward = subject.run(request_for(subject, setup.sample))[0]
+    if forward.raised and forward.raised.unsupported:
+        return Trial(unsupported=forward.raised.message), setup.sample
+    if problems := incidents(subject, forward) + _malformed(setup, subject, forward, options):
+        return Trial(findings=tuple(problems)), setup.sample
+
+    numeric = NumericGradients(setup, subject, options.step, options.max_relative_error)
+    comparisons: list[Comparison] = []
+    for cotangents, given, by_differences in _rounds(subject, forward, options):
+        sample = replace(setup.sample, wanted=options.wanted, cotangents=cotangents)
+        reply = subject.run(request_for(subject, sample))[0]
+        has_autograd = reply.gradients is not None
+        if not has_autograd and not setup.has_reference and options.given_gradients:
+            comparisons += [
+                numeric.compare(sample, i, Buffer.of(values), None) for i, values in given.items()
+            ]
+        elif reply.raised and reply.raised.unsupported:
+            return Trial(unsupported=reply.raised.message), sample
+        elif problems := incidents(subject, reply):
+            return Trial(tuple(comparisons), tuple(problems)), sample
+        elif not has_autograd:
+            needs = "" if setup.has_reference else " or user_defined_grads"
+            raise UsageError(
+                f"check_grad needs a python_api that is differentiable{needs}; {subject.label} is not"
+            )
+        else:
+            comparisons += _judge(setup, subject, sample, reply, given, numeric, by_differences, options)
+        if any(comparison.finding for comparison in comparisons):
+            break
+    findings = tuple(comparison.finding for comparison in comparisons if comparison.finding)
+    return Trial(tuple(comparisons), findings, notes=numeric.notes), sample
+
+
+def _malformed(setup: Setup, subject: Subject, forward: Reply, options: GradientOptions) -> list[Finding]:
+    """Outputs that no cotangent would fit."""
+    if forward.raised:
+        return []
+    if absent := [subject.outputs[i] for i in options.outputs if i >= len(forward.outputs)]:
+        return [Finding("output", absent[0], f"output {absent[0]} is missing")]
+    expected = Expectations(subject, setup.sample).outputs() if setup.has_reference else None
+    findings = []
+    for i in options.outputs:
+        got = forward.outputs[i]
+        shape = expected[i].value.shape if expected else getattr(got, "shape", ())
+        anything = Expected(np.zeros(shape), np.full(shape, np.inf))
+        findings.append(
+            compare(
+                "output",
+                subject.outputs[i],
+                got,
+                anything,
+                subject.dtypes_for(i, setup.sample),
+                subject.arrays,
+            ).finding
+        )
+    return [finding for finding in findings if finding]
+
+
+def _rounds(
+    subject: Subject, forward: Reply, options: GradientOptions
+) -> Iterator[tuple[tuple[Buffer | None, ...], Mapping[int, Array], bool]]:
+    """Each set of cotangents, the gradients that the test states for it, and whether to take differences."""
+    outputs = {i: output for i in options.outputs if isinstance(output := forward.outputs[i], Buffer)}
+    shapes = {i: output.shape for i, output in outputs.items()}
+
+    def spread(buffers: Mapping[int, Buffer]) -> tuple[Buffer | None, ...]:
+        return tuple(buffers.get(i) for i in range(len(subject.outputs)))
+
+    for i, cotangent in options.given_cotangents.items():
+        if cotangent.shape != shapes[i]:
+            raise UsageError(
+                f"the cotangent for {subject.outputs[i]} has shape {cotangent.shape}, not {shapes[i]}"
+            )
+    if options.given_cotangents or options.given_gradients:
+        # Paddle's tests state the gradient of the outputs' mean, unless they give a cotangent.
+        stated = options.given_cotangents or {
+            i: np.full(shape, 1 / (len(shapes) * max(math.prod(shape), 1))) for i, shape in shapes.items()
+        }
+        yield (
+            spread({i: Buffer.of(cast(c, outputs[i].dtype)) for i, c in stated.items()}),
+            options.given_gradients,
+            True,
+        )
+    for pattern in RANDOM_COTANGENTS:
+        random = {
+            i: Operand(COTANGENT, shape, outputs[i].dtype, pattern).buffer(i) for i, shape in shapes.items()
+        }
+        yield spread(random), {}, pattern == RANDOM_COTANGENTS[0]
+
+
+def _judge(
+    setup: Setup,
+    subject: Subject,
+    sample: Sample,
+    reply: Reply,
+    given: Mapping[int, Array],
+    numeric: NumericGradients,
+    by_differences: bool,
+    options: GradientOptions,
+) -> Iterator[Comparison]:
+    expectations, limit = Expectations(subject, sample), options.max_relative_error
+    for position in options.checked:
+        got = (reply.gradients or {}).get(position)
+        derived = expectations.gradient(position, len(reply.outputs), got) if setup.has_reference else None
+        held = []
+        if derived:
+            expected = derived if limit is None else _relative(derived.value, limit, np.isinf(derived.slack))
+            held.append(compare_gradient(subject, sample, position, got, expected))
+        if position in given:
+            stated = given[position]
+            slack = derived.slack if derived else numeric.generic_slack(sample, position, stated)
+            expected = tolerances.given(stated, slack) if limit is None else _relative(stated, limit, False)
+            held.append(
+                compare_gradient(subject, sample, position, got, expected).against("user_defined_grads")
+            )
+        if by_differences and not any(comparison.finding for comparison in held):
+            held.append(numeric.compare(sample, position, got, derived))
+        yield from held
+
+
+def _relative(values: Array, limit: float, unjudged: Array | bool) -> Expected:
+    slack = np.where(unjudged, np.inf, tolerances.relative_slack(values, limit))
+    return Expected(values.astype(np.float64), slack, rounded=False)

@@ -1,0 +1,131 @@
+"""`check_output` on one subject."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...checks.comparison import Comparison, Finding, compare
+from ...checks.expectations import Expectations
+from ...checks.subject import Subject
+from ...checks.trial import Trial, incidents, request_for
+from ...core.errors import UsageError
+from ...core.formats import Array
+from ...core.seam import Buffer, Foreign, Reply
+from ...oracle.verdict import Expected
+from . import tolerances
+from .slots import Setup
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    atol: float | None
+    rtol: float | None
+    inplace_atol: float | None
+    skipped: Collection[int]
+
+
+def check_outputs(setup: Setup, subject: Subject, in_place: Subject | None, options: OutputOptions) -> Trial:
+    if not setup.has_reference and not setup.given_outputs:
+        raise UsageError(f"{setup.op.name} is not in the catalogue, so check_output needs self.outputs")
+    request = request_for(subject, setup.sample)
+    reply = subject.run(request)[0]
+    if reply.raised and reply.raised.unsupported:
+        return Trial(unsupported=reply.raised.message)
+    expectations = Expectations(subject, setup.sample)
+    comparisons = _compare_all(setup, subject, expectations, reply, options)
+    findings = _findings(comparisons) + incidents(subject, reply)
+    if not reply.raised:
+        absent = [i for i in setup.given_outputs if i >= len(reply.outputs) and i not in options.skipped]
+        findings += [
+            Finding("output", subject.outputs[i], f"output {subject.outputs[i]} is missing") for i in absent
+        ]
+
+    first_input = setup.sample.inputs[0]
+    if in_place and not findings and first_input and 0 not in first_input.strides:
+        overwritten = in_place.run(replace(request, updated=(0,)))[0]
+        if options.inplace_atol is None:
+            again = _compare_all(setup, subject, expectations, overwritten, options)
+        else:
+            again = _compare_replies(subject, reply, overwritten, options.inplace_atol)
+        wrong = _findings(again) + incidents(in_place, overwritten)
+        findings += [replace(finding, headline=f"in place, {finding.headline}") for finding in wrong]
+    return Trial(tuple(comparisons), tuple(findings))
+
+
+def _findings(comparisons: list[Comparison]) -> list[Finding]:
+    return [comparison.finding for comparison in comparisons if comparison.finding]
+
+
+def _compare_all(
+    setup: Setup, subject: Subject, expectations: Expectations, reply: Reply, options: OutputOptions
+) -> list[Comparison]:
+    return [
+        _compare_one(setup, subject, expectations, position, got, options)
+        for position, got in enumerate(reply.outputs[: len(subject.outputs)])
+        if position not in options.skipped
+    ]
+
+
+def _compare_one(
+    setup: Setup,
+    subject: Subject,
+    expectations: Expectations,
+    position: int,
+    got: Buffer | Foreign,
+    options: OutputOptions,
+) -> Comparison:
+    name = subject.outputs[position]
+    is_known = setup.has_reference or setup.op.role(name) == "storage"
+    dtypes = subject.dtypes_for(position, setup.sample) if is_known else ()
+    derived = expectations.output(position, got) if setup.has_reference else None
+    stated = _stated(setup, subject, position, derived)
+
+    if options.atol is not None or options.rtol is not None:
+        centre = derived.value if derived and stated is None else np.asarray(stated)
+        expected = tolerances.within(centre, options.atol, options.rtol)
+    elif stated is None:
+        assert derived
+        expected = derived
+    else:
+        fallback = tolerances.output_slack(stated, subject.dtype)
+        is_derived = derived and derived.value.shape == stated.shape
+        slack = (
+            np.where(np.isinf(derived.slack), fallback, derived.slack) if derived and is_derived else fallback
+        )
+        expected = tolerances.given(stated, slack)
+
+    comparison = compare("output", name, got, expected, dtypes, subject.arrays)
+    if (
+        comparison.finding
+        and derived
+        and not compare("output", name, got, derived, dtypes, subject.arrays).finding
+    ):
+        return comparison.against(
+            "the test's own values or tolerance; the kernel does agree with the reference"
+        )
+    return comparison
+
+
+def _stated(setup: Setup, subject: Subject, position: int, derived: Expected | None) -> Array | None:
+    """The test's own expectation for an output, in the subject's convention."""
+    stated = setup.given_outputs.get(position)
+    if stated is None or derived is None:
+        return stated
+    # Paddle gives a scalar the shape (1,), and flattens some statistics.
+    may_be_flat = setup.op.outputs[position] in setup.flat_outputs or derived.value.ndim == 0
+    if may_be_flat and stated.shape == (derived.value.size,):
+        stated = stated.reshape(derived.value.shape)
+    if subject.convention and subject.outputs[position] != setup.op.outputs[position]:
+        alike = [stated.astype(np.float64)] * len(subject.outputs)
+        with np.errstate(all="ignore"):
+            return np.asarray(subject.convention.translate(*alike, **setup.sample.attrs)[position])
+    return stated
+
+
+def _compare_replies(subject: Subject, first: Reply, second: Reply, atol: float) -> list[Comparison]:
+    return [
+        compare("output", name, got, tolerances.within(base.values(), atol, 0), (base.dtype,), subject.arrays)
+        for name, base, got in zip(subject.outputs, first.outputs, second.outputs, strict=False)
+        if isinstance(base, Buffer)
+    ]

@@ -1,0 +1,57 @@
+"""Expectations that do not come from the oracle alone: a test's own values, or its own tolerance."""
+
+import numpy as np
+
+from ...core.formats import FORMATS, Array, name_of
+from ...oracle.model import LIBRARY_FUNCTION_ULPS, MARGINS
+from ...oracle.verdict import Expected
+
+
+def given(values: Array, slack: Array) -> Expected:
+    """The test's values, whose own last rounding is not the kernel's fault."""
+    value, form = values.astype(np.float64), FORMATS.get(name_of(values.dtype))
+    # The derived slack already covers float64, and a special value must match even where the oracle abstains.
+    own_rounding = form.half_ulp(value) if form and form.name != "float64" else 0
+    return Expected(value, np.where(np.isfinite(value), slack + own_rounding, 0))
+
+
+def output_slack(values: Array, dtype: str) -> Array:
+    """With no formula to follow: a few roundings of each element, and of the accumulator at the largest."""
+    if name_of(values.dtype) not in FORMATS:
+        return np.zeros(values.shape)
+    form, size = FORMATS[dtype], _finite_size(values)
+    accumulated = MARGINS["strict"] * LIBRARY_FUNCTION_ULPS * form.accumulator.unit_roundoff
+    slack: Array = MARGINS["loose"] * form.unit_roundoff * size + accumulated * size.max(initial=0)
+    return slack
+
+
+def gradient_slack(gradient: Array, dtype: str, natural_scale: float) -> Array:
+    """With no formula to follow, the cancellation in a backward is unknown, so ask for half the digits.
+
+    `natural_scale` is |cotangent|·|output|/|input|: the size of the terms that may cancel.
+    """
+    form = FORMATS[dtype]
+    share = np.sqrt(form.accumulator.unit_roundoff) + MARGINS["loose"] * form.unit_roundoff
+    return np.full(gradient.shape, share * max(largest(gradient), natural_scale))
+
+
+def largest(values: Array) -> float:
+    return float(_finite_size(values).max(initial=0))
+
+
+def within(values: Array, atol: float | None, rtol: float | None) -> Expected:
+    """Exactly the stated tolerance. One that is left out is 0."""
+    return Expected(
+        values.astype(np.float64), (atol or 0) + (rtol or 0) * _finite_size(values), rounded=False
+    )
+
+
+def relative_slack(values: Array, max_relative_error: float) -> Array:
+    """Relative to each element, or to the mean magnitude where an element is smaller than that."""
+    size = _finite_size(values)
+    slack: Array = max_relative_error * np.maximum(size, size.sum() / max(size.size, 1))
+    return slack
+
+
+def _finite_size(values: Array) -> Array:
+    return np.abs(np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0))

@@ -1,0 +1,178 @@
+"""JAX and optax as a place. Their ops are in `ops`; this module loads without them."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...core.formats import Array, Shape
+from ...core.seam import Request, strided_view
+from ...places.backend import (
+    NAN_WITHOUT_FREEDOM,
+    NORM_IN_STORAGE_TYPE,
+    Backend,
+    Convention,
+    Kernel,
+    as_tuple,
+    in_half_types,
+)
+from .training import JaxTraining, Parameter
+
+# Each compiled program holds about 2 MB, and JAX keeps thousands.
+_MOST_PROGRAMS = 400
+_COMPILATION = "/jax/core/compile/backend_compile_duration"
+# A chain of primitives, each of which rounds to the half type. So do the Python scalars among their operands.
+_CHAINS = (
+    "attention", "bce_with_logits", "celu", "cross_entropy", "elu", "expm1", "gelu", "hardswish",
+    "instance_norm", "layer_norm", "leaky_relu", "log_sigmoid", "log_softmax", "logsumexp", "mish",
+    "mse_loss", "selu", "sigmoid", "silu", "softmax", "softplus",
+)  # fmt: skip
+_LOOSE = {
+    "forward": (
+        *_CHAINS,
+        *("adam", "adamw", "clip_by_global_norm", "momentum", "scatter_add", "sgd"),
+        "divide",  # XLA multiplies by the reciprocal of a broadcast divisor
+    ),
+    "backward": (
+        *_CHAINS,
+        # Only the derivative is a chain.
+        *("divide", "erf", "log1p", "pow", "rsqrt", "sqrt", "tanh"),
+        # Partial sums are stored. That excuses a few terms, and long sums still fail.
+        *("add", "embedding", "expand", "gather", "max_pool2d", "maximum", "minimum", "multiply"),
+        *("subtract", "where"),
+    ),
+}
+# How optax refuses an ε that float16 cannot hold.
+_REFUSAL = "is smaller than the smallest normal"
+
+
+def _beyond(indices: Any, size: int, ignored: int | None = None) -> bool:
+    values = np.asarray(indices)
+    return bool(np.any((values >= size) & (values != ignored)))
+
+
+# JAX documents a result for an index out of range: NaN from a read, and nothing from a write.
+_IS_OUT_OF_RANGE: dict[str, Kernel] = {
+    "cross_entropy": lambda x, labels, *, ignore_index, **attrs: _beyond(
+        labels, x.shape[:2][-1], ignore_index
+    ),
+    "embedding": lambda weight, indices: _beyond(indices, weight.shape[0]),
+    "gather": lambda x, index, *, axis: -x.ndim <= axis < x.ndim and _beyond(index, x.shape[axis]),
+    "scatter_add": lambda x, index, _, *, axis: -x.ndim <= axis < x.ndim and _beyond(index, x.shape[axis]),
+}
+
+
+class JaxBackend(Backend):
+    places = ("cpu", "cpu:jit")
+    requires = "jax"
+    script = f"{__name__}.script"
+    training = JaxTraining
+    has_strides = False
+    signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {
+        "": {"quick": 5, "standard": 40},
+        "jit": {"quick": 6, "standard": 60},
+    }
+    conventions: ClassVar[Mapping[str, Convention]] = {
+        "clip_by_global_norm": NORM_IN_STORAGE_TYPE,
+        "var": NAN_WITHOUT_FREEDOM,
+    }
+    loose = in_half_types(_LOOSE)
+
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        import jax
+
+        super().__init__(device, mode)
+        self._jax = jax
+
+    def kernels(self) -> Mapping[str, Kernel]:
+        # Only a place asks for these, and before JAX has started its threads.
+        os.environ.setdefault("PJRT_NPROC", "1")
+        from .jit import jitted
+        from .ops import KERNELS
+
+        kernels = {name: jitted(kernel) if self.mode == "jit" else kernel for name, kernel in KERNELS.items()}
+        return kernels | {name: _in_range(kernels[name], test) for name, test in _IS_OUT_OF_RANGE.items()}
+
+    def calling(self, request: Request) -> AbstractContextManager[None]:
+        dtypes = [buffer and buffer.dtype for buffer in request.inputs]
+        # Indices may narrow to 32 bits, as they do for any user. A counter must come back as it came.
+        has_wide_state = any(dtype == "int64" for i, dtype in enumerate(dtypes) if i in request.updated)
+        casts = [value for value in request.attrs.values() if isinstance(value, str)]
+        return self.settings(x64="float64" in dtypes + casts or has_wide_state)
+
+    @contextmanager
+    def settings(self, *, x64: bool) -> Iterator[None]:
+        """64-bit mode changes how scalars promote, so it is switched on only for the calls that need it."""
+        jax, compiled = self._jax, _compilations()
+        if len(compiled) > _MOST_PROGRAMS:
+            jax.clear_caches()
+            compiled.clear()
+        with jax.enable_x64(x64 or jax.enable_x64.value), jax.default_device(jax.devices("cpu")[0]):
+            yield
+
+    def upload(self, memory: Array) -> Array:
+        return memory
+
+    def view(self, memory: Array, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        """A dense copy: an array has no strides, and must not change when the memory is refilled."""
+        values = strided_view(memory, shape, strides, start + offset).copy()
+        with self._jax.enable_x64(values.dtype == np.float64 or self._jax.enable_x64.value):
+            return self._jax.device_put(values, self._jax.devices("cpu")[0])
+
+    def download(self, array: Any) -> Array | None:
+        held = array.value if isinstance(array, Parameter) else array
+        # The guard bands stay in NumPy.
+        return np.asarray(held) if isinstance(held, self._jax.Array | np.ndarray) else None
+
+    def declines(self, error: BaseException) -> bool:
+        return super().declines(error) or _REFUSAL in str(error)
+
+    def differentiate(
+        self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
+    ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
+        jax = self._jax
+
+        def of_wanted(*leaves: Any) -> tuple[Any, ...]:
+            return as_tuple(
+                function(*(dict(enumerate(inputs)) | dict(zip(wanted, leaves, strict=True))).values())
+            )
+
+        try:
+            outputs, vjp = jax.vjp(of_wanted, *(inputs[position] for position in wanted))
+        except jax.errors.TracerArrayConversionError:
+            # A forward-only kernel that leaves JAX through NumPy.
+            return function(*inputs), None
+
+        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+            given = zip(cotangents, outputs, strict=True)
+            return list(vjp(tuple(self._zeros_for(y) if seed is None else seed for seed, y in given)))
+
+        return outputs, pullback
+
+    def _zeros_for(self, output: Any) -> Array:
+        is_float = self._jax.numpy.issubdtype(output.dtype, np.inexact)
+        return np.zeros(output.shape, output.dtype if is_float else self._jax.dtypes.float0)
+
+
+def _in_range(kernel: Kernel, is_out_of_range: Kernel) -> Kernel:
+    def checked(*inputs: Any, **attrs: Any) -> Any:
+        if is_out_of_range(*inputs, **attrs):
+            raise NotImplementedError("JAX defines a result for an index out of range")
+        return kernel(*inputs, **attrs)
+
+    return checked
+
+
+@cache
+def _compilations() -> list[str]:
+    """It grows by one whenever this process compiles a program."""
+    from jax import monitoring
+
+    events: list[str] = []
+    monitoring.register_event_duration_secs_listener(
+        lambda event, *details, **tags: events.append(event) if event == _COMPILATION else None
+    )
+    return events

@@ -1,0 +1,172 @@
+"""MindSpore as a place. Its ops are in `ops`; this module loads without MindSpore."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...core.formats import DTYPES, Array, Shape
+from ...core.seam import Request, strided_view
+from ...places.backend import RSTD, Convention, Kernel, as_tuple, in_half_types
+from .. import Memory, ZeroCopyBackend
+from .training import MindSporeTraining
+
+_REFUSALS = re.compile(
+    # There is no CPU kernel for the dtypes.
+    r"Select CPU operator\[\w+\] fail|Unsupported op \[\w+\] on CPU|The kernel \w+ unregistered"
+    r"|Reduce does not support this kernel data type|KernelMod Init Failed: GroupNorm"
+    # The same, found by the op's own checks.
+    r"|must be a type of \{|the input dtype (should|must) be|GroupNorm\. input arguments' types must be"
+    r"|the element of 'parameters' must be one of"
+    # Calls that it refuses by design.
+    r"|alpha must be 1\.0|'beta1' must be in range of \(0\.0, 1\.0\), but got 0\.0"
+    r"|\[AdaptiveAvgPool2D\], the 0th dimension of x must be|'AvgPool3D', output shape's .* vector\]\{0,"
+)
+# A chain of tensor ops, or a formula that is evaluated in the half type.
+_UNFUSED = (
+    "bce_with_logits", "celu", "conv2d", "cross_entropy", "cumsum", "gelu", "hardswish", "layer_norm",
+    "leaky_relu", "linear", "log1p", "log_sigmoid", "logsumexp", "mish", "mse_loss", "rsqrt", "selu",
+    "sigmoid", "silu", "softmax", "var",
+)  # fmt: skip
+_LOOSE = {
+    "forward": (
+        *_UNFUSED,
+        *("adamw", "check_finite_and_unscale", "clip_by_global_norm", "expm1", "momentum", "scatter_add"),
+        *("sgd", "sparse_adam"),
+        "adam",  # nn.Adam stores the gradient with its decay added
+    ),
+    "backward": (
+        *_UNFUSED,
+        *("divide", "erf", "expm1", "mean", "pow"),
+        "group_norm",  # forward stored the statistics in the half type
+        # Each part of a gradient is stored, and then they are summed.
+        *("embedding", "matmul", "max_pool2d", "multiply"),
+    ),
+}
+
+
+def _with_any_divisor(
+    y: Any, *, inputs: Sequence[Any], axis: Any, keepdims: bool, correction: int
+) -> tuple[Any]:
+    """Its divisor is documented as n − correction, and may be negative."""
+    count = inputs[0].size // max(y.size, 1)
+    if not 0 < count < correction:
+        return (y,)
+    return (np.var(inputs[0], axis, keepdims=keepdims) * count / (count - correction),)
+
+
+_GRADS = ("grad0", "grad1", "grad2")
+_CONVENTIONS = {
+    "group_norm": replace(RSTD, in_storage_type=("mean", "rstd")),
+    # It keeps the norm to itself.
+    "clip_by_global_norm": Convention(lambda norm, *grads, **unused: grads, _GRADS, in_storage_type=_GRADS),
+    # Its flag is true where ours is false.
+    "check_finite_and_unscale": Convention(
+        lambda found_inf, *grads, **unused: (np.logical_not(found_inf), *grads), ("found_inf", *_GRADS)
+    ),
+    # It does not count overflows.
+    "update_loss_scaling": Convention(lambda *state, **unused: state[:2], ("scale", "good_steps")),
+    "var": Convention(_with_any_divisor, ("y",)),
+}
+
+
+@cache
+def _set_up(mindspore: Any) -> None:
+    """It allows this only once."""
+    mindspore.set_device("CPU")
+    mindspore.device_context.cpu.op_tuning.threads_num(1)
+    mindspore.runtime.dispatch_threads_num(1)
+    # An error then belongs to the call that caused it.
+    mindspore.runtime.launch_blocking()
+
+
+class MindSporeBackend(ZeroCopyBackend):
+    requires = "mindspore"
+    script = f"{__name__}.script"
+    training = MindSporeTraining
+    float32_attributes = True
+    conventions: ClassVar[Mapping[str, Convention]] = _CONVENTIONS
+    loose = in_half_types(_LOOSE)
+
+    @classmethod
+    def why_unavailable(cls, device: str) -> str | None:
+        return super().why_unavailable(device) and (
+            "mindspore is not installed, and needs NumPy 1, so give it an environment of its own: "
+            "python3 -m venv ms && ms/bin/pip install mindspore ml_dtypes; "
+            "then pass --python ms/bin/python, or set OPPROOF_PYTHON_MINDSPORE"
+        )
+
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        # Otherwise it logs each exception, and dumps a graph that does not compile into the current folder.
+        os.environ.setdefault("GLOG_v", "4")
+        os.environ.setdefault("MS_OM_PATH", os.devnull)
+        import mindspore
+
+        super().__init__(device, mode)
+        self._mindspore, self._has_tape = mindspore, False
+
+    def kernels(self) -> Mapping[str, Kernel]:
+        from .ops import KERNELS
+
+        # Only a place asks for these. A user's own kernel keeps whatever settings its user chose.
+        _set_up(self._mindspore)
+        return KERNELS
+
+    @contextmanager
+    def calling(self, request: Request) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._drop_tape()
+
+    def view(self, memory: Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        values = memory.values[start:]
+        laid_out = strided_view(values, shape, strides, offset)
+        # Views take another path to a kernel, so an ordinary operand must not be one.
+        if laid_out.flags.c_contiguous and not offset:
+            return self._mindspore.from_numpy(laid_out)
+        storage = self._mindspore.from_numpy(values)
+        return self._mindspore.ops.auto_generate.as_strided(storage, shape, strides, offset)
+
+    def download(self, array: Any) -> Array | None:
+        if not isinstance(array, self._mindspore.Tensor):
+            return super().download(array)
+        values: Array = np.asarray(array.asnumpy())
+        # It registers a bfloat16 of its own with NumPy.
+        return values.view(DTYPES["bfloat16"]) if array.dtype == self._mindspore.bfloat16 else values
+
+    def declines(self, error: BaseException) -> bool:
+        return super().declines(error) or bool(_REFUSALS.search(str(error)))
+
+    def differentiate(
+        self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
+    ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
+        def of_wanted(*leaves: Any) -> Any:
+            given = dict(zip(wanted, leaves, strict=True))
+            outputs = as_tuple(function(*(given.get(i, operand) for i, operand in enumerate(inputs))))
+            return outputs if len(outputs) > 1 else outputs[0]
+
+        self._drop_tape()
+        self._has_tape = True
+        returned, vjp = self._mindspore.vjp(of_wanted, *(inputs[position] for position in wanted))
+
+        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+            pairs = zip(as_tuple(returned), cotangents, strict=True)
+            gradients = vjp(*(self._mindspore.ops.zeros_like(y) if c is None else c for y, c in pairs))
+            self._has_tape = False
+            return as_tuple(gradients)
+
+        return returned, pullback
+
+    def _drop_tape(self) -> None:
+        """A pass that raised, or was never pulled back, goes on recording. This also drops compiled ops."""
+        if self._has_tape:
+            from mindspore.common.api import _pynative_executor
+
+            _pynative_executor.clear_res()
+            self._has_tape = False

@@ -1,0 +1,139 @@
+"""Paddle as a place. Its ops are in `ops`; this module loads without Paddle."""
+
+import itertools
+import operator
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...core.formats import DTYPES, Array, Shape
+from ...places.backend import BIASED_RUNNING_VARIANCE, Convention, Kernel, as_tuple, in_half_types
+from .. import Memory, ZeroCopyBackend
+from .training import PaddleTraining
+
+_REFUSALS = re.compile(
+    # The dispatcher has no kernel for the dtype.
+    r"NotFound(\)|Error:) The kernel .* is not registered"
+    # The same, found by a static op's Python wrapper.
+    r"|The data type of '\w+' in \w+ must be .* but received (float16|uint16|bfloat16)"
+    # Or as the op is added to a program.
+    r"|\(InvalidType\) Check data type error for op|kernel output args \(0\) defs should equal"
+    # Calls that it refuses by design.
+    r"|'begin_norm_axis' in Op\(LayerNorm\) should be greater than zero"
+    r"|MKL-DNN Layer Norm supports only last logical axis"
+    r"|'epsilon' in Op\(\w+\) should be between ?0.0 and 0.001"
+    r"|don't support weight_decay with sparse parameters"
+)
+_LOOSE = {
+    "forward": (
+        *("attention", "sgd"),  # chains of tensor ops
+        "log_softmax",  # oneDNN's approximations can turn over a rounding to bfloat16
+        "linear",  # the product is stored before the bias is added
+    ),
+    "backward": (
+        # The formula is evaluated in the half type.
+        *("attention", "erf", "expm1", "pow"),
+        # Each part of a gradient is stored, and then they are summed.
+        *("adaptive_avg_pool2d", "avg_pool2d", "embedding", "linear", "matmul", "max_pool2d", "multiply"),
+    ),
+}
+
+
+def _zeroed_from_an_overflow_on(found_inf: Any, *grads: Any, **attrs: Any) -> list[Any]:
+    """Paddle says not to use the gradients after an overflow. It multiplies the rest of the list by 0."""
+    spoilt = itertools.accumulate((not np.all(np.isfinite(grad)) for grad in grads), operator.or_)
+    return [
+        found_inf,
+        *(grad * 0 if is_spoilt else grad for grad, is_spoilt in zip(grads, spoilt, strict=True)),
+    ]
+
+
+_UNSCALE = Convention(_zeroed_from_an_overflow_on, ("found_inf", "grad0", "grad1", "grad2"))
+
+
+class PaddleBackend(ZeroCopyBackend):
+    places = ("cpu", "cpu:static")
+    requires = "paddle"
+    script = f"{__name__}.script"
+    distribution = "paddlepaddle"
+    training = PaddleTraining
+    dense_modes = ("static",)
+    float32_attributes = True
+    conventions: ClassVar[Mapping[str, Convention]] = {
+        "batch_norm": BIASED_RUNNING_VARIANCE,
+        "check_finite_and_unscale": _UNSCALE,
+    }
+    loose = in_half_types(_LOOSE)
+
+    @classmethod
+    def notes(cls, device: str, mode: str) -> tuple[str, ...]:
+        return ("a program is fed contiguous copies, so layouts and stray writes are not seen",) * (
+            mode == "static"
+        )
+
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        # Otherwise it logs every exception in a backward pass, and each start of the executor.
+        os.environ.setdefault("GLOG_minloglevel", "2")
+        import paddle
+
+        super().__init__(device, mode)
+        self._paddle = paddle
+
+    def kernels(self) -> Mapping[str, Kernel]:
+        from .ops import KERNELS
+        from .static import as_program
+
+        # Only a place asks for these. Its crashes are reported by the harness, without Paddle's stack dump.
+        self._paddle.disable_signal_handler()
+        self._paddle.set_device(self.device)
+        if self.mode == "static":
+            # Ops run in the caller's thread, and not in a pool that each executor starts.
+            self._paddle.set_flags({"FLAGS_enable_pir_in_executor_trace_run": True})
+            # A program has no sparse gradients: there, even a sparse embedding gives a dense one.
+            return {name: partial(as_program, KERNELS[name]) for name in KERNELS if name != "sparse_adam"}
+        return {**KERNELS, "relu_": self._paddle.nn.functional.relu_}
+
+    def view(self, memory: Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        # A storage of its own, so that only an "offset" operand has a storage offset.
+        values = memory.values[start:]
+        if values.dtype == DTYPES["bfloat16"]:
+            values = values.view(np.uint16)  # which to Paddle means bfloat16
+        storage = self._paddle.Tensor(value=values, place=self._paddle.CPUPlace(), zero_copy=True)
+        return self._paddle.as_strided(storage, shape, strides, offset * values.itemsize).detach()
+
+    def download(self, array: Any) -> Array | None:
+        if not isinstance(array, self._paddle.Tensor) or not array.is_dense():
+            return super().download(array)
+        values: Array = array.numpy()
+        return values.view(DTYPES["bfloat16"]) if array.dtype == self._paddle.bfloat16 else values
+
+    def declines(self, error: BaseException) -> bool:
+        # A program hands bfloat16 to oneDNN, which says no more than this on a processor without it.
+        lacks_bfloat16 = str(error) == "std::exception" and not self._paddle.base.core.supports_bfloat16()
+        return super().declines(error) or lacks_bfloat16 or bool(_REFUSALS.search(str(error)))
+
+    def differentiate(
+        self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
+    ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
+        if self.mode == "static":
+            from .static import as_program, gradients
+
+            return as_program(function, *inputs), partial(gradients, function, inputs, wanted)
+        leaves = [inputs[position] for position in wanted]
+        for leaf in leaves:
+            leaf.stop_gradient = False
+        with self._paddle.enable_grad():
+            returned = function(*inputs)
+        outputs = as_tuple(returned)
+        live = [i for i, output in enumerate(outputs) if not getattr(output, "stop_gradient", True)]
+
+        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+            used = [i for i in live if cotangents[i] is not None]
+            roots, seeds = [outputs[i] for i in used], [cotangents[i] for i in used]
+            return list(self._paddle.grad(roots, leaves, seeds, allow_unused=True))
+
+        return returned, pullback if live else None

@@ -1,0 +1,150 @@
+"""PyTorch as a place. Its ops are in `ops`; this module loads without PyTorch."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...core.errors import UsageError
+from ...core.formats import DTYPES, Array, Shape
+from ...places.backend import NORM_IN_STORAGE_TYPE, RSTD, Backend, Convention, Kernel, as_tuple, in_half_types
+from ...places.hardware import why_no_driver
+from .training import TorchTraining
+
+# How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.
+_OUTSIDE_AUTOGRAD = r"call numpy\(\) on Tensor that requires grad|that require gradient|with out="
+_REFUSALS = re.compile(
+    f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients|No working C\\+\\+ compiler"
+)
+_PRODUCTS = ("attention", "conv2d", "linear", "matmul")
+# Kernels that store an intermediate in the half type, or are a chain of tensor ops.
+_UNFUSED = (
+    "attention", "bce_with_logits", "cross_entropy", "instance_norm", "linear", "log_softmax", "logsumexp",
+    "mse_loss", "rsqrt", "softmax",
+)  # fmt: skip
+_LOOSE = {
+    "forward": (*_UNFUSED, "adam", "adamw", "clip_by_global_norm", "momentum", "rope", "sgd", "sparse_adam"),
+    "backward": (
+        *_UNFUSED,
+        # Autograd's formula is a chain of tensor ops.
+        *("divide", "erf", "expm1", "log1p", "log_sigmoid", "pow", "sigmoid", "var"),
+        # Forward stored the statistics in the half type.
+        *("batch_norm", "group_norm", "layer_norm"),
+        # Each part of a gradient is stored, and then they are summed.
+        *("adaptive_avg_pool2d", "avg_pool2d", "conv2d", "embedding", "matmul", "max_pool2d", "multiply"),
+    ),
+}
+
+
+_NORM = replace(RSTD, in_storage_type=("mean", "rstd"))
+
+
+class TorchBackend(Backend):
+    places = (
+        *("cpu", "cpu:compile", "cpu:foreach", "cpu:fused"),
+        *("cuda", "cuda:foreach", "cuda:fused", "cuda:tf32"),
+    )
+    requires = "torch"
+    script = f"{__name__}.script"
+    training = TorchTraining
+    strict_modes = ("fused",)
+    tf32_modes = ("tf32",)
+    signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {"compile": {"quick": 6, "standard": 24}}
+    # Nesterov's direction is formed in the gradient.
+    scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {("foreach", "momentum"): ("grad",)}
+    conventions: ClassVar[Mapping[str, Convention]] = {
+        "group_norm": _NORM,
+        "layer_norm": _NORM,
+        "clip_by_global_norm": NORM_IN_STORAGE_TYPE,
+    }
+    loose = in_half_types(_LOOSE)
+
+    @classmethod
+    def why_unavailable(cls, device: str) -> str | None:
+        return super().why_unavailable(device) or (why_no_driver() if device == "cuda" else None)
+
+    @classmethod
+    def notes(cls, device: str, mode: str) -> tuple[str, ...]:
+        state = "on" if mode == "tf32" else "off"
+        return (f"TF32 is {state}, and half-precision products accumulate in float32",) * (device == "cuda")
+
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        if "torch" not in sys.modules:
+            # Between calls, OpenMP's threads would spin on the cores that the reference needs.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        import torch
+
+        super().__init__(device, mode)
+        self._torch = torch
+        if device == "cuda" and not torch.cuda.is_available():
+            raise UsageError(f"PyTorch {torch.__version__} sees no GPU")
+
+    def kernels(self) -> Mapping[str, Kernel]:
+        from .ops import KERNELS, set_product_precision
+        from .steps import in_mode
+
+        # Only a place asks for these. A user's own kernel keeps whatever settings its user chose.
+        if self.device == "cuda":
+            set_product_precision(tf32=self.mode == "tf32")
+        if self.mode == "compile":
+            from .compiled import compiled
+
+            return compiled(KERNELS | in_mode(""))
+        if self.mode == "tf32":
+            return {name: KERNELS[name] for name in _PRODUCTS}
+        return in_mode(self.mode) if self.mode else {**KERNELS, **in_mode("")}
+
+    def upload(self, memory: Array) -> Any:
+        is_bfloat16 = memory.dtype == DTYPES["bfloat16"]
+        tensor = self._torch.from_numpy(memory.view(np.int16) if is_bfloat16 else memory).to(self.device)
+        self.synchronize()
+        return tensor.view(self._torch.bfloat16) if is_bfloat16 else tensor
+
+    def overwrite(self, memory: Any, values: Array) -> None:
+        super().overwrite(memory, values)
+        self.synchronize()
+
+    def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        # A storage of its own, so that only an "offset" operand has a storage offset.
+        storage = memory.untyped_storage()[start * memory.element_size() :]
+        return memory.new_empty(0).set_(storage, offset, shape, strides)
+
+    def download(self, array: Any) -> Array | None:
+        if not isinstance(array, self._torch.Tensor) or array.is_sparse:
+            return None
+        self.synchronize()
+        if array.dtype == self._torch.bfloat16:
+            return array.detach().view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
+        return array.numpy(force=True)
+
+    def strays(self, array: Any) -> str | None:
+        is_elsewhere = isinstance(array, self._torch.Tensor) and array.device.type != self.device
+        return str(array.device) if is_elsewhere else None
+
+    def declines(self, error: BaseException) -> bool:
+        return super().declines(error) or bool(_REFUSALS.search(str(error)))
+
+    def differentiate(
+        self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]
+    ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
+        leaves = [inputs[position].requires_grad_() for position in wanted]
+        with self._torch.enable_grad():
+            returned = function(*inputs)
+        outputs = as_tuple(returned)
+        live = [i for i, output in enumerate(outputs) if getattr(output, "requires_grad", False)]
+
+        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+            used = [i for i in live if cotangents[i] is not None]
+            roots, seeds = [outputs[i] for i in used], [cotangents[i] for i in used]
+            return list(self._torch.autograd.grad(roots, leaves, seeds, allow_unused=True))
+
+        return returned, pullback if live else None
+
+    def synchronize(self) -> None:
+        # A kernel that was given CPU tensors may still have used the GPU.
+        if self._torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            self._torch.cuda.synchronize()

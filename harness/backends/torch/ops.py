@@ -1,0 +1,139 @@
+"""The catalogue's calls, in PyTorch's words. It has no swiglu and no dense raw-form Adam."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ...places.backend import Kernel
+from . import steps
+
+
+def set_product_precision(*, tf32: bool) -> None:
+    """By default cuDNN uses TF32, and cuBLAS may add partial sums in half precision."""
+    backends: Any = torch.backends
+    backends.cuda.matmul.fp32_precision = backends.cudnn.conv.fp32_precision = "tf32" if tf32 else "ieee"
+    backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+
+def _channels_second(norm: Callable[..., Any]) -> Kernel:
+    """PyTorch knows channels-last only as strides."""
+
+    def kernel(x: Tensor, *tensors: Tensor | None, data_layout: str, **attrs: Any) -> tuple[Tensor, ...]:
+        channel_axis = 1 if data_layout == "NCHW" else -1
+        y, *statistics = norm(x.movedim(channel_axis, 1), *tensors, **attrs)
+        return y.movedim(1, channel_axis), *statistics
+
+    return kernel
+
+
+def _group_norm(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, groups: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    y = torch.group_norm(x, groups, scale, bias, epsilon)
+    # Only the inner op returns the statistics, and it expects the dense operands that the outer one makes.
+    with torch.no_grad():
+        weights = [None if weight is None else weight.contiguous() for weight in (scale, bias)]
+        dense = torch.empty_like(y).copy_(x)
+        sizes = (x.shape[0], x.shape[1], math.prod(x.shape[2:]))
+        _, mean, rstd = torch.native_group_norm(dense, weights[0], weights[1], *sizes, groups, epsilon)
+    return y, mean, rstd
+
+
+def _instance_norm(x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float) -> tuple[Tensor]:
+    return (functional.instance_norm(x, weight=scale, bias=bias, eps=epsilon),)
+
+
+def _batch_norm(
+    x: Tensor, mean: Tensor, variance: Tensor, *weights: Tensor | None, epsilon: float, **attrs: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    # The weights must have the dtype of the statistics. Widening them is exact.
+    scale, bias = (None if weight is None else weight.to(mean.dtype) for weight in weights)
+    return functional.batch_norm(x, mean, variance, scale, bias, eps=epsilon, **attrs), mean, variance
+
+
+def _layer_norm(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    y, mean, rstd = torch.native_layer_norm(x, x.shape[begin_norm_axis:], scale, bias, epsilon)
+    rows = x.shape[:begin_norm_axis]
+    return y, mean.detach().reshape(rows), rstd.detach().reshape(rows)
+
+
+def _over_axes(reduction: Callable[..., Tensor]) -> Kernel:
+    def kernel(x: Tensor, *, axis: Any, keepdims: bool, **attrs: Any) -> Tensor:
+        every_axis = tuple(range(x.ndim)) or 0
+        return reduction(x, dim=every_axis if axis is None else axis, keepdim=keepdims, **attrs)
+
+    return kernel
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, **attrs: Any) -> Tensor:
+    if labels.dtype != torch.int64:
+        raise NotImplementedError("PyTorch takes only int64 labels")
+    return functional.cross_entropy(logits, labels, **attrs)
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, causal: bool, scale: float | None
+) -> Tensor:
+    return functional.scaled_dot_product_attention(
+        query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=query.shape[1] != key.shape[1]
+    )
+
+
+def _rope(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
+    """PyTorch has rope as an ONNX operator, for one dtype and without a gradient."""
+    if cos.dtype != x.dtype or x.requires_grad:
+        raise NotImplementedError("PyTorch's rope has neither mixed dtypes nor a gradient")
+    cos, sin = (table.expand(len(x), *table.shape) for table in (cos, sin))
+    return torch.onnx.ops.rotary_embedding(x, cos, sin, interleaved=interleaved)
+
+
+# These take the catalogue's arguments as they are.
+_IN_TORCH = (
+    "abs", "add", "divide", "erf", "exp", "expm1", "log", "log1p", "matmul", "maximum", "minimum", "multiply",
+    "pow", "relu", "relu_", "reshape", "rsqrt", "sigmoid", "sqrt", "subtract", "tanh", "where",
+)  # fmt: skip
+_IN_FUNCTIONAL = (
+    "adaptive_avg_pool2d", "avg_pool2d", "celu", "conv2d", "elu", "hardswish", "leaky_relu", "linear",
+    "max_pool2d", "mish", "mse_loss", "selu", "silu", "softplus",
+)  # fmt: skip
+
+KERNELS: dict[str, Kernel] = {
+    **{name: getattr(torch, name) for name in _IN_TORCH},
+    **{name: getattr(functional, name) for name in _IN_FUNCTIONAL},
+    **{name: _over_axes(getattr(torch, name)) for name in ("logsumexp", "mean", "sum", "var")},
+    **steps.KERNELS,
+    "argmax": lambda x, *, axis, keepdims: torch.argmax(x, dim=axis, keepdim=keepdims),
+    "attention": _attention,
+    "batch_norm": _channels_second(_batch_norm),
+    "bce_with_logits": functional.binary_cross_entropy_with_logits,
+    "cast": lambda x, *, dtype: x.to(getattr(torch, dtype)),
+    "concat": lambda *xs, axis: torch.cat(xs, dim=axis),
+    "cross_entropy": _cross_entropy,
+    "cumsum": lambda x, *, axis: torch.cumsum(x, dim=axis),
+    "embedding": lambda weight, indices: functional.embedding(indices, weight),
+    "expand": lambda x, *, shape: x.expand(shape),
+    "gather": lambda x, index, *, axis: torch.gather(x, axis, index),
+    "gelu": lambda x, *, approximate: functional.gelu(x, approximate="tanh" if approximate else "none"),
+    "group_norm": _channels_second(_group_norm),
+    "instance_norm": _channels_second(_instance_norm),
+    "layer_norm": _layer_norm,
+    "log_sigmoid": functional.logsigmoid,
+    "log_softmax": lambda x, *, axis: torch.log_softmax(x, dim=axis),
+    "max": _over_axes(torch.amax),
+    "min": _over_axes(torch.amin),
+    "rms_norm": lambda x, scale, *, epsilon, begin_norm_axis: torch.rms_norm(
+        x, x.shape[begin_norm_axis:], scale, epsilon
+    ),
+    "rope": _rope,
+    "scatter_add": lambda x, index, source, *, axis: torch.scatter_add(x, axis, index, source),
+    "slice": lambda x, *, axis, start, stop, step: torch.ops.aten.slice(x, axis, start, stop, step),
+    "softmax": lambda x, *, axis: torch.softmax(x, dim=axis),
+    "transpose": lambda x, *, axes: torch.permute(x, axes),
+}

@@ -1,0 +1,126 @@
+"""PyTorch's optimizers, GradScaler and autocast. This module loads without PyTorch."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+from ...places.backend import Backend
+from ...places.training import Hyper, Make, Training
+
+# Left to itself, PyTorch takes the foreach form on a GPU.
+MODE_FLAGS: dict[str, dict[str, Any]] = {
+    "": {"foreach": False},
+    "foreach": {"foreach": True},
+    "fused": {"fused": True},
+}
+_AUTOCAST = {
+    **dict.fromkeys(("attention", "conv2d", "linear", "matmul"), "low"),
+    **dict.fromkeys(("bce_with_logits", "cross_entropy", "mse_loss"), "float32"),
+    **dict.fromkeys(("add", "concat", "divide", "multiply", "subtract"), "widest"),
+}
+_FLOAT32_ON_A_GPU = (
+    "cumsum", "exp", "expm1", "group_norm", "layer_norm", "log", "log1p", "log_softmax", "logsumexp", "pow",
+    "rms_norm", "rsqrt", "softmax", "softplus", "sum",
+)  # fmt: skip
+_SCALER_KEYWORDS = {
+    "init_loss_scaling": "init_scale",
+    "incr_ratio": "growth_factor",
+    "decr_ratio": "backoff_factor",
+    "incr_every_n_steps": "growth_interval",
+}
+
+
+class TorchTraining(Training):
+    scale_has_floor = False
+    scaler_counts_overflows = False
+    overwrites_gradients_with = ("nesterov",)  # in the foreach form, which is the default on a GPU
+
+    @classmethod
+    def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
+        return {"O1": _AUTOCAST | dict.fromkeys(_FLOAT32_ON_A_GPU if device == "cuda" else (), "float32")}
+
+    def __init__(self, backend: Backend) -> None:
+        import torch
+
+        super().__init__(backend)
+        self._torch = torch
+
+    def optimizers(self) -> Mapping[str, Make]:
+        optim, mode = self._torch.optim, self.backend.mode
+        dense = {"sgd": optim.SGD, "momentum": optim.SGD, "adam": optim.Adam, "adamw": optim.AdamW}
+        own = {name: partial(make, **MODE_FLAGS[mode]) for name, make in dense.items() if mode in MODE_FLAGS}
+        return own if mode else {**own, "sparse_adam": optim.SparseAdam}
+
+    def parameter(self, array: Any) -> Any:
+        return self._torch.nn.Parameter(array)
+
+    def assign(self, param: Any, values: Any) -> None:
+        with self._torch.no_grad():
+            param.copy_(values)
+
+    def build(self, make: Make, groups: Sequence[tuple[list[Any], Hyper]], options: Hyper) -> Any:
+        (params, defaults), *others = groups
+        listed = [{"params": params}, *({"params": members, **_spelled(hyper)} for members, hyper in others)]
+        return make(listed if others else params, **_spelled(defaults), **options)
+
+    def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
+        if values is not None and rows is not None:
+            if self.backend.mode == "foreach":
+                raise NotImplementedError("foreach hands them to the kernels of the plain mode")
+            values = self._torch.sparse_coo_tensor(rows[None], values, param.shape, check_invariants=True)
+        param.grad = values
+
+    def set_rates(self, optimizer: Any, rates: Sequence[float]) -> None:
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            if isinstance(group["lr"], self._torch.Tensor):
+                group["lr"].fill_(rate)
+            else:
+                group["lr"] = rate
+
+    def state(self, optimizer: Any, param: Any) -> Mapping[Any, Any]:
+        held: Mapping[Any, Any] = optimizer.state.get(param, {})
+        return held
+
+    def resume(self, old: Any, new: Any) -> None:
+        new.load_state_dict(copy.deepcopy(old.state_dict()))
+
+    def step(self, optimizer: Any, scaler: Any | None) -> None:
+        with self._dirty_memory():
+            super().step(optimizer, scaler)
+
+    def build_scaler(self, make: Make | None, settings: Hyper) -> Any:
+        make = make or partial(self._torch.amp.GradScaler, self.backend.device)
+        return make(**{keyword: settings[name] for name, keyword in _SCALER_KEYWORDS.items()})
+
+    def loss_scale(self, scaler: Any) -> float:
+        return float(scaler.get_scale())
+
+    def autocast(self, level: str, dtype: str, *, enabled: bool = True) -> AbstractContextManager[Any]:
+        if self.backend.mode == "compile":
+            raise NotImplementedError("the autocast suite would compile hundreds of programs")
+        return self._torch.autocast(self.backend.device, getattr(self._torch, dtype), enabled)
+
+    def no_grad(self) -> AbstractContextManager[Any]:
+        return self._torch.no_grad()
+
+    @contextmanager
+    def _dirty_memory(self) -> Iterator[None]:
+        """In deterministic mode `torch.empty` gives NaN, so state that was never set cannot pass by luck."""
+        torch = self._torch
+        was_on = torch.are_deterministic_algorithms_enabled()
+        only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+
+
+def _spelled(hyper: Hyper) -> dict[str, Any]:
+    keywords = dict(hyper)
+    if "beta1" in keywords:
+        keywords["betas"] = (keywords.pop("beta1"), keywords.pop("beta2"))
+        keywords["eps"] = keywords.pop("epsilon")
+    return keywords

@@ -1,0 +1,1 @@
+"""The values that every other folder shares: formats, ops, buffers, findings and results."""

@@ -1,0 +1,55 @@
+"""A list that covers the failures of a run, for its user to narrow and explain."""
+
+from collections import defaultdict
+from typing import Any
+
+import tomli_w
+
+from ..core.result import Draft, Report
+from ..known.entry import FORMAT
+from ..places.lookup import place_names
+
+_PREAMBLE = f"""\
+# Each condition is fitted to the cases of one run. Replace it with the cause, and say why in the reason.
+format = {FORMAT}
+"""
+
+
+def starting_file(report: Report) -> str:
+    """One entry for each distinct failure. Those that are alike but for the dtype share one."""
+    alike: dict[Any, list[tuple[str, Draft, str]]] = defaultdict(list)
+    for result in report.results:
+        for failure in result.failures:
+            if draft := failure.draft:
+                key = result.place, result.op, tuple(draft.fails), draft.when, draft.message, draft.at_most
+                alike[key].append((result.dtype, draft, failure.message))
+    return _PREAMBLE + "".join(_entry(place, op, found) for (place, op, *_), found in alike.items())
+
+
+def _entry(place: str, op: str, found: list[tuple[str, Draft, str]]) -> str:
+    dtypes, drafts, messages = zip(*found, strict=True)
+    draft: Draft = drafts[0]
+    headline, *rest = messages[0].split("\n  ")
+    reason = "; ".join([headline.partition(f" on {place}: ")[2], *rest[:1]])
+    table = {
+        "op": op,
+        "places": [place] if place in place_names() else None,
+        "dtypes": list(dict.fromkeys(dtypes)),
+        "fails": list(draft.fails),
+        "message": draft.message,
+        "when": draft.when,
+        "at_most": draft.at_most,
+        # An exception's text may hold lone surrogates, which no file can.
+        "reason": reason.encode(errors="backslashreplace").decode(),
+    }
+    failing, others = sum(d.failing for d in drafts), sum(d.others for d in drafts)
+    lines = "".join(_line(key, value) for key, value in table.items() if value)
+    return f"\n# Cases that meet it: {failing} with this failure, {others} without.\n[[known]]\n{lines}"
+
+
+def _line(key: str, value: Any) -> str:
+    """tomli_w gives each item of a list a line of its own."""
+    if not isinstance(value, list):
+        return tomli_w.dumps({key: value})
+    items = (tomli_w.dumps({key: item}).removeprefix(f"{key} = ").rstrip() for item in value)
+    return f"{key} = [{', '.join(items)}]\n"
