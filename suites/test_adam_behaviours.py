@@ -1,4 +1,4 @@
-"""The Adam op, through Paddle's slots. docs/behaviours.md lists the rows."""
+"""The Adam op, through Paddle's slots. behaviours.md lists the rows."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Which dtype an op runs in under `auto_cast`. docs/behaviours.md lists the rows."""
+"""Which dtype an op runs in under `auto_cast`. behaviours.md lists the rows."""
 
 from typing import Any
 

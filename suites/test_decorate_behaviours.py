@@ -1,4 +1,4 @@
-"""`decorate`: what it converts, returns and refuses. docs/behaviours.md lists the rows."""
+"""`decorate`: what it converts, returns and refuses. behaviours.md lists the rows."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The group_norm op, through Paddle's slots. docs/behaviours.md lists the rows."""
+"""The group_norm op, through Paddle's slots. behaviours.md lists the rows."""
 
 import itertools
 from typing import Any

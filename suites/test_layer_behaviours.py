@@ -1,4 +1,4 @@
-"""The layers of `impl`. docs/behaviours.md lists the rows."""
+"""The layers of `impl`. behaviours.md lists the rows."""
 
 import numpy as np
 import pytest

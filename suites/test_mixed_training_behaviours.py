@@ -1,4 +1,4 @@
-"""Training a ResNet in float16, and resuming it. docs/behaviours.md lists the rows."""
+"""Training a ResNet in float16, and resuming it. behaviours.md lists the rows."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache

@@ -1,4 +1,4 @@
-"""Adam as an object that trains layers, on dense gradients. docs/behaviours.md lists the rows."""
+"""Adam as an object that trains layers, on dense gradients. behaviours.md lists the rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

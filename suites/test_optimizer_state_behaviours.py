@@ -1,4 +1,4 @@
-"""Saving and restoring Adam. docs/behaviours.md lists the rows."""
+"""Saving and restoring Adam. behaviours.md lists the rows."""
 
 import math
 from functools import partial

@@ -1,4 +1,4 @@
-"""A static program as one op of eager code. docs/behaviours.md lists the rows."""
+"""A static program as one op of eager code. behaviours.md lists the rows."""
 
 from dataclasses import dataclass
 from typing import Any

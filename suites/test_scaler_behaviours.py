@@ -1,4 +1,4 @@
-"""`GradScaler`: scaling, skipping, call order, settings and state. docs/behaviours.md lists the rows."""
+"""`GradScaler`: scaling, skipping, call order, settings and state. behaviours.md lists the rows."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

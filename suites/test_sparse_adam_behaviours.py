@@ -1,4 +1,4 @@
-"""Adam on gradients that list only some rows. docs/behaviours.md lists the behaviours."""
+"""Adam on gradients that list only some rows. behaviours.md lists the behaviours."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""group_norm in a program, whole and decomposed. docs/behaviours.md lists the rows."""
+"""group_norm in a program, whole and decomposed. behaviours.md lists the rows."""
 
 import itertools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Whole training steps as programs. docs/behaviours.md lists the rows."""
+"""Whole training steps as programs. behaviours.md lists the rows."""
 
 import itertools
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""The Adam op under vmap. docs/behaviours.md lists the row."""
+"""The Adam op under vmap. behaviours.md lists the row."""
 
 from typing import Any
 

@@ -26,9 +26,7 @@ def test_the_support_table_is_what_the_place_has(framework):
     place = f"{framework}:cpu"
     if reason := why_unavailable(place):
         pytest.skip(reason)
-    assert (
-        columns(support_table([place])).items() <= columns((ROOT / "docs/frameworks.md").read_text()).items()
-    )
+    assert columns(support_table([place])).items() <= columns((ROOT / "docs/places.md").read_text()).items()
 
 
 @pytest.mark.parametrize("path", LISTS, ids=lambda path: path.stem)

@@ -43,17 +43,39 @@ def test_no_suite_states_a_tolerance():
 def test_every_behaviour_is_listed_and_has_a_marked_test():
     counts = {"ADAM": 33, "AMP": 36, "GN": 20, "MS": 6, "PROG": 5}
     rows = {f"{family}-{number + 1:02}" for family, count in counts.items() for number in range(count)}
-    listed = re.findall(r"^\| ([A-Z]+-\d+) ", (ROOT / "docs/behaviours.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| ([A-Z]+-\d+) ", (ROOT / "suites/behaviours.md").read_text(), re.MULTILINE)
     code = "".join(ast.unparse(ast.parse(path.read_text())) for path in ROOT.glob("suites/*.py"))
     marked = re.findall(r"mark\.behaviour\('(.+?)'\)", code)
     assert set(listed) == set(marked) == rows - {"AMP-23"}
 
 
-def test_every_link_in_the_docs_leads_to_a_file():
-    pages = [ROOT / "README.md", ROOT / "examples/README.md", *ROOT.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
-    assert len(links) > len(pages)
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+def anchors(page):
+    """Those that GitHub makes of the headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower(), flags=re.ASCII).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def test_every_link_in_the_docs_leads_to_a_file_and_its_heading():
+    pages = [page for folder in (".", "docs", "examples", "suites") for page in (ROOT / folder).glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^:)\s]+)\)", page.read_text())]
+    assert sum("#" in link for _, link in links) > len(pages)
+    assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
+
+
+def test_every_page_that_the_source_names_exists():
+    sources = [
+        path for top in ("harness", "impl", "reference", "suites") for path in ROOT.glob(f"{top}/**/*.py")
+    ]
+    named = {name for path in sources for name in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""Which ops run in low precision, and which in float32. docs/mixed-precision.md has them as a table."""
+"""Which ops run in low precision, and which in float32. docs/training.md has them as a table."""
 
 from collections.abc import Iterable
 

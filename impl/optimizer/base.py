@@ -40,7 +40,7 @@ class Options(TypedDict, total=False):
 
 
 class Optimizer(ABC):
-    """Updates parameters in place from their `.grad`. docs/optimizers.md describes the arguments."""
+    """Updates parameters in place from their `.grad`. docs/training.md describes the arguments."""
 
     _KIND: ClassVar[str]
     _SLOTS: ClassVar[tuple[str, ...]]

@@ -91,7 +91,7 @@ def test_a_mistake_is_named_with_its_file(text, said):
 
 
 def test_the_example_in_the_manual_is_read():
-    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
     settings = read_settings(write(page.partition("```toml")[2].partition("```")[0]))
     assert (settings["places"], settings["known"]) == (("torch:cpu",), ("known-failures.toml",))
 

@@ -11,7 +11,7 @@ from opproof.harness import check_result
 from opproof.impl import Parameter, Tensor, amp, nn, ops, to_tensor
 from opproof.impl.optimizer import SGD, Adam, AdamW, ClipGradByGlobalNorm, Momentum
 
-MANUAL = Path(__file__).parents[2] / "docs/mixed-precision.md"
+MANUAL = Path(__file__).parents[2] / "docs/training.md"
 
 
 def ones(dtype="float32", shape=(2, 2)):

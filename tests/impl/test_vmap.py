@@ -440,7 +440,7 @@ def test_a_bad_call_names_its_cause_in_the_shapes_of_a_slice(call, error, messag
 
 
 def test_the_docs_list_the_ops_that_loop(request):
-    text = (request.config.rootpath / "docs" / "vmap.md").read_text()
+    text = (request.config.rootpath / "docs" / "impl.md").read_text()
     (line,) = [line for line in text.splitlines() if line.startswith("| loop")]
     looping = {name for name in ops.__all__ if name.rstrip("_") not in RULES and not name.endswith("_")}
     assert set(line.split("`")[1::2]) == looping | {"gather_rows"}
