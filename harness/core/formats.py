@@ -23,6 +23,9 @@ class Format:
     # The absolute error of a result too small for the format. float32 and bfloat16 may flush to zero.
     # The float64 floor is high enough for squared errors not to underflow.
     floor: float
+    sums_in: str  # the name of its accumulator
+    spellings: tuple[str, ...] = ()
+    may_flush: bool = True  # subnormals to zero, in a cast
 
     @cached_property
     def unit_roundoff(self) -> float:
@@ -38,7 +41,7 @@ class Format:
 
     @cached_property
     def accumulator(self) -> "Format":
-        return self if self.name == "float64" else FORMATS["float32"]
+        return FORMATS[self.sums_in]
 
     def half_ulp(self, values: Array) -> Array:
         """The furthest that rounding to this format moves each value."""
@@ -48,32 +51,34 @@ class Format:
         half_ulp: Array = binade.view(np.float64) * self.unit_roundoff
         return half_ulp
 
+    def nearest(self, values: Array) -> Array:
+        """Float64 values rounded to this format in one step, with ties to even."""
+        _, exponent = np.frexp(np.fmax(np.abs(values), self.smallest_normal))
+        spacing = np.ldexp(self.unit_roundoff, exponent)
+        nearest = np.rint(values / spacing) * spacing
+        return np.where(np.abs(nearest) > self.largest, np.copysign(np.inf, values), nearest)
+
 
 FORMATS = {
-    "float64": Format("float64", np.dtype(np.float64), 1e-150),
-    "float32": Format("float32", np.dtype(np.float32), 2.0**-126),
-    "float16": Format("float16", np.dtype(np.float16), 2.0**-25),
-    "bfloat16": Format("bfloat16", np.dtype(ml_dtypes.bfloat16), 2.0**-126),
+    form.name: form
+    for form in (
+        Format("float64", np.dtype("f8"), 1e-150, "float64", ("f64", "fp64", "double")),
+        Format("float32", np.dtype("f4"), 2.0**-126, "float32", ("f32", "fp32")),
+        Format("float16", np.dtype("f2"), 2.0**-25, "float32", ("f16", "fp16", "half"), may_flush=False),
+        Format("bfloat16", np.dtype(ml_dtypes.bfloat16), 2.0**-126, "float32", ("bf16",)),
+    )
 }
+DEFAULT_DTYPES = ("float64", "float32", "float16", "bfloat16")  # those checked when none is named
 HALVES = ("float16", "bfloat16")
 DTYPES = {name: form.dtype for name, form in FORMATS.items()} | {
     name: np.dtype(name) for name in ("bool", "int32", "int64")
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
-_SPELLINGS = {
-    spelling: name
-    for name, spellings in {
-        "float64": ("f64", "fp64", "double"),
-        "float32": ("f32", "fp32"),
-        "float16": ("f16", "fp16", "half"),
-        "bfloat16": ("bf16",),
-    }.items()
-    for spelling in spellings
-}
+_SPELLINGS = {spelling: name for name, form in FORMATS.items() for spelling in form.spellings}
 
 
 def is_half(name: str) -> bool:
-    return FORMATS[name].accumulator.name != name
+    return name in HALVES
 
 
 def name_of(dtype: np.dtype[Any]) -> str:

@@ -1,50 +1,51 @@
-"""How error passes through elementwise arithmetic: one rule for each NumPy ufunc."""
+"""How error passes through elementwise arithmetic: one rule for each primitive that rounds."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from scipy import special
 
 from ..core.formats import Array
 from .fusion import WORTH_VECTORISING, Element, fused, helper
-from .model import LIBRARY_FUNCTION_ULPS, Arithmetic, ErrorModel, Estimate, high, larger, low, rounded
+from .model import Constants, ErrorModel, Estimate, Function, high, larger, low, rounded
 
-Rule: TypeAlias = Callable[..., tuple[float, ...]]
+# The independent error terms of one element z, from the constants m and the operands.
+Terms: TypeAlias = Callable[..., tuple[float, ...]]
+ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 _SLIGHT = 1e-3
 _FEW = 1 / 8  # picking out a larger share of the elements costs more than it saves
 
 
-def _sqrt(m: Arithmetic, z: float, a: Element) -> tuple[float]:
+def _sqrt(m: Constants, z: float, a: Element) -> tuple[float]:
     # The slope is infinite at 0, but the root of an error is not.
     denominator = larger(z + math.sqrt(low(m, a)), math.sqrt(m.k * a.error))
     return (0.0 if a.error == 0 else a.error / denominator,)
 
 
-def _exp(m: Arithmetic, z: float, a: Element) -> tuple[float]:
+def _exp(m: Constants, z: float, a: Element) -> tuple[float]:
     (slight,) = _slight_exp(m, z, a)
     return (slight if slight < math.inf else _rise(m, a),)
 
 
 @helper
-def _slight_exp(m: Arithmetic, z: float, a: Element) -> tuple[float]:
+def _slight_exp(m: Constants, z: float, a: Element) -> tuple[float]:
     """What `_rise` gives for a small error, without the two calls that keep a loop from vectorising."""
     reach = m.k * a.error
     return (z * a.error * (1 + reach / 2) if (reach < _SLIGHT) & (z > 0) else math.inf,)
 
 
 @helper
-def _rise(m: Arithmetic, a: Element) -> float:
+def _rise(m: Constants, a: Element) -> float:
     return math.exp(a.value + m.k * a.error) * -math.expm1(-m.k * a.error) / m.k
 
 
-def _expit(m: Arithmetic, z: float, a: Element) -> tuple[float]:
+def _sigmoid(m: Constants, z: float, a: Element) -> tuple[float]:
     return (1 / (1 + math.exp(-low(m, a))) / (1 + math.exp(low(m, a))) * a.error,)
 
 
-def _power(m: Arithmetic, z: float, a: Element, b: Element) -> tuple[float, float]:
+def _power(m: Constants, z: float, a: Element, b: Element) -> tuple[float, float]:
     steepest = (high(m, a) if b.value >= 1 else low(m, a)) ** (b.value - 1)
     from_base = 0.0 if a.error == 0 or b.value == 0 else abs(b.value) * steepest * a.error
     # Kernels compute exp(b·log a), which rounds the exponent even where b is exact.
@@ -52,93 +53,74 @@ def _power(m: Arithmetic, z: float, a: Element, b: Element) -> tuple[float, floa
     return from_base, slope * (b.error + m.ua * abs(b.value))
 
 
-def _logaddexp(m: Arithmetic, z: float, a: Element, b: Element) -> tuple[float, ...]:
+def _logaddexp(m: Constants, z: float, a: Element, b: Element) -> tuple[float, ...]:
     # The part above the larger operand is a library function's result too, and z may be much smaller.
     above = math.log1p(math.exp(-abs(a.value - b.value)))
-    return _share(m, z, a), _share(m, z, b), _absolute(m) * above
+    return _share(m, z, a), _share(m, z, b), m.intrinsic * above
 
 
 @helper
-def _share(m: Arithmetic, z: float, a: Element) -> float:
+def _share(m: Constants, z: float, a: Element) -> float:
     below = a.value + m.k * a.error - z
     return (math.exp(below) if below < 0 else 1.0) * a.error
 
 
-@helper
-def _absolute(m: Arithmetic) -> float:
-    """Vectorised erf, tanh, sin and cos are accurate relative to 1, not to their result."""
-    return LIBRARY_FUNCTION_ULPS * m.ua
+class Rule:
+    """An error rule from its terms, to which it adds the result's own rounding.
 
+    `ordinary` may stand in for `terms` on large arrays. It is faster, and gives infinity where it fails.
+    """
 
-# Each rule gives the independent error terms of one element z, from the constants m and the operands.
-_ARITHMETIC: dict[Any, Rule] = {
-    np.add: lambda m, z, a, b: (a.error, b.error),
-    np.subtract: lambda m, z, a, b: (a.error, b.error),
-    np.multiply: lambda m, z, a, b: (high(m, b) * a.error, abs(a.value) * b.error),
-    np.divide: lambda m, z, a, b: (a.error / low(m, b), abs(z) * (b.error / low(m, b))),
-    np.square: lambda m, z, a: ((abs(a.value) + high(m, a)) * a.error,),
-    np.sqrt: _sqrt,
-}
-_LIBRARY: dict[Any, Rule] = {
-    np.exp: _exp,
-    np.expm1: lambda m, z, a: (_rise(m, a),),
-    np.log: lambda m, z, a: (a.error / low(m, a),),
-    np.log1p: lambda m, z, a: (a.error / larger(1 + a.value - m.k * a.error, 0.0),),
-    np.logaddexp: _logaddexp,
-    np.power: _power,
-    np.tanh: lambda m, z, a: (a.error / math.cosh(low(m, a)) ** 2, _absolute(m)),
-    special.erf: lambda m, z, a: (2 / math.sqrt(np.pi) * a.error * math.exp(-(low(m, a) ** 2)), _absolute(m)),
-    special.expit: _expit,
-    np.sin: lambda m, z, a: (a.error, _absolute(m)),
-    np.cos: lambda m, z, a: (a.error, _absolute(m)),
-}
-ROUNDING_UFUNCS = _ARITHMETIC.keys() | _LIBRARY.keys()
+    def __init__(
+        self, terms: Terms, *, library: bool = False, sign_matters: bool = True, ordinary: Terms | None = None
+    ) -> None:
+        self._library, self._sign_matters = library, sign_matters
+        is_unary = terms.__code__.co_argcount == 3
+        self._in_full = fused(_unary if is_unary else _binary, helper(terms), vectorised=False)
+        self._ordinary = fused(_ordinary_unary if is_unary else _ordinary_binary, ordinary or terms)
 
-
-def elementwise(model: ErrorModel, ufunc: np.ufunc, *operands: Estimate) -> Estimate:
-    a, b = operands[0], operands[-1]
-    # NumPy's power takes a root for an exponent of 0.5, which differs at −∞.
-    function = np.float_power if ufunc is np.power else ufunc
-    z = np.asarray(function(*(a.value, b.value)[: len(operands)], dtype=np.float64))
-    stored = a.stored or b.stored
-    constants = model.rounding(stored=stored, library=ufunc in _LIBRARY)
-    in_full = partial(_ERRORS[ufunc], constants, ufunc is not np.add and ufunc is not np.subtract)
-    if z.size < WORTH_VECTORISING:
-        return Estimate(z, in_full(z, *operands), stored)
-    # Telling certain zeros, infinities and NaNs from the others takes longer than the arithmetic.
-    error = _ORDINARY_ERRORS[ufunc](constants, z, *operands)
-    unusual = np.flatnonzero(error == math.inf)
-    if len(unusual) > z.size * _FEW:
-        error = in_full(z, *operands)
-    elif len(unusual):
-        at = np.unravel_index(unusual, z.shape)
-        error[at] = in_full(z[at], *(_picked(each, z.shape, at) for each in operands))
-    return Estimate(z, error, stored)
+    def __call__(self, model: ErrorModel, function: Function, *operands: Estimate) -> Estimate:
+        a, b = operands[0], operands[-1]
+        z = np.asarray(function(*(a.value, b.value)[: len(operands)], dtype=np.float64))
+        stored = a.stored or b.stored
+        constants = model.rounding(stored=stored, library=self._library)
+        if z.size < WORTH_VECTORISING:
+            return Estimate(z, self._in_full(constants, self._sign_matters, z, *operands), stored)
+        # Telling certain zeros, infinities and NaNs from the others takes longer than the arithmetic.
+        in_full = partial(self._in_full, constants, self._sign_matters)
+        error = self._ordinary(constants, z, *operands)
+        unusual = np.flatnonzero(error == math.inf)
+        if len(unusual) > z.size * _FEW:
+            error = in_full(z, *operands)
+        elif len(unusual):
+            at = np.unravel_index(unusual, z.shape)
+            error[at] = in_full(z[at], *(_picked(each, z.shape, at) for each in operands))
+        return Estimate(z, error, stored)
 
 
 def _picked(a: Estimate, shape: tuple[int, ...], at: tuple[Array, ...]) -> Estimate:
     return Estimate(np.broadcast_to(a.value, shape)[at], np.broadcast_to(a.error, shape)[at])
 
 
-def _ordinary_unary(rule: Rule, m: Arithmetic, z: float, a: Element) -> float:
-    return rounded(m, z, rule(m, z, a)) if z != 0 else math.inf
+def _ordinary_unary(terms: Terms, m: Constants, z: float, a: Element) -> float:
+    return rounded(m, z, terms(m, z, a)) if z != 0 else math.inf
 
 
-def _ordinary_binary(rule: Rule, m: Arithmetic, z: float, a: Element, b: Element) -> float:
-    return rounded(m, z, rule(m, z, a, b)) if z != 0 else math.inf
+def _ordinary_binary(terms: Terms, m: Constants, z: float, a: Element, b: Element) -> float:
+    return rounded(m, z, terms(m, z, a, b)) if z != 0 else math.inf
 
 
-def _unary(rule: Rule, m: Arithmetic, sign_matters: bool, z: float, a: Element) -> float:
-    return _error(m, sign_matters, z, rule(m, z, a), (a,))
+def _unary(terms: Terms, m: Constants, sign_matters: bool, z: float, a: Element) -> float:
+    return _error(m, sign_matters, z, terms(m, z, a), (a,))
 
 
-def _binary(rule: Rule, m: Arithmetic, sign_matters: bool, z: float, a: Element, b: Element) -> float:
-    return _error(m, sign_matters, z, rule(m, z, a, b), (a, b))
+def _binary(terms: Terms, m: Constants, sign_matters: bool, z: float, a: Element, b: Element) -> float:
+    return _error(m, sign_matters, z, terms(m, z, a, b), (a, b))
 
 
 @helper
 def _error(
-    m: Arithmetic, sign_matters: bool, z: float, terms: tuple[float, ...], operands: tuple[Element, ...]
+    m: Constants, sign_matters: bool, z: float, terms: tuple[float, ...], operands: tuple[Element, ...]
 ) -> float:
     if z == 0 and _is_certain_zero(terms, operands):
         return 0.0
@@ -158,7 +140,7 @@ def _is_certain_zero(terms: tuple[float, ...], operands: tuple[Element, ...]) ->
 
 
 @helper
-def _is_certain_special(m: Arithmetic, sign_matters: bool, z: float, operands: tuple[Element, ...]) -> bool:
+def _is_certain_special(m: Constants, sign_matters: bool, z: float, operands: tuple[Element, ...]) -> bool:
     """Results that follow from special operands, poles or the domain, as opposed to from overflow."""
     from_nan, caused, sure = False, math.isnan(z), True
     for a in operands:
@@ -168,11 +150,19 @@ def _is_certain_special(m: Arithmetic, sign_matters: bool, z: float, operands: t
     return from_nan or (caused and sure)
 
 
-_ERRORS = {
-    ufunc: fused(_unary if ufunc.nin == 1 else _binary, helper(rule), vectorised=False)
-    for ufunc, rule in (_ARITHMETIC | _LIBRARY).items()
-}
-_ORDINARY_ERRORS = {
-    ufunc: fused(_ordinary_unary if ufunc.nin == 1 else _ordinary_binary, rule)
-    for ufunc, rule in (_ARITHMETIC | _LIBRARY | {np.exp: _slight_exp}).items()
-}
+add = Rule(lambda m, z, a, b: (a.error, b.error), sign_matters=False)
+multiply = Rule(lambda m, z, a, b: (high(m, b) * a.error, abs(a.value) * b.error))
+divide = Rule(lambda m, z, a, b: (a.error / low(m, b), abs(z) * (b.error / low(m, b))))
+square = Rule(lambda m, z, a: ((abs(a.value) + high(m, a)) * a.error,))
+sqrt = Rule(_sqrt)
+power = Rule(_power, library=True)
+exp = Rule(_exp, library=True, ordinary=_slight_exp)
+expm1 = Rule(lambda m, z, a: (_rise(m, a),), library=True)
+log = Rule(lambda m, z, a: (a.error / low(m, a),), library=True)
+log1p = Rule(lambda m, z, a: (a.error / larger(1 + a.value - m.k * a.error, 0.0),), library=True)
+logaddexp = Rule(_logaddexp, library=True)
+sigmoid = Rule(_sigmoid, library=True)
+# Vectorised erf, tanh, sin and cos are accurate relative to 1, not to their result.
+erf = Rule(lambda m, z, a: (ERF_SLOPE * a.error * math.exp(-(low(m, a) ** 2)), m.intrinsic), library=True)
+tanh = Rule(lambda m, z, a: (a.error / math.cosh(low(m, a)) ** 2, m.intrinsic), library=True)
+sinusoid = Rule(lambda m, z, a: (a.error, m.intrinsic), library=True)

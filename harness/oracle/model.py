@@ -1,18 +1,22 @@
-"""What the oracle assumes about a kernel's arithmetic, and the value that it tracks."""
+"""The value that the oracle tracks, and how one storage type and one arithmetic round it."""
 
 import math
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.formats import FORMATS, Array, Format
+from .arithmetic import PRECISIONS, STRICT
 from .fusion import Element, fused, helper
 
-# K: how many error scales an honest kernel may be away from the reference.
-MARGINS = {"strict": 8.0, "loose": 4.0, "tf32": 8.0}
-LIBRARY_FUNCTION_ULPS = 4.0
+MARGINS = {name: arithmetic.margin for name, arithmetic in PRECISIONS.items()}
+LIBRARY_FUNCTION_ULPS = STRICT.intrinsic_ulps
+
+# A primitive's value, from plain arrays. An error rule is handed it, and runs it.
+Function: TypeAlias = Callable[..., Any]
 
 
 class Estimate(NamedTuple):
@@ -28,13 +32,11 @@ class Estimate(NamedTuple):
 
     @property
     def size(self) -> Array:
-        magnitude: Array = np.abs(self.value)
-        return magnitude
+        return np.asarray(np.abs(self.value))
 
     @property
     def is_exact_zero(self) -> Array:
-        mask: Array = (self.value == 0) & (self.error == 0)
-        return mask
+        return np.asarray((self.value == 0) & (self.error == 0))
 
     def with_error(self, error: Array) -> "Estimate":
         return Estimate(self.value, error, self.stored, self.exact)
@@ -43,11 +45,12 @@ class Estimate(NamedTuple):
         return self.with_error(np.where(mask, np.inf, self.error)) if np.count_nonzero(mask) else self
 
 
-class Arithmetic(NamedTuple):
+class Constants(NamedTuple):
     """The model's constants, as a fused rule sees them."""
 
     k: float
     ua: float
+    intrinsic: float  # a library function's relative error
     floor: float  # the accumulator's
     largest_sum: float
     # Of the result at hand: its relative rounding, its underflow floor and its largest value.
@@ -66,12 +69,10 @@ class ErrorModel:
         float32_attributes: bool = False,
     ) -> None:
         """`suspects` marks the elements of a large product whose cheap error estimate is not trusted."""
-        self.storage, self.precision, self.suspects = storage, precision, suspects
-        self.accumulator = storage.accumulator
-        self.compute = storage if precision == "loose" else self.accumulator
-        # For float32 and float64 there is no narrower type to be loose in.
-        self.is_loose = self.compute is not self.accumulator
-        self.k = MARGINS["loose" if self.is_loose else "strict"]
+        self.storage, self.suspects, self.accumulator = storage, suspects, storage.accumulator
+        self.arithmetic = PRECISIONS[precision] if storage.name in PRECISIONS[precision].dtypes else STRICT
+        self.k, self.is_loose = self.arithmetic.margin, self.arithmetic.rounds_each_step
+        self.compute = storage if self.is_loose else self.accumulator
         self.ua = self.accumulator.unit_roundoff
         self.attribute_roundoff = FORMATS["float32"].unit_roundoff if float32_attributes else self.ua
         # For rules that round nothing.
@@ -80,8 +81,8 @@ class ErrorModel:
         self.cheap_products: list[tuple[int, ...]] = []
 
     def rounding(self, *, stored: bool, library: bool = False) -> Array:
-        """The fields of `Arithmetic` for a rule that rounds its result."""
-        return _constants(self.compute.name, self.k, stored, library)
+        """The fields of `Constants` for a rule that rounds its result."""
+        return _constants(self.compute.name, self.k, self.arithmetic.intrinsic_ulps, stored, library)
 
     def near_overflow(self, *, stored: bool) -> float:
         """Past this size, whether a formula overflows depends on how a kernel groups its factors."""
@@ -89,8 +90,7 @@ class ErrorModel:
         return min(limit, self.compute.largest / 256) if stored else limit
 
     def high(self, a: Estimate) -> Array:
-        magnitude: Array = a.size + self.k * a.error
-        return magnitude
+        return a.size + self.k * a.error
 
     def tensor(self, values: ArrayLike, *, stored: bool) -> Estimate:
         value = np.asarray(values).astype(np.float64, order="C")
@@ -99,11 +99,7 @@ class ErrorModel:
     def attribute(self, number: float) -> Estimate:
         """A kernel may round a float attribute to the accumulator type before or after it uses it."""
         value, error = self.tensor(number, stored=False)[:2]
-        if (
-            self.attribute_roundoff > self.ua
-            and math.isfinite(number)
-            and float(np.float32(number)) != number
-        ):
+        if self.attribute_roundoff > self.ua and math.isfinite(number) and float(np.float32(value)) != number:
             error = np.asarray(self.attribute_roundoff * abs(number))
         return Estimate(value, error)
 
@@ -127,23 +123,23 @@ class ErrorModel:
 
 
 @cache
-def _constants(compute_name: str, k: float, stored: bool, library: bool) -> Array:
+def _constants(compute_name: str, k: float, intrinsic_ulps: float, stored: bool, library: bool) -> Array:
     compute = FORMATS[compute_name]
     accumulator = compute.accumulator
     form = compute if stored else accumulator
-    ulps = LIBRARY_FUNCTION_ULPS if library and form is accumulator else 1.0
-    shared = (k, accumulator.unit_roundoff, accumulator.floor, compute.largest)
-    return np.array(Arithmetic(*shared, ulps * form.unit_roundoff, form.floor, form.largest))
+    ua, ulps = accumulator.unit_roundoff, intrinsic_ulps if library and form is accumulator else 1.0
+    shared = (k, ua, intrinsic_ulps * ua, accumulator.floor, compute.largest)
+    return np.array(Constants(*shared, ulps * form.unit_roundoff, form.floor, form.largest))
 
 
 @helper
-def low(m: Arithmetic, a: Element) -> float:
+def low(m: Constants, a: Element) -> float:
     """The smallest magnitude that a kernel may hold for `a`."""
     return larger(abs(a.value) - m.k * a.error, 0.0)
 
 
 @helper
-def high(m: Arithmetic, a: Element) -> float:
+def high(m: Constants, a: Element) -> float:
     return abs(a.value) + m.k * a.error
 
 
@@ -154,7 +150,7 @@ def larger(a: float, b: float) -> float:
 
 
 @helper
-def rounded(m: Arithmetic, z: float, terms: tuple[float, ...]) -> float:
+def rounded(m: Constants, z: float, terms: tuple[float, ...]) -> float:
     """Combine independent error terms with the rounding of `z` itself. What may overflow is unjudged."""
     linear = m.rounding * abs(z)
     squares = linear * linear
@@ -167,11 +163,11 @@ def rounded(m: Arithmetic, z: float, terms: tuple[float, ...]) -> float:
 
 
 @fused
-def _input_error(m: Arithmetic, value: float) -> float:
+def _input_error(m: Constants, value: float) -> float:
     return m.ua * abs(value) + m.floor if value != 0 and math.isfinite(value) else 0.0
 
 
 @fused
-def _literal_error(m: Arithmetic, value: float) -> float:
+def _literal_error(m: Constants, value: float) -> float:
     is_held = m.ua < 2.0**-24 or np.float32(value) == value or math.isnan(value)
     return 0.0 if is_held else m.ua * abs(value) + m.floor

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ..core.formats import Array
-from .elementwise import elementwise
+from .elementwise import multiply
 from .fusion import Element, Row, fused
-from .model import Arithmetic, ErrorModel, Estimate, rounded
+from .model import Constants, ErrorModel, Estimate, Function, rounded
 from .summation import never_overflows, order_error, stored_partial_sums, total
 
 MOST_PRODUCTS_FORMED = 2**21
@@ -16,10 +16,11 @@ MOST_PRODUCTS_FORMED = 2**21
 _TO_WHOLE = (np.rint, lambda x: np.trunc(x + np.copysign(0.5, x)), np.trunc)
 
 
-def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
+def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
     """Both operands have at least two axes."""
-    (left, plain_a), (right, plain_b) = _ordinary_part(a), _ordinary_part(b)
-    z = left.value @ right.value
+    (*from_a, plain_a), (*from_b, plain_b) = _ordinary_part(a), _ordinary_part(b)
+    left, right = Estimate(*from_a), Estimate(*from_b)
+    z = function(left.value, right.value)
     redo = np.zeros(z.shape, bool)
     if np.count_nonzero(plain_a) < plain_a.size or np.count_nonzero(plain_b) < plain_b.size:
         redo |= ~plain_a.all(axis=-1, keepdims=True) | ~plain_b.all(axis=-2, keepdims=True)
@@ -27,7 +28,7 @@ def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
     if z.size * a.value.shape[-1] <= MOST_PRODUCTS_FORMED:
         columns = right.value.swapaxes(-1, -2)
         products = np.multiply(left.value[..., :, None, :], columns[..., None, :, :], order="C")
-        accumulated = order_error(model, products)
+        accumulated = order_error(model.constants, products)
     else:
         accumulated = _cheap_order_error(model, left.value, right.value, z)
         model.cheap_products.append(z.shape)
@@ -41,14 +42,14 @@ def matmul(model: ErrorModel, a: Estimate, b: Estimate) -> Estimate:
     error = _product_error(m, z, sizes @ right.size, depth, *inherited, accumulated, unfused)
     if np.count_nonzero(redo):
         z[redo], error[redo] = _term_by_term(model, a, b, np.argwhere(redo))
-    if model.precision == "tf32" and model.storage.name == "float32":
-        error += _tf32_reach(left._replace(exact=a.exact), right._replace(exact=b.exact)) / model.k
+    if bits := model.arithmetic.product_bits:
+        error += _cut_reach(left._replace(exact=a.exact), right._replace(exact=b.exact), bits) / model.k
     return Estimate(z, error, stored)
 
 
 @fused
 def _product_error(
-    m: Arithmetic,
+    m: Constants,
     z: float,
     magnitude: float,
     depth: float,
@@ -64,49 +65,38 @@ def _product_error(
     return rounded(m, z, (from_left, from_right, accumulated, underflow, unfused))
 
 
-def _tf32_reach(a: Estimate, b: Estimate) -> Array:
-    """How far the product moves if its operands are rounded or cut to 10 bits of mantissa."""
+def _cut_reach(a: Estimate, b: Estimate, bits: int) -> Array:
+    """How far the product moves if its operands are rounded or cut to so many fraction bits."""
     if a.exact and b.exact:
         z = a.value @ b.value
-        gaps = [np.abs(_ten_bits(a.value, how) @ _ten_bits(b.value, how) - z) for how in _TO_WHOLE]
+        gaps = [np.abs(_cut(a.value, bits, how) @ _cut(b.value, bits, how) - z) for how in _TO_WHOLE]
         return np.asarray(np.max(gaps, axis=0))
     # The roundings of a computed operand cannot be foreseen, so take them all at their worst.
-    return np.asarray(2 * 2.0**-10 * (a.size @ b.size))
+    return np.asarray(2 * 2.0**-bits * (a.size @ b.size))
 
 
-def _ten_bits(values: Array, to_whole: Callable[[Array], Array]) -> Array:
+def _cut(values: Array, bits: int, to_whole: Callable[[Array], Array]) -> Array:
     fraction, exponent = np.frexp(values)
-    return np.asarray(np.ldexp(to_whole(fraction * 2**11), exponent - 11))
-
-
-def _ordinary_part(a: Estimate) -> tuple[Estimate, Array]:
-    """`a` with zeros in place of what is special or unjudged, and a mask of the rest."""
-    value, error, is_ordinary = _if_ordinary(a)
-    return Estimate(value, error), is_ordinary
+    return np.asarray(np.ldexp(to_whole(fraction * 2 ** (bits + 1)), exponent - bits - 1))
 
 
 @fused
-def _if_ordinary(a: Element) -> tuple[float, float, bool]:
-    return (
-        (a.value, a.error, True) if math.isfinite(a.value) and math.isfinite(a.error) else (0.0, 0.0, False)
-    )
+def _ordinary_part(a: Element) -> tuple[float, float, bool]:
+    """The value and error, with zeros in place of what is special or unjudged, and a mask of the rest."""
+    is_ordinary = math.isfinite(a.value) and math.isfinite(a.error)
+    return (a.value, a.error, True) if is_ordinary else (0.0, 0.0, False)
 
 
 def _cheap_order_error(model: ErrorModel, a: Array, b: Array, z: Array) -> Array:
     """L without forming the products. It underrates clustered and sorted data, so suspects are redone."""
-    repeats = np.minimum(_equal_pairs(a)[..., :, None], _equal_pairs(np.swapaxes(b, -1, -2))[..., None, :])
-    error: Array = model.ua * np.sqrt((a.shape[-1] + repeats / 16) * (z**2 / 3 + (a**2 @ b**2) / 2))
-    return error
-
-
-def _equal_pairs(rows: Array) -> Array:
-    """How many ordered pairs of equal non-zero values each row has."""
-    pairs: Array = _pairs_in_order(np.sort(np.ascontiguousarray(rows), axis=-1))
-    return pairs
+    in_a, in_b = (_equal_pairs(np.sort(np.ascontiguousarray(rows))) for rows in (a, b.swapaxes(-1, -2)))
+    repeats = np.minimum(in_a[..., :, None], in_b[..., None, :])
+    return np.asarray(model.ua * np.sqrt((a.shape[-1] + repeats / 16) * (z**2 / 3 + (a**2 @ b**2) / 2)))
 
 
 @fused
-def _pairs_in_order(ordered: Row) -> int:
+def _equal_pairs(ordered: Row) -> int:
+    """How many ordered pairs of equal non-zero values a sorted row has."""
     pairs = earlier_equals = 0
     for i in range(len(ordered)):
         earlier_equals = earlier_equals + 1 if i and ordered[i] == ordered[i - 1] else 0
@@ -124,6 +114,6 @@ def _term_by_term(model: ErrorModel, a: Estimate, b: Estimate, elements: Array) 
     for *leading, row, column in (chunk.T for chunk in np.array_split(elements, chunks)):
         left = Estimate(rows[0][(*leading, row)], rows[1][(*leading, row)])
         right = Estimate(columns[0][(*leading, column)], columns[1][(*leading, column)])
-        products = elementwise(model, np.multiply, left, right)
-        sums.append(total(model, products._replace(stored=a.stored or b.stored)))
+        products = multiply(model, np.multiply, left, right)
+        sums.append(total(model, np.add.reduce, products._replace(stored=a.stored or b.stored)))
     return np.concatenate([part.value for part in sums]), np.concatenate([part.error for part in sums])

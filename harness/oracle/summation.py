@@ -1,12 +1,13 @@
 """The error of a sum, whatever order a kernel adds in."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from ..core.formats import Array
 from .fusion import Row, fused, helper, plus
-from .model import Arithmetic, ErrorModel, Estimate, rounded
+from .model import Constants, ErrorModel, Estimate, Function, rounded
 
 # In units of ua·P. They are incommensurate, since the real spacing depends on each partial sum's binade.
 _SPACINGS = (2.0, 1.37)
@@ -14,21 +15,16 @@ _SINE = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for
 _COSINE = tuple((-1) ** n * math.pi ** (2 * n) / math.factorial(2 * n) for n in range(4, -1, -1))
 
 
-def order_error(model: ErrorModel, addends: Array) -> Array:
+def _order_error(m: Constants, addends: Row) -> float:
     """L(x): the rounding that builds up in the accumulator along the last axis.
 
     Independent roundings grow as √n. Addends that lie alike on the accumulator's grid, as constant or
     clustered data does, all round the same way and grow as n: that drift is the resultant of their phases.
     """
-    error: Array = _order_errors(model.constants, addends)
-    return error
-
-
-def _order_error(m: Arithmetic, addends: Row) -> float:
-    partial, peak, squares = 0.0, m.floor, 0.0  # the peak is P, the largest partial sum
+    running, peak, squares = 0.0, m.floor, 0.0  # the peak is P, the largest partial sum
     for i in range(len(addends)):
-        partial += _finite(addends[i])
-        peak = max(peak, abs(partial))
+        running += _finite(addends[i])
+        peak = max(peak, abs(running))
     for i in range(len(addends)):
         squares = plus(squares, (_finite(addends[i]) / peak) ** 2)
     drift = 0.0
@@ -37,7 +33,7 @@ def _order_error(m: Arithmetic, addends: Row) -> float:
     return m.ua * peak * math.sqrt(len(addends) * (1 / 3 + squares / 2) + (drift / 2) ** 2)
 
 
-_order_errors = fused(_order_error)
+order_error = fused(_order_error)
 
 
 @helper
@@ -71,15 +67,14 @@ def stored_partial_sums(model: ErrorModel, squares: Array) -> Array:
 
     Where the terms cancel, a partial sum is about as large as the root of their summed `squares`.
     """
-    error: Array = model.compute.unit_roundoff * np.sqrt(squares)
-    return error
+    return np.asarray(model.compute.unit_roundoff * np.sqrt(squares))
 
 
-def total(model: ErrorModel, rows: Estimate, *, average: bool = False) -> Estimate:
+def total(model: ErrorModel, function: Function, rows: Estimate, *, average: bool = False) -> Estimate:
     """The sum or the mean along the last axis."""
     values = np.ascontiguousarray(rows.value, dtype=np.float64)
     divisor = values.shape[-1] if average else 1
-    z = np.asarray(np.add.reduce(values, axis=-1) / divisor)
+    z = np.asarray(function(values, axis=-1))
     if values.shape[-1] == 0:
         return Estimate(z, np.zeros(z.shape), rows.stored)
     unfused: Array | float = 0.0
@@ -90,8 +85,11 @@ def total(model: ErrorModel, rows: Estimate, *, average: bool = False) -> Estima
     return Estimate(z, _total_error(m, z, values, rows.error, unfused, divisor), rows.stored)
 
 
+mean = partial(total, average=True)
+
+
 @fused
-def _total_error(m: Arithmetic, z: float, values: Row, errors: Row, unfused: float, divisor: float) -> float:
+def _total_error(m: Constants, z: float, values: Row, errors: Row, unfused: float, divisor: float) -> float:
     inherited, magnitude, net, has_special, has_exact_nan = 0.0, 0.0, 0.0, False, False
     for i in range(len(values)):
         has_exact_nan |= math.isnan(values[i]) & (errors[i] == 0)
@@ -108,15 +106,15 @@ def _total_error(m: Arithmetic, z: float, values: Row, errors: Row, unfused: flo
     return rounded(m, z, ((inherited + unfused) / divisor, _order_error(m, values) / divisor))
 
 
-def running_total(model: ErrorModel, rows: Estimate) -> Estimate:
+def running_total(model: ErrorModel, function: Function, rows: Estimate) -> Estimate:
     """Every prefix's sum. L is taken at lengths that double, and stands for the prefixes up to each."""
-    z = np.cumsum(rows.value, axis=-1, dtype=np.float64)
+    z = function(rows.value, axis=-1, dtype=np.float64)
     finite = np.isfinite(rows.value)
     addends = np.where(finite, rows.value, 0.0)
     accumulated, start = np.zeros(z.shape), 1
     while start < z.shape[-1]:
-        so_far = np.maximum(order_error(model, addends[..., : 2 * start]), accumulated[..., start - 1])
-        accumulated[..., start : 2 * start] = so_far[..., None]
+        at_end = order_error(model.constants, addends[..., : 2 * start])
+        accumulated[..., start : 2 * start] = np.maximum(at_end, accumulated[..., start - 1])[..., None]
         start *= 2
     sums = (part.cumsum(axis=-1) for part in (rows.error, np.abs(addends), addends))
     has_special = ~np.logical_and.accumulate(finite, axis=-1)
@@ -126,14 +124,14 @@ def running_total(model: ErrorModel, rows: Estimate) -> Estimate:
 
 @fused
 def _prefix_error(
-    m: Arithmetic, z: float, accumulated: float, inherited: float, magnitude: float, net: float, special: bool
+    m: Constants, z: float, accumulated: float, inherited: float, magnitude: float, net: float, special: bool
 ) -> float:
     if not never_overflows(m, magnitude, net, inherited):
         return math.inf
     return 0.0 if special or (magnitude == 0 and inherited == 0) else rounded(m, z, (inherited, accumulated))
 
 
-def scattered(model: ErrorModel, addends: Estimate, targets: Array, size: int) -> Estimate:
+def scattered(model: ErrorModel, add: Function, addends: Estimate, targets: Array, size: int) -> Estimate:
     """Each of the flat `addends` goes to its target. Those that share one are added as a single reduction."""
     value, error = np.zeros(size), np.zeros(size)
     value[targets], error[targets] = addends.value, addends.error
@@ -143,12 +141,12 @@ def scattered(model: ErrorModel, addends: Estimate, targets: Array, size: int) -
         for count in np.bincount(counts)[2:].nonzero()[0] + 2:
             (shared,) = (counts == count).nonzero()
             members = by_target[starts[shared, None] + np.arange(count)]
-            summed = total(model, Estimate(addends.value[members], addends.error[members], addends.stored))
-            value[shared], error[shared] = summed.value, summed.error
+            rows = Estimate(addends.value[members], addends.error[members], addends.stored)
+            value[shared], error[shared] = total(model, add, rows)[:2]
     return Estimate(value, error, addends.stored)
 
 
 @helper
-def never_overflows(m: Arithmetic, magnitude: float, net: float, inherited: float) -> bool:
+def never_overflows(m: Constants, magnitude: float, net: float, inherited: float) -> bool:
     """No partial sum overflows, even in the worst order, where all the addends of one sign meet first."""
     return magnitude / 2 + abs(net) / 2 + m.k * inherited <= m.largest_sum

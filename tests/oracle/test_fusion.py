@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from opproof.harness.core.formats import FORMATS
-from opproof.harness.oracle.elementwise import elementwise
 from opproof.harness.oracle.fusion import WORTH_VECTORISING
 from opproof.harness.oracle.model import ErrorModel
+from opproof.harness.oracle.primitives import Value
 from opproof.harness.oracle.summation import order_error
 from opproof.harness.oracle.verdict import Expected, excess
 
 PROGRAM = """
 import numpy as np
-from opproof.harness.dtypes import FORMATS
+from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.model import ErrorModel
 print(*ErrorModel(FORMATS["float32"]).tensor(np.array([0, 2.0**24]), stored=True).error)
 """
@@ -43,17 +43,16 @@ def test_with_no_slack_the_allowed_error_is_the_formats_half_ulp(form):
 
 @pytest.mark.parametrize("spoiled", [7, slice(None)], ids=["one", "many"])
 @pytest.mark.parametrize("spoiler", [1.5, 0.0, np.nan, np.inf, 3e38])
-@pytest.mark.parametrize("ufunc", [np.subtract, np.multiply, np.divide, np.exp])
-def test_a_large_array_gets_the_errors_of_its_rows(ufunc, spoiler, spoiled):
+@pytest.mark.parametrize(("name", "arity"), [("subtract", 2), ("multiply", 2), ("divide", 2), ("exp", 1)])
+def test_a_large_array_gets_the_errors_of_its_rows(name, arity, spoiler, spoiled):
     model, rng = ErrorModel(FORMATS["float32"]), np.random.default_rng(0)
     x, column = rng.normal(size=(WORTH_VECTORISING // 2, 5)).T, rng.normal(size=(5, 1))
     x[3, spoiled] = spoiler
 
     def errors(*values):
         with np.errstate(all="ignore"):
-            return elementwise(
-                model, ufunc, *(model.tensor(v, stored=True) for v in values[: ufunc.nin])
-            ).error
+            first, *others = (Value(model, model.tensor(v, stored=True)) for v in values[:arity])
+            return first.apply(name, *others).estimate.error
 
     np.testing.assert_array_equal(errors(x, column), list(map(errors, x, column)))
 
@@ -66,4 +65,4 @@ def test_the_order_error_is_that_of_exact_sines_and_cosines(value):
     drifts = [2.0, 1.37] * abs((np.minimum(abs(turns), 0.5) * np.exp(2j * np.pi * turns)).sum(axis=-1))
     scatter = len(addends) * (1 / 3 + ((addends / peak) ** 2).sum() / 2)
     expected = model.ua * peak * np.sqrt(scatter + (drifts.max() / 2) ** 2)
-    assert order_error(model, addends) == pytest.approx(expected, rel=1e-3)
+    assert order_error(model.constants, addends) == pytest.approx(expected, rel=1e-3)

@@ -26,6 +26,24 @@ def overwrite_through_view(x):
     return y
 
 
+def overwrite_under(view):
+    def reference(x):
+        y = x * 1
+        seen = view(y)
+        y += 1
+        return y + seen.sum()
+
+    return reference
+
+
+@pytest.mark.parametrize(
+    "copy", [np.copy, lambda y: y.flatten(), lambda y: y.T.ravel(), lambda y: np.roll(y, 1)]
+)
+def test_an_array_may_change_in_place_while_a_copy_of_it_lives(copy):
+    x = np.arange(4.0).reshape(2, 2)
+    assert check_result(overwrite_under(copy), x + 7, x).passed
+
+
 def accumulate_into_plain_array(x):
     total = np.zeros(x.shape)
     total += x
@@ -46,6 +64,10 @@ def accumulate_into_plain_array(x):
         (lambda x: np.pad(x, 0, mode="mean"), "pad with mode='mean'"),
         (lambda x: np.sum(x, axis=0, where=x > 0), "sum with where="),
         (overwrite_through_view, "shares memory"),
+        *(
+            (overwrite_under(view), "shares memory")
+            for view in (np.ravel, np.flip, np.diagonal, np.transpose)
+        ),
         (accumulate_into_plain_array, "plain array"),
     ],
 )

@@ -1,0 +1,222 @@
+"""The table of primitives: all that the oracle can follow. A front end lowers its functions to these."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import special
+
+from ..core.formats import FORMATS, Array
+from . import elementwise, products, selection, summation
+from .elementwise import ERF_SLOPE
+from .model import ErrorModel, Estimate, Function
+
+_OPERANDS, _RESULT_AND_OPERANDS = slice(1, None), slice(None)
+
+
+class Primitive(NamedTuple):
+    value: Function
+    # f(model, value, *operands, **parameters): the result, as an estimate.
+    error: Callable[..., Estimate]
+    # One for each operand, from the cotangent g, the result z, the operands and the parameters. They are
+    # written in primitives, so a gradient gets its own error. The tape undoes broadcasting.
+    derivatives: tuple[Callable[..., "Value"], ...] = ()
+    # Those of (z, *operands) that a backward kernel multiplies together, in an order of its own.
+    factors: slice = slice(0)
+
+    @property
+    def is_move(self) -> bool:
+        """It only rearranges, repeats or drops elements, so its derivative follows from its value."""
+        return self.error is selection.moved
+
+
+def _operators(name: str) -> tuple[Callable[["Value", Any], "Value"], Callable[["Value", Any], "Value"]]:
+    return lambda self, other: self.apply(name, other), lambda self, other: self.lift(other).apply(name, self)
+
+
+class Value:
+    """An estimate to which primitives can be applied. Nothing is recorded: see `tape.Node` for that."""
+
+    shape, ndim, size, dtype = (
+        property(attrgetter(f"estimate.value.{name}")) for name in ("shape", "ndim", "size", "dtype")
+    )
+    (__add__, __radd__), (__sub__, __rsub__) = _operators("add"), _operators("subtract")
+    (__mul__, __rmul__), (__truediv__, __rtruediv__) = _operators("multiply"), _operators("divide")
+
+    def __init__(self, model: ErrorModel, estimate: Estimate) -> None:
+        self.model, self.estimate = model, estimate
+
+    def apply(self, name: str, *others: Any, **parameters: Any) -> Self:
+        """The primitive `name` of this value and `others`, which may be plain numbers or arrays."""
+        row, operands = PRIMITIVES[name], [self.estimate, *[self.lift(other).estimate for other in others]]
+        return type(self)(self.model, row.error(self.model, row.value, *operands, **parameters))
+
+    def lift(self, x: Any) -> Any:
+        return x if isinstance(x, Value) else type(self)(self.model, self.model.literal(x))
+
+    def as_rows(self, axes: Sequence[int]) -> Self:
+        """With these axes, in rising order, merged into the last one, along which reductions run."""
+        shape, every = self.shape, list(range(self.ndim))
+        if list(axes) == [len(shape) - 1]:
+            return self
+        kept = [axis for axis in every if axis not in axes]
+        moved = self if [*kept, *axes] == every else self.apply("transpose", axes=(*kept, *axes))
+        return moved.apply("reshape", shape=(*[shape[i] for i in kept], prod([shape[i] for i in axes])))
+
+    def __getitem__(self, key: Any) -> Self:
+        return self.apply("index", key=key)
+
+    def __neg__(self) -> Self:
+        return self.apply("negative")
+
+
+def _max(g: Value, z: Value, rows: Value) -> Value:
+    """The winner takes the gradient. Between rivals, any share is a valid subgradient."""
+    winner, cotangent = _as_column(z.estimate), _as_column(g.estimate)
+    versus_winner = selection.compare(g.model, np.greater_equal, rows.estimate, winner)
+    contends = versus_winner.value | (versus_winner.error > 0)
+    contested = contends & (np.einsum("...i->...", contends, dtype=int)[..., None] > 1)
+    shares = selection.gate(g.model, cotangent, contends, contested)
+    return Value(g.model, shares.unjudged_where(np.isnan(winner.value)))
+
+
+def _as_column(a: Estimate) -> Estimate:
+    return Estimate(a.value[..., None], a.error[..., None], a.stored, a.exact)
+
+
+def _unsort(g: Value, z: Value, rows: Value) -> Value:
+    """Rivals for a place may take each other's cotangent, so their gradients are unjudged."""
+    rivals = z[..., 1:].apply("equal", z[..., :-1]).estimate.error > 0
+    error = g.estimate.error.copy()
+    error[..., 1:][rivals] = error[..., :-1][rivals] = np.inf
+    places = np.argsort(np.argsort(rows.estimate.value))
+    value, error = (np.take_along_axis(part, places, axis=-1) for part in (g.estimate.value, error))
+    return Value(g.model, g.estimate._replace(value=value, error=error))
+
+
+def _divisor(g: Value, z: Value, a: Value, b: Value) -> Value:
+    """Kernels also compute −g·a/b², in any grouping, and a part of that may leave the range on its own."""
+    gradient, square, form = (-g * (z / b)).estimate, b.estimate.value**2, g.model.accumulator
+    tiny, size = form.smallest_normal, g.estimate.size
+    flushed = np.where(np.minimum(size, 1) < tiny * square, tiny * a.estimate.size * np.maximum(size, 1), 0)
+    error = np.where(gradient.error == 0, 0, gradient.error + tiny / square + np.nan_to_num(flushed))
+    out_of_range = np.isfinite(b.estimate.value) & ((square > form.largest) | (square < tiny))
+    return Value(g.model, gradient.with_error(error).unjudged_where(out_of_range))
+
+
+def _root(g: Value, z: Value, a: Value) -> Value:
+    """Behind a reciprocal, as in every norm, kernels form the cube of the root or of its inverse, times ½."""
+    root, most = z.estimate.value, (2 * g.model.accumulator.smallest_normal) ** (-1 / 3)
+    out_of_range = np.isfinite(root) & (root > 0) & ((root > most) | (root < 1 / most))
+    return Value(g.model, (g / (2 * z)).estimate.unjudged_where(out_of_range))
+
+
+def _logarithm(g: Value, z: Value, a: Value) -> Value:
+    """Past an infinite sum, its finite terms get 0 from one formula and NaN from another."""
+    return Value(g.model, (g / a).estimate.unjudged_where(np.isinf(a.estimate.value)))
+
+
+def _spread(g: Value, rows: Value) -> Value:
+    """Each row's cotangent, for every element of the row."""
+    column, count = _as_column(g.estimate), rows.shape[-1]
+    value, error = column.value.repeat(count, axis=-1), column.error.repeat(count, axis=-1)
+    return Value(g.model, Estimate(value, error, column.stored, column.exact))
+
+
+def _branch(taken_when: bool, g: Value, z: Value, mask: Value, a: Value, b: Value) -> Value:
+    test = mask.estimate
+    doubtful = selection.is_unsure(g.model, test) | selection.at_kink(test, a.estimate, b.estimate)
+    gradient = selection.gate(g.model, g.estimate, test.value.astype(bool) == taken_when, doubtful)
+    # A NaN takes one branch of x > 0 and the other of x <= 0.
+    return Value(g.model, gradient.unjudged_where((test.error > 0) & np.isnan(z.estimate.value)))
+
+
+def _transposed(a: Value) -> Value:
+    return a.apply("transpose", axes=(*range(a.ndim - 2), -1, -2))
+
+
+def _cast(model: ErrorModel, function: Function, a: Estimate, dtype: str) -> Estimate:
+    return model.narrowed(selection.unrounded(model, function, a), FORMATS[dtype])
+
+
+def _assign(x: Array, new: Array, key: Any) -> Array:
+    x = x.copy()
+    x[key] = new
+    return x
+
+
+# The derivatives that do not fit in their rows.
+_ADD = (lambda g, z, a, b: g, lambda g, z, a, b: g)
+_SUBTRACT = (lambda g, z, a, b: g, lambda g, z, a, b: -g)
+_MULTIPLY = (lambda g, z, a, b: g * b, lambda g, z, a, b: g * a)
+_DIVIDE = (lambda g, z, a, b: g / b, _divisor)
+_POWER = (lambda g, z, a, b: g * (b * a.apply("power", b - 1)), lambda g, z, a, b: g * (z * a.apply("log")))
+_SHARES = (lambda g, z, a, b: g * (a - b).apply("sigmoid"), lambda g, z, a, b: g * (b - a).apply("sigmoid"))
+_MATMUL = (
+    lambda g, z, a, b: g.apply("matmul", _transposed(b)),
+    lambda g, z, a, b: _transposed(a).apply("matmul", g),
+)
+_WHERE = (lambda g, z, *_: g.lift(np.zeros(g.shape)), partial(_branch, True), partial(_branch, False))
+_ERF = (lambda g, z, a: g * (ERF_SLOPE * (-a.apply("square")).apply("exp")),)
+_MEAN = (lambda g, z, rows: _spread(g / rows.shape[-1], rows),)
+_CUMSUM = (lambda g, z, rows: g[..., ::-1].apply("cumsum")[..., ::-1],)
+
+PRIMITIVES = {
+    "add": Primitive(np.add, elementwise.add, _ADD),
+    "subtract": Primitive(np.subtract, elementwise.add, _SUBTRACT),
+    "multiply": Primitive(np.multiply, elementwise.multiply, _MULTIPLY, _OPERANDS),
+    "divide": Primitive(np.divide, elementwise.divide, _DIVIDE, _RESULT_AND_OPERANDS),
+    # np.power takes a root for an exponent of 0.5, which differs at −∞.
+    "power": Primitive(np.float_power, elementwise.power, _POWER, _RESULT_AND_OPERANDS),
+    "square": Primitive(np.square, elementwise.square, (lambda g, z, a: 2 * g * a,), _OPERANDS),
+    "sqrt": Primitive(np.sqrt, elementwise.sqrt, (_root,)),
+    "exp": Primitive(np.exp, elementwise.exp, (lambda g, z, a: g * z,)),
+    "expm1": Primitive(np.expm1, elementwise.expm1, (lambda g, z, a: g * (z + 1),)),
+    "log": Primitive(np.log, elementwise.log, (_logarithm,)),
+    "log1p": Primitive(np.log1p, elementwise.log1p, (lambda g, z, a: g / (1 + a),)),
+    "logaddexp": Primitive(np.logaddexp, elementwise.logaddexp, _SHARES),
+    "sigmoid": Primitive(special.expit, elementwise.sigmoid, (lambda g, z, a: g * z * (1 - z),)),
+    "tanh": Primitive(np.tanh, elementwise.tanh, (lambda g, z, a: g * (1 - z.apply("square")),)),
+    "erf": Primitive(special.erf, elementwise.erf, _ERF),
+    "sin": Primitive(np.sin, elementwise.sinusoid, (lambda g, z, a: g * a.apply("cos"),)),
+    "cos": Primitive(np.cos, elementwise.sinusoid, (lambda g, z, a: -g * a.apply("sin"),)),
+    "negative": Primitive(np.negative, selection.unrounded, (lambda g, z, a: -g,)),
+    "cast": Primitive(np.asarray, _cast, (lambda g, z, a, dtype: g,)),
+    "where": Primitive(np.where, selection.where, _WHERE),
+    "matmul": Primitive(np.matmul, products.matmul, _MATMUL, _OPERANDS),
+    # Along the last axis. scatter_add takes one axis, and adds up the addends of each target.
+    "sum": Primitive(np.add.reduce, summation.total, (lambda g, z, rows: _spread(g, rows),)),
+    "mean": Primitive(lambda x, axis: np.add.reduce(x, axis) / x.shape[axis], summation.mean, _MEAN),
+    "cumsum": Primitive(np.cumsum, summation.running_total, _CUMSUM),
+    "scatter_add": Primitive(np.add.reduce, summation.scattered, (lambda g, *_, targets, size: g[targets],)),
+    "max": Primitive(np.maximum.reduce, selection.largest, (_max,)),
+    "sort": Primitive(np.sort, selection.in_order, (_unsort,)),
+    "argmax": Primitive(np.argmax, selection.first_largest),
+    "any": Primitive(np.any, selection.any_true),
+    # Masks, which carry no gradient.
+    "less": Primitive(np.less, selection.compare),
+    "less_equal": Primitive(np.less_equal, selection.compare),
+    "equal": Primitive(np.equal, selection.compare),
+    "not": Primitive(np.logical_not, selection.connect),
+    "and": Primitive(np.logical_and, selection.connect),
+    "or": Primitive(np.logical_or, selection.connect),
+    "xor": Primitive(np.logical_xor, selection.connect),
+    "is_nan": Primitive(np.isnan, selection.test_class),
+    "is_infinite": Primitive(np.isinf, selection.test_class),
+    "is_finite": Primitive(np.isfinite, selection.test_class),
+    # Moves. A gather is any index map. The others exist because a view or a block copy is faster.
+    "gather": Primitive(lambda x, positions: x.ravel()[positions], selection.moved),
+    "index": Primitive(lambda x, key: x[key], selection.moved),
+    "assign": Primitive(_assign, selection.moved),
+    "copy": Primitive(np.copy, selection.moved),
+    "reshape": Primitive(lambda x, shape, copy=None: x.reshape(shape, copy=copy), selection.moved),
+    "transpose": Primitive(lambda x, axes: x.transpose(axes), selection.moved),
+    "broadcast": Primitive(np.broadcast_to, selection.moved),
+    "windows": Primitive(lambda x, shape, axes: sliding_window_view(x, shape, axes), selection.moved),
+    "concatenate": Primitive(lambda *xs, axis: np.concatenate(xs, axis), selection.moved),
+    "stack": Primitive(lambda *xs, axis: np.stack(xs, axis), selection.moved),
+}
