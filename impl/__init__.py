@@ -9,9 +9,9 @@ from .loader import DataLoader
 from .nn import ParamAttr
 from .parameter import L1Decay, L2Decay, Parameter
 from .py_layer import PyLayer
+from .recording import no_grad
 from .seeding import seed
 from .sparse import SparseRows, gather_rows
-from .tape import no_grad
 from .tensor import Tensor, to_tensor
 from .tensor_files import CheckpointError
 

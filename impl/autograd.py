@@ -7,8 +7,9 @@ from .devices import check_same_place
 from .dispatch import dispatch
 from .gradients import Gradient, copied, dense, plus, rounded
 from .ops.plumbing import ones_like
+from .recording import no_grad
 from .sparse import RowsBackward, SparseRows
-from .tape import CustomCall, CustomOutput, Node, OpCall, Source, no_grad, source_of
+from .tape import CustomCall, CustomOutput, Node, OpCall, Source, source_of
 from .tensor import Tensor
 from .tracing.context import capturing
 

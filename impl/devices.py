@@ -17,6 +17,7 @@ import numpy as np
 from . import emulated
 from .dtypes import Array
 from .emulated.waits import wait
+from .probes import why_no_emulator
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +71,7 @@ EMULATED = Device("cuda-emulated", emulated.__name__, f"{emulated.__name__}.spec
 _BY_NAME = {device.name: device for device in (CPU, CUDA, EMULATED)}
 _BY_TYPE: dict[type, Device] = {np.ndarray: CPU, emulated.ndarray: EMULATED}
 _default = ContextVar("default_device", default=CPU)
+_why_no_emulator = cache(why_no_emulator)
 
 
 def device_named(name: str) -> Device:
@@ -86,13 +88,6 @@ def why_unavailable(name: str) -> str | None:
     if name == EMULATED.name:
         return _why_no_emulator()
     return _why_no_gpu() if name == CUDA.name else None
-
-
-@cache
-def _why_no_emulator() -> str | None:
-    from .cuda import why_no_emulator  # late, because that package is built on this module
-
-    return why_no_emulator()
 
 
 @cache

@@ -10,8 +10,9 @@ from .dtypes import ACCUMULATOR, DType, Shape
 from .gradients import copied, dense
 from .nests import tensors_in
 from .ops.plumbing import zeros
+from .recording import is_recording, no_grad
 from .rewriting import active_rules
-from .tape import CustomCall, CustomOutput, Saved, is_recording, no_grad, source_of
+from .tape import CustomCall, CustomOutput, Saved, source_of
 from .tensor import Tensor
 from .tracing.context import capturing
 

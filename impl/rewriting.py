@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from .casting import uncast
 from .definition import Call, Run, Tensors
-from .tape import no_grad
+from .recording import no_grad
 from .tensor import Tensor
 from .tracing.layer import is_dynamic
 

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .definition import Backward, Call, Op, Run, Tensors
 from .dtypes import DType, Shape
 from .hooks import Hooks
+from .recording import is_recording
 from .tensor import Tensor
 from .tracing.layer import traced
 
 if TYPE_CHECKING:
     from .sparse import SparseRows
 
-_recording = ContextVar("recording", default=True)
 _clock = itertools.count()
 
 COPY = Op("copy", lambda xp, x: (xp.array(x),))
@@ -92,32 +90,9 @@ def source_of(tensor: Tensor | None) -> Source | None:
     return tensor if tensor._node is None else tensor._node
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
-    """Record nothing for autograd, in this thread or task. Also a decorator: `@no_grad()`."""
-    yield from _recording_if(False)
-
-
-@contextmanager
-def with_grad() -> Iterator[None]:
-    yield from _recording_if(True)
-
-
-def _recording_if(is_on: bool) -> Iterator[None]:
-    token = _recording.set(is_on)
-    try:
-        yield
-    finally:
-        _recording.reset(token)
-
-
-def is_recording() -> bool:
-    return _recording.get()
-
-
 def record(call: Call, run: Run) -> Tensors:
     op, operands = call.op, call.operands
-    if op.backward is None or not _recording.get():
+    if op.backward is None or not is_recording():
         return run(call)
     sources = tuple(map(source_of, operands))
     if all(source is None for source in sources):

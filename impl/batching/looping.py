@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 from .. import ops
 from ..dtypes import ACCUMULATOR
-from ..tape import is_recording, no_grad
+from ..recording import is_recording, no_grad
 from ..tensor import Tensor
 from ..tracing.context import CaptureError
 from ..tracing.values import Size

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..tape import no_grad
+from ..recording import no_grad
 from .looping import loop
 from .moves import overwrite, take
 from .wholes import Whole, WholeCall, Wholes

@@ -11,14 +11,11 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .emulator import why_no_emulator
 from .runtime import runtime_for
 
 if TYPE_CHECKING:
     from ..definition import Arrays
     from ..devices import Device
-
-__all__ = ["fused_kernel", "why_no_emulator"]
 
 _MODULES = {
     "adam": ".adam",

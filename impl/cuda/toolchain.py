@@ -4,11 +4,10 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from ..probes import cuda_headers
 
 STORAGE = {FLOAT64: "double", FLOAT32: "float", FLOAT16: "__half", BFLOAT16: "__nv_bfloat16"}
 
@@ -24,15 +23,6 @@ def storage_flag(dtype: DType) -> str:
     if dtype not in STORAGE:
         raise TypeError(f"CUDA kernels are built for float64, float32, float16 and bfloat16, not {dtype}")
     return f"-DSTORAGE={STORAGE[dtype]}"
-
-
-@cache
-def cuda_headers() -> Path | None:
-    """The include folder of NVIDIA's wheels, or else that of the toolkit which `CUDA_PATH` names."""
-    wheels = find_spec("nvidia")
-    roots = [Path(root, "cu13") for root in (wheels and wheels.submodule_search_locations) or ()]
-    roots.append(Path(os.environ.get("CUDA_PATH", "/usr/local/cuda")))
-    return next((root / "include" for root in roots if (root / "include/cuda_fp16.h").is_file()), None)
 
 
 def include_flags() -> list[str]:

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 from ..autograd import partial_gradients
 from ..casting import uncast
 from ..gradients import Gradient
-from ..tape import CustomCall, CustomOutput, Saved, is_recording, source_of
+from ..recording import is_recording
+from ..tape import CustomCall, CustomOutput, Saved, source_of
 from ..tensor import Tensor
 from ..tracing.context import CaptureError
 from ..tracing.program import Node, Program

@@ -13,7 +13,7 @@ from ..definition import DEFINED
 from ..dtypes import ACCUMULATOR, DType, converted, float_dtype
 from ..nests import tensors_in
 from ..nn import Layer
-from ..tape import with_grad
+from ..recording import with_grad
 from ..tensor import Tensor
 from ..tracing.program import Node, Program
 from ..tracing.values import Value

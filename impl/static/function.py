@@ -14,7 +14,7 @@ from ..casting import active_policy
 from ..nests import map_tensors, tensors_in
 from ..nn import Layer
 from ..ops._checks import check_flag
-from ..tape import is_recording
+from ..recording import is_recording
 from ..tensor import Tensor
 from ..tracing.context import CaptureError, capturing
 from ..tracing.program import Program

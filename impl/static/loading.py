@@ -13,7 +13,7 @@ from ..dtypes import ACCUMULATOR, converted, float_dtype
 from ..nests import map_tensors, tensors_in
 from ..nn import Layer
 from ..parameter import Parameter
-from ..tape import is_recording, with_grad
+from ..recording import is_recording, with_grad
 from ..tensor import Tensor
 from ..tensor_files import CheckpointError
 from ..tracing.context import CaptureError

@@ -4,7 +4,7 @@ from ..casting import uncast
 from ..decomposition import RULES
 from ..dispatch import dispatch
 from ..ops.plumbing import IDENTITY
-from ..tape import no_grad
+from ..recording import no_grad
 from ..tracing.program import Node, Program
 from ..tracing.variable import Variable
 from .declaring import check_program, outside_capture, program_guard

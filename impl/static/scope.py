@@ -7,8 +7,8 @@ from typing import Any
 
 from ..casting import uncast
 from ..dispatch import dispatch
+from ..recording import no_grad
 from ..sparse import SparseRows
-from ..tape import no_grad
 from ..tensor import Tensor
 from ..tracing.context import CaptureError
 from ..tracing.program import Node

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..definition import Call, Run, Tensors
+from ..recording import is_recording
 from ..tensor import Tensor
 from .context import CaptureError, capturing
 from .dynamic_axes import varying_axes
@@ -42,8 +43,6 @@ def capture(call: Call, run: Run) -> Tensors:
     program = capturing.get()
     if program is None:
         return run(call)
-    from ..tape import is_recording  # late, because the tape saves variables
-
     operands = [None if each is None else program._traced(each) for each in call.operands]
     trials = examples(call)
     results = [run(trial) for trial in trials]

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opproof.impl.cuda import why_no_emulator
 from opproof.impl.cuda.emulator import KernelFault, module
 from opproof.impl.cuda.runtime import Runtime
 from opproof.impl.cuda.toolchain import CompileError
 from opproof.impl.devices import device_named
+from opproof.impl.probes import why_no_emulator
 
 pytestmark = pytest.mark.skipif(bool(why_no_emulator()), reason=str(why_no_emulator()))
 

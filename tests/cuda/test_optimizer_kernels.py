@@ -9,6 +9,7 @@ from opproof.impl.cuda.runtime import runtime_for
 from opproof.impl.devices import device_named, why_unavailable
 from opproof.impl.dtypes import ACCUMULATOR
 from opproof.impl.emulated.waits import counting_waits
+from opproof.impl.probes import why_no_emulator
 
 HYPER = {"beta1": 0.78, "beta2": 0.836, "epsilon": 0.01}
 UPDATE = {"lr_ratio": 0.5, "epsilon_form": "hat", "decoupled_decay": 0.1, "l1": 0.0, "l2": 0.0}
@@ -228,7 +229,7 @@ def test_unscaling_takes_one_launch_for_each_dtype_and_shares_the_flag(device, d
     assert runtime_for(device).launches.total() - before == 3
 
 
-@pytest.mark.skipif(bool(cuda.why_no_emulator()), reason=str(cuda.why_no_emulator()))
+@pytest.mark.skipif(bool(why_no_emulator()), reason=str(why_no_emulator()))
 def test_the_host_waits_for_no_flag_rate_or_row(draw):
     device, dtype = device_named("cuda-emulated"), np.dtype("float32")
     param, grad, *moments = adam_state(draw, (3, 4), dtype)

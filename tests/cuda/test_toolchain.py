@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 from opproof.impl import emulated
-from opproof.impl.cuda import toolchain, why_no_emulator
+from opproof.impl.cuda import toolchain
 from opproof.impl.cuda.runtime import KERNELS, Runtime
 from opproof.impl.cuda.toolchain import STORAGE, CompileError, build_cubin, cached
 from opproof.impl.devices import device_named
 from opproof.impl.dtypes import FLOAT16, FLOAT32
+from opproof.impl.probes import why_no_emulator
 
 needs_nvrtc = pytest.mark.skipif(
     not find_spec("cupy"), reason="NVRTC is reached through CuPy, which is missing"

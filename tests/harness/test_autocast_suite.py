@@ -8,7 +8,7 @@ import pytest
 from opproof import impl
 from opproof.harness.backends.impl.training import ImplTraining
 from opproof.harness.checks.autocast import search_autocast
-from opproof.impl import casting, tape
+from opproof.impl import casting, recording
 from opproof.impl.amp import auto_cast, region
 
 
@@ -111,7 +111,7 @@ def test_a_cast_that_is_cached_without_its_gradient(monkeypatch):
     cast, cache = impl.Tensor.astype, {}
 
     def cached(self, dtype):
-        if not tape._recording.get():
+        if not recording.is_recording():
             cache[self, dtype] = cast(self, dtype)
         return cache[self, dtype] if (self, dtype) in cache else cast(self, dtype)
 

@@ -1,13 +1,12 @@
 """Compiles the scheduler and the kernel files with g++, into cached shared libraries."""
 
-import shutil
 import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
 from ...dtypes import DType
-from ..toolchain import CompileError, cached, cuda_headers, include_flags, ingredients, storage_flag
+from ...probes import why_no_emulator
+from ..toolchain import CompileError, cached, include_flags, ingredients, storage_flag
 from .translate import translate
 
 _HERE = Path(__file__).parent
@@ -23,19 +22,6 @@ _KERNEL_FLAGS = (
     "-fno-exceptions",
     "-fno-gnu-unique",
 )
-
-
-def why_no_emulator() -> str | None:
-    """What this machine lacks to run CUDA source on its CPU, or None."""
-    if sys.platform != "linux":
-        return "the CUDA emulator runs only on Linux"
-    if not shutil.which("g++"):
-        return "the CUDA emulator needs g++, which is not on PATH"
-    headers = cuda_headers()
-    needed = ("crt/host_defines.h", "cccl/nv/target")
-    if headers is None or not all((headers / name).is_file() for name in needed):
-        return "the CUDA emulator needs NVIDIA's headers: pip install 'opproof[emulated]'"
-    return None
 
 
 def build_scheduler(*flags: str) -> Path:
