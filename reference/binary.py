@@ -4,6 +4,8 @@ import numpy as np
 
 from ._types import Array
 
+__all__ = ["add", "divide", "maximum", "minimum", "multiply", "pow", "subtract", "where"]
+
 
 def add(a: Array, b: Array) -> Array:
     return a + b

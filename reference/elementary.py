@@ -5,6 +5,8 @@ from scipy import special
 
 from ._types import Array
 
+__all__ = ["abs", "cast", "erf", "exp", "expm1", "log", "log1p", "rsqrt", "sqrt", "tanh"]
+
 
 def exp(x: Array) -> Array:
     return np.exp(x)

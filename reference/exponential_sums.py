@@ -2,6 +2,8 @@ import numpy as np
 
 from ._types import Array, Axes
 
+__all__ = ["log_softmax", "logsumexp", "softmax", "softmax_backward"]
+
 
 def softmax(x: Array, *, axis: int = -1) -> Array:
     """exp(x) / Σ exp(x) along `axis`."""

@@ -4,6 +4,8 @@ import numpy as np
 
 from ._types import Array
 
+__all__ = ["check_finite_and_unscale", "update_loss_scaling"]
+
 
 def check_finite_and_unscale(scale: Array, *grads: Array) -> tuple[Array, ...]:
     """Whether any gradient holds a NaN or an infinity, then every gradient divided by `scale`."""

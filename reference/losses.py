@@ -7,6 +7,8 @@ from .activations import softplus
 from .exponential_sums import log_softmax
 from .movement import checked_indices
 
+__all__ = ["bce_with_logits", "cross_entropy", "mse_loss"]
+
 
 def cross_entropy(
     logits: Array,

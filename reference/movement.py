@@ -7,6 +7,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ._types import Array
 
+__all__ = ["concat", "embedding", "expand", "gather", "reshape", "scatter_add", "slice", "transpose"]
+
 
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     """In row-major order. One size may be −1, for whatever is left."""

@@ -4,6 +4,8 @@ import numpy as np
 
 from ._types import Array
 
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
+
 
 def group_norm(
     x: Array,

@@ -3,6 +3,8 @@ import numpy as np
 from ._types import Array
 from .movement import checked_indices
 
+__all__ = ["adam", "adam_raw", "adamw", "clip_by_global_norm", "momentum", "sgd", "sparse_adam"]
+
 
 def sgd(param: Array, grad: Array, *, lr: float, weight_decay: float = 0.0) -> Array:
     return param - lr * (grad + weight_decay * param)

@@ -13,6 +13,8 @@ from ._types import Array
 from .normalization import group_norm
 from .optimizers import adam_raw
 
+__all__ = ["adam_step", "adam_step_sparse", "adamw_step", "group_norm_naive"]
+
 _ADAM_SLOTS = ("Param", "Grad", "Moment1", "Moment2", "LearningRate", "Beta1Pow", "Beta2Pow")
 
 

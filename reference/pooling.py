@@ -8,6 +8,8 @@ import numpy as np
 from ._types import Array, Pair
 from ._windows import at_taps, pair, taps, windows
 
+__all__ = ["adaptive_avg_pool2d", "avg_pool2d", "max_pool2d"]
+
 _WINDOW = (-2, -1)
 
 

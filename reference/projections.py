@@ -5,6 +5,8 @@ import numpy as np
 from ._types import Array, Pair
 from ._windows import windows
 
+__all__ = ["conv2d", "linear", "matmul"]
+
 
 def matmul(a: Array, b: Array) -> Array:
     """The matrix product. Leading axes broadcast, and a vector stands for one row of `a` or column of `b`."""

@@ -4,6 +4,8 @@ import numpy as np
 
 from ._types import Array, Axes
 
+__all__ = ["argmax", "cumsum", "max", "mean", "min", "sum", "var"]
+
 
 def sum(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The sum of nothing is 0."""

@@ -5,6 +5,8 @@ import numpy as np
 from ._types import Array
 from .activations import silu
 
+__all__ = ["attention", "rope", "swiglu"]
+
 
 def attention(
     query: Array,

@@ -10,6 +10,7 @@ import numpy as np
 from opproof.harness import Op, Picker
 from opproof.harness.core.choices import Dimension, Discrete, Kind
 from opproof.harness.core.formats import Array, widened
+from opproof.impl import ops
 
 from ._random_programs import Input, Output, RandomProgram, Step
 from .ops import CATALOGUE, gradient_lists, optimizers
@@ -17,7 +18,8 @@ from .ops._calls import shaped
 
 T = TypeVar("T")
 
-DRAWN_OPS = tuple(op for op in CATALOGUE if op not in (*optimizers.OPS, *gradient_lists.OPS))
+_STEPS = (*optimizers.OPS, *gradient_lists.OPS)
+DRAWN_OPS = tuple(op for op in CATALOGUE if op.name in ops.__all__ and op not in _STEPS)
 
 _SIZES = (1, 2, 2, 3, 3, 4, 5)
 _MOST_ELEMENTS = 256

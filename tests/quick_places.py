@@ -1,7 +1,9 @@
 """A place's suites at quick effort, for tests of what they find there."""
 
 from opproof.harness.checks.selection import AUTOCAST_SUITE, Selection
+from opproof.harness.core.catalogue import catalogue
 from opproof.harness.targets import search_target
+from opproof.impl import ops as impl_ops
 
 
 def quick(place, name, dtype="float32", **options):
@@ -10,6 +12,11 @@ def quick(place, name, dtype="float32", **options):
 
 def messages(result):
     return "\n\n".join(failure.message for failure in result.failures)
+
+
+def impl_lacks(name):
+    """test_public_names.py sees to it that no op which impl had comes to be one of these."""
+    return name in catalogue() and name not in impl_ops.__all__
 
 
 def one_dtype_each(dtypes, ops=()):

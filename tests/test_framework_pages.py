@@ -1,10 +1,11 @@
-"""The pages on frameworks say what the code and the lists say."""
+"""The pages on frameworks say what the code and the lists say. A new op need not be in them yet."""
 
 import re
 import tomllib
 from pathlib import Path
 
 import pytest
+from op_tables import FAMILY_HEADER, SUPPORT_HEADER, UNASKED, UPDATE, columns, family_table, found
 
 from opproof.harness.checks.support import support_table
 from opproof.harness.places.lookup import why_unavailable
@@ -13,20 +14,24 @@ ROOT = Path(__file__).parents[1]
 LISTS = sorted(ROOT.glob("suites/known/*.toml"))
 
 
-def columns(text):
-    rows = [
-        line.strip("| ").split(" | ")
-        for line in re.search(r"\| op \|.*?\| of \d+ .*?$", text, re.S | re.M)[0].splitlines()
-    ]
-    return {column[0].strip("`"): column for column in zip(*rows, strict=True)}
-
-
 @pytest.mark.parametrize("framework", [path.name.partition("-")[0] for path in LISTS])
 def test_the_support_table_is_what_the_place_has(framework):
     place = f"{framework}:cpu"
     if reason := why_unavailable(place):
         pytest.skip(reason)
-    assert columns(support_table([place])).items() <= columns((ROOT / "docs/places.md").read_text()).items()
+    *listed, (total, count) = columns(found(SUPPORT_HEADER)[1])[place].items()
+    actual = columns(support_table([place]))[place]
+    assert [op for op, cell in listed if cell not in (actual.get(op), UNASKED)] == [], f"run {UPDATE}"
+    assert (total, int(count)) == (f"of {len(listed)}", [cell for _, cell in listed].count("yes"))
+
+
+def test_the_catalogue_lists_each_op_under_its_family():
+    listed, actual = (
+        {(family, op) for family, ops in columns(table)["ops"].items() for op in ops.split(", ")}
+        for table in (found(FAMILY_HEADER)[1], family_table())
+    )
+    assert ("norms", "layer_norm") in listed
+    assert listed <= actual, f"run {UPDATE}"
 
 
 @pytest.mark.parametrize("path", LISTS, ids=lambda path: path.stem)

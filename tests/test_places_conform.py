@@ -4,7 +4,7 @@ Each op runs in one dtype, a different one for the next op. `make frameworks` an
 """
 
 import pytest
-from quick_places import messages, one_dtype_each, quick
+from quick_places import impl_lacks, messages, one_dtype_each, quick
 
 from opproof.harness.core.formats import FORMATS
 from opproof.harness.known.lists import load_known
@@ -31,6 +31,6 @@ def test_it_conforms_but_for_its_listed_faults(place, name, dtype):
     result = quick(place, name, dtype, known=load_known([], bundled=True))
     if result.failures:
         pytest.fail(messages(result), pytrace=False)
-    if result.status == "unsupported" and not place.startswith("impl:"):
+    if result.status == "unsupported" and (not place.startswith("impl:") or impl_lacks(name)):
         pytest.skip("; ".join(result.notes))
     assert result.status in (("passed",) if place.startswith("impl:") else ("passed", "known"))

@@ -15,9 +15,18 @@ from . import (
     transformer,
 )
 
-_FAMILIES = (
-    elementary, activations, binary, reductions, movement, normalization, losses, projections, pooling,
-    transformer, optimizers, gradient_lists,
-)  # fmt: skip
+FAMILIES = {
+    "elementary": elementary.OPS,
+    "activations": activations.OPS,
+    "broadcasting": binary.OPS,
+    "along axes": reductions.OPS,
+    "shape and index": movement.OPS,
+    "norms": normalization.OPS,
+    "losses": losses.OPS,
+    "products and windows": (*projections.OPS, *pooling.OPS),
+    "transformer": transformer.OPS,
+    "optimizer steps": optimizers.OPS,
+    "gradient lists": gradient_lists.OPS,
+}
 
-CATALOGUE = tuple(op for family in _FAMILIES for op in family.OPS)
+CATALOGUE = tuple(op for family in FAMILIES.values() for op in family)

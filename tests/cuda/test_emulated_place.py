@@ -1,7 +1,7 @@
 """The conformance suites on `impl:cuda-emulated`, at quick effort."""
 
 import pytest
-from quick_places import messages, one_dtype_each, quick
+from quick_places import impl_lacks, messages, one_dtype_each, quick
 
 from opproof.harness.checks.selection import AUTOCAST_SUITE, Selection
 from opproof.harness.core.formats import FORMATS
@@ -25,7 +25,7 @@ def pytest_generate_tests(metafunc):
         or (name in FUSED and "." not in name)
         or dtype == turns[name]
     ]
-    metafunc.parametrize(("name", "dtype"), kept)
+    metafunc.parametrize(("name", "dtype"), [each for each in kept if not impl_lacks(each[0])])
 
 
 def test_it_conforms(name, dtype):

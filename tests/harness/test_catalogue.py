@@ -6,10 +6,10 @@ from quick_checks import complaint, failures, quick
 
 from opproof import reference
 from opproof.harness import Op, check_result
-from opproof.harness.checks.subject import place_subject
+from opproof.harness.checks.subject import kernel_subject, place_subject
 from opproof.harness.checks.trial import attempt
 from opproof.harness.core.catalogue import catalogue, find_op
-from opproof.harness.core.formats import FORMATS
+from opproof.harness.core.formats import FORMATS, cast, widened
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.plan import model_cases, planned
 from opproof.harness.inputs.sample import expand
@@ -146,11 +146,25 @@ def test_a_broken_lookalike_does_not_hide_the_failure():
         assert failures(op, np.negative)
 
 
+def rounded_reference(op, dtype):
+    """For an op that impl lacks. Its gradients are zeros, which are judged like any others."""
+
+    def kernel(*inputs, **attrs):
+        results = op.evaluate([x if x is None else widened(x) for x in inputs], attrs)
+        return [cast(y, op.dtype_of(op.outputs[at], dtype, attrs)) for at, y in enumerate(results)]
+
+    def vjp(cotangent, *inputs, **attrs):
+        return [x if x is None else np.zeros_like(x) for x in inputs]
+
+    return kernel_subject(op, dtype, kernel, arrays="numpy", vjp=vjp)
+
+
 @OPS
 def test_the_plain_call_is_judged_in_full_and_zeros_would_fail(op):
     for dtype in FORMATS:
-        subject = place_subject(op, dtype, "impl:cpu")
+        subject = place_subject(op, dtype, "impl:cpu") or rounded_reference(op, dtype)
         trial = attempt(subject, expand(op, Space(op, dtype, op.gradient_inputs).case({})))
+        assert trial.comparisons
         assert not trial.blind
         assert [comparison.verdict.unjudged for comparison in trial.comparisons] == [0] * len(
             trial.comparisons

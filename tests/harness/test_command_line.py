@@ -20,7 +20,7 @@ ONE_QUICK = ("--op", "relu", "--dtype", "float32", "--effort", "quick")
 OWN_BACKENDS = """
 import os
 import numpy as np
-from opproof.harness.backends.numpy_backend import NumpyBackend
+from opproof.harness.backends.numpy import NumpyBackend
 
 def relu(x):
     print("chatter from the kernel")

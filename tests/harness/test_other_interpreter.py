@@ -20,7 +20,7 @@ from opproof.harness.places.lookup import backend_classes, version_of, why_unava
 
 PLACES = Path(wire.__file__).parent
 BACKEND = """
-from opproof.harness.backends.numpy_backend import NumpyBackend
+from opproof.harness.backends.numpy import NumpyBackend
 
 class Remote(NumpyBackend):
     places = ("cpu",)

@@ -135,7 +135,7 @@ def silu(x):
 TOY_BACKEND = """
 from functools import partial
 import toy
-from opproof.harness.backends.numpy_backend import NumpyBackend
+from opproof.harness.backends.numpy import NumpyBackend
 
 def _refuse(is_needed: bool) -> None:
     if is_needed:
