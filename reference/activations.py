@@ -18,6 +18,7 @@ __all__ = [
     "sigmoid",
     "silu",
     "softplus",
+    "softsign",
 ]
 
 _SELU_ALPHA = 1.6732632423543772848170429916717
@@ -55,6 +56,10 @@ def sigmoid(x: Array) -> Array:
 def softplus(x: Array) -> Array:
     """log(1 + exp(x))."""
     return np.logaddexp(x, 0)
+
+
+def softsign(x: Array) -> Array:
+    return x / (1 + np.abs(x))
 
 
 def log_sigmoid(x: Array) -> Array:

@@ -48,6 +48,8 @@ OPS = (
     _activation(reference.sigmoid),
     # PyTorch defines softplus as x past a threshold of 20.
     _activation(reference.softplus, also_right=(lambda x: np.where(x > 20, x, reference.softplus(x)),)),
+    # At ±∞ the formula gives NaN and the limit is ±1.
+    _activation(reference.softsign, unspecified=(math.inf, -math.inf)),
     _activation(reference.log_sigmoid),
     _gated(reference.silu),
     _gated(reference.mish),
