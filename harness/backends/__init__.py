@@ -1,10 +1,37 @@
 """The built-in backends, one folder a framework."""
 
+import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.formats import Array
-from ..places.backend import Backend
+from ..core.formats import HALVES, Array
+from ..places.backend import Backend, Convention, Kernel
+
+FORWARD, BACKWARD, BOTH = ("forward",), ("backward",), ("forward", "backward")
+
+
+@dataclass(frozen=True)
+class Row:
+    """What a backend says of some ops. It is data, since the harness reads it without the framework."""
+
+    ops: str  # their names, separated by spaces
+    # MODULE:FUNCTION, or a MODULE that has our names. None where the backend's `ops` translates the call.
+    call: str | None = None
+    loose: tuple[str, ...] = ()  # the directions that round after each step, in float16 and bfloat16
+    convention: Convention | None = None
+
+
+class Rows:
+    def __init__(self, *rows: Row) -> None:
+        pairs = [(op, row) for row in rows for op in row.ops.split()]
+        self._calls = {op: row.call for op, row in pairs if row.call}
+        self.loose = {(op, dtype, way) for op, row in pairs for way in row.loose for dtype in HALVES}
+        self.conventions = {op: row.convention for op, row in pairs if row.convention}
+
+    def kernels(self) -> dict[str, Kernel]:
+        """It imports the framework."""
+        addresses = {op: call if ":" in call else f"{call}:{op}" for op, call in self._calls.items()}
+        return {op: pkgutil.resolve_name(address) for op, address in addresses.items()}
 
 
 @dataclass(frozen=True)

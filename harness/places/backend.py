@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..core.formats import HALVES, Array, Shape
+from ..core.formats import Array, Shape
 from ..core.seam import Request
 from .hardware import cpu_model, gpu_model
 from .training import Training
@@ -197,11 +197,6 @@ class Backend(ABC):
         wanted input.
         """
         return function(*inputs), None
-
-
-def in_half_types(ops_by_direction: Mapping[str, Collection[str]]) -> set[tuple[str, str, str]]:
-    """A value for `Backend.loose`, where float16 and bfloat16 are alike."""
-    return {(op, dtype, way) for way, ops in ops_by_direction.items() for op in ops for dtype in HALVES}
 
 
 def as_tuple(returned: Any) -> tuple[Any, ...]:

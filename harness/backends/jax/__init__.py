@@ -1,4 +1,4 @@
-"""JAX and optax as a place. Their ops are in `ops`; this module loads without them."""
+"""JAX and optax as a place. This module loads without them; calls that need translating are in `ops`."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,37 +14,37 @@ from ...places.backend import (
     NAN_WITHOUT_FREEDOM,
     NORM_IN_STORAGE_TYPE,
     Backend,
-    Convention,
     Kernel,
     as_tuple,
-    in_half_types,
 )
+from .. import BACKWARD, BOTH, FORWARD, Row, Rows
 from .training import JaxTraining, Parameter
 
 # Each compiled program holds about 2 MB, and JAX keeps thousands.
 _MOST_PROGRAMS = 400
 _COMPILATION = "/jax/core/compile/backend_compile_duration"
-# A chain of primitives, each of which rounds to the half type. So do the Python scalars among their operands.
-_CHAINS = (
-    "attention", "bce_with_logits", "celu", "cross_entropy", "elu", "expm1", "gelu", "hardswish",
-    "instance_norm", "layer_norm", "leaky_relu", "log_sigmoid", "log_softmax", "logsumexp", "mish",
-    "mse_loss", "selu", "sigmoid", "silu", "softmax", "softplus",
-)  # fmt: skip
-_LOOSE = {
-    "forward": (
-        *_CHAINS,
-        *("adam", "adamw", "clip_by_global_norm", "momentum", "scatter_add", "sgd"),
-        "divide",  # XLA multiplies by the reciprocal of a broadcast divisor
-    ),
-    "backward": (
-        *_CHAINS,
-        # Only the derivative is a chain.
-        *("divide", "erf", "log1p", "pow", "rsqrt", "sqrt", "tanh"),
-        # Partial sums are stored. That excuses a few terms, and long sums still fail.
-        *("add", "embedding", "expand", "gather", "max_pool2d", "maximum", "minimum", "multiply"),
-        *("subtract", "where"),
-    ),
-}
+ROWS = Rows(
+    Row("abs argmax cumsum exp log matmul max mean min reshape sum transpose", "jax.numpy"),
+    Row("var", "jax.numpy", convention=NAN_WITHOUT_FREEDOM),
+    Row("relu", "jax.nn"),
+    # A chain of primitives, each of which rounds to the half type. So do the Python scalars that they take.
+    Row("expm1", "jax.numpy", BOTH),
+    Row("celu elu gelu leaky_relu log_sigmoid mish selu sigmoid silu softplus", "jax.nn", BOTH),
+    Row("log_softmax logsumexp softmax", "jax.nn", BOTH),
+    Row("hardswish", "jax.nn:hard_swish", BOTH),
+    Row("attention bce_with_logits cross_entropy instance_norm layer_norm mse_loss", loose=BOTH),
+    Row("adam adamw momentum scatter_add sgd", loose=FORWARD),
+    Row("clip_by_global_norm", loose=FORWARD, convention=NORM_IN_STORAGE_TYPE),
+    # XLA multiplies by the reciprocal of a broadcast divisor, and the derivative is a chain.
+    Row("divide", "jax.numpy", BOTH),
+    # Only the derivative is a chain.
+    Row("log1p pow sqrt tanh", "jax.numpy", BACKWARD),
+    Row("erf", "jax.scipy.special", BACKWARD),
+    Row("rsqrt", "jax.lax", BACKWARD),
+    # Partial sums are stored. That excuses a few terms, and long sums still fail.
+    Row("add maximum minimum multiply subtract where", "jax.numpy", BACKWARD),
+    Row("embedding expand gather max_pool2d", loose=BACKWARD),
+)
 # How optax refuses an ε that float16 cannot hold.
 _REFUSAL = "is smaller than the smallest normal"
 
@@ -75,11 +75,7 @@ class JaxBackend(Backend):
         "": {"quick": 5, "standard": 40},
         "jit": {"quick": 6, "standard": 60},
     }
-    conventions: ClassVar[Mapping[str, Convention]] = {
-        "clip_by_global_norm": NORM_IN_STORAGE_TYPE,
-        "var": NAN_WITHOUT_FREEDOM,
-    }
-    loose = in_half_types(_LOOSE)
+    conventions, loose = ROWS.conventions, ROWS.loose
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         import jax

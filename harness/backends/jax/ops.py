@@ -11,7 +11,8 @@ import numpy as np
 import optax
 from jax import Array, lax, nn
 from jax import numpy as jnp
-from jax.scipy import special
+
+from . import ROWS
 
 
 def _lacks(what: str, is_needed: object) -> None:
@@ -171,20 +172,8 @@ def _clip_by_global_norm(*grads: Array, max_norm: float) -> tuple[Array, ...]:
     return optax.tree.norm(grads), *clipped
 
 
-# These take the catalogue's arguments as they are.
-_IN_NUMPY = (
-    "abs", "add", "argmax", "cumsum", "divide", "exp", "expm1", "log", "log1p", "matmul", "max", "maximum",
-    "mean", "min", "minimum", "multiply", "pow", "reshape", "sqrt", "subtract", "sum", "tanh", "transpose",
-    "var", "where",
-)  # fmt: skip
-_IN_NN = (
-    "celu", "elu", "gelu", "leaky_relu", "log_sigmoid", "log_softmax", "logsumexp", "mish", "relu", "selu",
-    "sigmoid", "silu", "softmax", "softplus",
-)  # fmt: skip
-
 KERNELS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(jnp, name) for name in _IN_NUMPY},
-    **{name: getattr(nn, name) for name in _IN_NN},
+    **ROWS.kernels(),
     "adam": lambda *tensors, **hyper: _adam_step(optax.adam, *tensors, **hyper),
     "adamw": lambda *tensors, **hyper: _adam_step(optax.adamw, *tensors, **hyper),
     "attention": _attention,
@@ -195,17 +184,14 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "conv2d": _conv2d,
     "cross_entropy": _cross_entropy,
     "embedding": lambda weight, indices: jnp.take(weight, indices, axis=0),
-    "erf": special.erf,
     "expand": _expand,
     "gather": _gather,
-    "hardswish": nn.hard_swish,
     "instance_norm": _instance_norm,
     "layer_norm": _layer_norm,
     "linear": _linear,
     "max_pool2d": _max_pool2d,
     "momentum": _momentum,
     "mse_loss": _mse_loss,
-    "rsqrt": lax.rsqrt,
     "scatter_add": _scatter_add,
     "sgd": _sgd,
     "slice": _slice,

@@ -1,4 +1,4 @@
-"""MindSpore as a place. Its ops are in `ops`; this module loads without MindSpore."""
+"""MindSpore as a place. This module loads without MindSpore; calls that need translating are in `ops`."""
 
 import os
 import re
@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ...core.formats import DTYPES, Array, Shape
 from ...core.seam import Request, strided_view
-from ...places.backend import RSTD, Convention, Kernel, as_tuple, in_half_types
-from .. import Memory, ZeroCopyBackend
+from ...places.backend import RSTD, Convention, Kernel, as_tuple
+from .. import BACKWARD, BOTH, FORWARD, Memory, Row, Rows, ZeroCopyBackend
 from .training import MindSporeTraining
 
 _REFUSALS = re.compile(
@@ -27,27 +27,6 @@ _REFUSALS = re.compile(
     r"|alpha must be 1\.0|'beta1' must be in range of \(0\.0, 1\.0\), but got 0\.0"
     r"|\[AdaptiveAvgPool2D\], the 0th dimension of x must be|'AvgPool3D', output shape's .* vector\]\{0,"
 )
-# A chain of tensor ops, or a formula that is evaluated in the half type.
-_UNFUSED = (
-    "bce_with_logits", "celu", "conv2d", "cross_entropy", "cumsum", "gelu", "hardswish", "layer_norm",
-    "leaky_relu", "linear", "log1p", "log_sigmoid", "logsumexp", "mish", "mse_loss", "rsqrt", "selu",
-    "sigmoid", "silu", "softmax", "var",
-)  # fmt: skip
-_LOOSE = {
-    "forward": (
-        *_UNFUSED,
-        *("adamw", "check_finite_and_unscale", "clip_by_global_norm", "expm1", "momentum", "scatter_add"),
-        *("sgd", "sparse_adam"),
-        "adam",  # nn.Adam stores the gradient with its decay added
-    ),
-    "backward": (
-        *_UNFUSED,
-        *("divide", "erf", "expm1", "mean", "pow"),
-        "group_norm",  # forward stored the statistics in the half type
-        # Each part of a gradient is stored, and then they are summed.
-        *("embedding", "matmul", "max_pool2d", "multiply"),
-    ),
-}
 
 
 def _with_any_divisor(
@@ -61,18 +40,44 @@ def _with_any_divisor(
 
 
 _GRADS = ("grad0", "grad1", "grad2")
-_CONVENTIONS = {
-    "group_norm": replace(RSTD, in_storage_type=("mean", "rstd")),
-    # It keeps the norm to itself.
-    "clip_by_global_norm": Convention(lambda norm, *grads, **unused: grads, _GRADS, in_storage_type=_GRADS),
-    # Its flag is true where ours is false.
-    "check_finite_and_unscale": Convention(
-        lambda found_inf, *grads, **unused: (np.logical_not(found_inf), *grads), ("found_inf", *_GRADS)
-    ),
-    # It does not count overflows.
-    "update_loss_scaling": Convention(lambda *state, **unused: state[:2], ("scale", "good_steps")),
-    "var": Convention(_with_any_divisor, ("y",)),
-}
+# It keeps the norm to itself.
+_WITHOUT_NORM = Convention(lambda norm, *grads, **unused: grads, _GRADS, in_storage_type=_GRADS)
+# Its flag is true where ours is false.
+_ALL_FINITE = Convention(
+    lambda found_inf, *grads, **unused: (np.logical_not(found_inf), *grads), ("found_inf", *_GRADS)
+)
+# It does not count overflows.
+_WITHOUT_BAD_STEPS = Convention(lambda *state, **unused: state[:2], ("scale", "good_steps"))
+_OPS = "mindspore.ops"
+ROWS = Rows(
+    Row("abs adaptive_avg_pool2d add exp log log_softmax maximum minimum relu reshape softplus", _OPS),
+    Row("sqrt tanh where", _OPS),
+    Row("expand", f"{_OPS}:broadcast_to"),
+    Row("subtract", f"{_OPS}:sub"),
+    Row("update_loss_scaling", convention=_WITHOUT_BAD_STEPS),
+    # A chain of tensor ops, or a formula that is evaluated in the half type.
+    Row("celu cross_entropy cumsum expm1 hardswish log1p mish mse_loss rsqrt selu sigmoid", _OPS, BOTH),
+    Row("silu softmax", _OPS, BOTH),
+    Row("bce_with_logits", f"{_OPS}:binary_cross_entropy_with_logits", BOTH),
+    Row("linear", f"{_OPS}:dense", BOTH),
+    Row("log_sigmoid", f"{_OPS}:logsigmoid", BOTH),
+    Row("conv2d gelu layer_norm leaky_relu logsumexp", loose=BOTH),
+    Row("var", loose=BOTH, convention=Convention(_with_any_divisor, ("y",))),
+    Row("adamw momentum scatter_add sgd sparse_adam", loose=FORWARD),
+    Row("check_finite_and_unscale", loose=FORWARD, convention=_ALL_FINITE),
+    Row("clip_by_global_norm", loose=FORWARD, convention=_WITHOUT_NORM),
+    Row("erf pow", _OPS, BACKWARD),
+    Row("divide", f"{_OPS}:div", BACKWARD),
+    Row("mean", loose=BACKWARD),
+    # nn.Adam stores the gradient with its decay added.
+    Row("adam", loose=FORWARD),
+    # Forward stored the statistics in the half type.
+    Row("group_norm", loose=BACKWARD, convention=replace(RSTD, in_storage_type=("mean", "rstd"))),
+    # Each part of a gradient is stored, and then they are summed.
+    Row("matmul max_pool2d", _OPS, BACKWARD),
+    Row("multiply", f"{_OPS}:mul", BACKWARD),
+    Row("embedding", loose=BACKWARD),
+)
 
 
 @cache
@@ -90,8 +95,7 @@ class MindSporeBackend(ZeroCopyBackend):
     script = f"{__name__}.script"
     training = MindSporeTraining
     float32_attributes = True
-    conventions: ClassVar[Mapping[str, Convention]] = _CONVENTIONS
-    loose = in_half_types(_LOOSE)
+    conventions, loose = ROWS.conventions, ROWS.loose
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:

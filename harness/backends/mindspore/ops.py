@@ -11,7 +11,7 @@ import mindspore
 from mindspore import Parameter, Tensor, ops
 
 from ...places.backend import Kernel
-from . import steps
+from . import ROWS, steps
 
 
 def _affine(scale: Tensor | None, bias: Tensor | None, shape: Any, dtype: Any) -> tuple[Tensor, Tensor]:
@@ -124,43 +124,28 @@ def _only_in(dtypes: tuple[Any, ...], kernel: Kernel) -> Kernel:
     return documented
 
 
-# These take the catalogue's arguments as they are.
-_IN_OPS = (
-    "abs", "adaptive_avg_pool2d", "add", "celu", "cross_entropy", "cumsum", "erf", "exp", "expm1",
-    "hardswish", "log", "log1p", "log_softmax", "matmul", "max_pool2d", "maximum", "minimum", "mish",
-    "mse_loss", "pow", "relu", "reshape", "rsqrt", "selu", "sigmoid", "silu", "softmax", "softplus", "sqrt",
-    "tanh", "where",
-)  # fmt: skip
-
 KERNELS: dict[str, Kernel] = {
-    **{name: getattr(ops, name) for name in _IN_OPS},
+    **ROWS.kernels(),
     **{name: _over_axes(getattr(ops, name)) for name in ("argmax", "mean", "sum")},
     **steps.KERNELS,
     "avg_pool2d": _avg_pool2d,
     "batch_norm": _batch_norm,
-    "bce_with_logits": ops.binary_cross_entropy_with_logits,
     "cast": lambda x, *, dtype: ops.cast(x, getattr(mindspore, dtype)),
     "concat": lambda *xs, axis: ops.cat(xs, axis),
     "conv2d": lambda x, weight, bias, **window: ops.conv2d(x, weight, bias, pad_mode="pad", **window),
-    "divide": ops.div,
     "elu": lambda x, *, alpha: ops.elu(x, alpha),
     "embedding": lambda weight, indices: ops.gather(weight, indices, 0),  # as nn.Embedding does
-    "expand": ops.broadcast_to,
     "gather": lambda x, index, *, axis: ops.gather_elements(x, axis, index),
     "gelu": lambda x, *, approximate: ops.gelu(x, "tanh" if approximate else "none"),
     "group_norm": _group_norm,
     "instance_norm": _instance_norm,
     "layer_norm": _layer_norm,
     "leaky_relu": lambda x, *, negative_slope: ops.leaky_relu(x, negative_slope),
-    "linear": ops.dense,
-    "log_sigmoid": ops.logsigmoid,
     "logsumexp": _logsumexp,
     "max": _over_axes(ops.amax),
     "min": _over_axes(ops.amin),
-    "multiply": ops.mul,
     "scatter_add": _scatter_add,
     "slice": _slice,
-    "subtract": ops.sub,
     "transpose": lambda x, *, axes: ops.transpose(x, axes),
     "var": _var,
 }

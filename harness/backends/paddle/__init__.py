@@ -1,4 +1,4 @@
-"""Paddle as a place. Its ops are in `ops`; this module loads without Paddle."""
+"""Paddle as a place. This module loads without Paddle; calls that need translating are in `ops`."""
 
 import itertools
 import operator
@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ...core.formats import DTYPES, Array, Shape
-from ...places.backend import BIASED_RUNNING_VARIANCE, Convention, Kernel, as_tuple, in_half_types
-from .. import Memory, ZeroCopyBackend
+from ...places.backend import BIASED_RUNNING_VARIANCE, Convention, Kernel, as_tuple
+from .. import BACKWARD, BOTH, FORWARD, Memory, Row, Rows, ZeroCopyBackend
 from .training import PaddleTraining
 
 _REFUSALS = re.compile(
@@ -28,19 +28,6 @@ _REFUSALS = re.compile(
     r"|'epsilon' in Op\(\w+\) should be between ?0.0 and 0.001"
     r"|don't support weight_decay with sparse parameters"
 )
-_LOOSE = {
-    "forward": (
-        *("attention", "sgd"),  # chains of tensor ops
-        "log_softmax",  # oneDNN's approximations can turn over a rounding to bfloat16
-        "linear",  # the product is stored before the bias is added
-    ),
-    "backward": (
-        # The formula is evaluated in the half type.
-        *("attention", "erf", "expm1", "pow"),
-        # Each part of a gradient is stored, and then they are summed.
-        *("adaptive_avg_pool2d", "avg_pool2d", "embedding", "linear", "matmul", "max_pool2d", "multiply"),
-    ),
-}
 
 
 def _zeroed_from_an_overflow_on(found_inf: Any, *grads: Any, **attrs: Any) -> list[Any]:
@@ -53,6 +40,29 @@ def _zeroed_from_an_overflow_on(found_inf: Any, *grads: Any, **attrs: Any) -> li
 
 
 _UNSCALE = Convention(_zeroed_from_an_overflow_on, ("found_inf", "grad0", "grad1", "grad2"))
+_FUNCTIONAL = "paddle.nn.functional"
+ROWS = Rows(
+    Row("abs add cast cumsum divide exp expand log log1p maximum minimum reshape rsqrt sqrt", "paddle"),
+    Row("subtract tanh where", "paddle"),
+    Row("celu conv2d elu gelu hardswish leaky_relu log_sigmoid mish mse_loss relu selu", _FUNCTIONAL),
+    Row("sigmoid silu softmax softplus swiglu", _FUNCTIONAL),
+    Row("bce_with_logits", f"{_FUNCTIONAL}:binary_cross_entropy_with_logits"),
+    Row("batch_norm", convention=BIASED_RUNNING_VARIANCE),
+    Row("check_finite_and_unscale", convention=_UNSCALE),
+    # Chains of tensor ops.
+    Row("attention", loose=BOTH),
+    Row("sgd", loose=FORWARD),
+    # oneDNN's approximations can turn over a rounding to bfloat16.
+    Row("log_softmax", _FUNCTIONAL, FORWARD),
+    # The formula is evaluated in the half type.
+    Row("erf expm1 pow", "paddle", BACKWARD),
+    # Each part of a gradient is stored, and then they are summed.
+    Row("matmul multiply", "paddle", BACKWARD),
+    Row("adaptive_avg_pool2d", _FUNCTIONAL, BACKWARD),
+    Row("avg_pool2d embedding max_pool2d", loose=BACKWARD),
+    # The same, and the product is stored before the bias is added. This form's weight is (outputs, inputs).
+    Row("linear", "paddle.compat.nn.functional", BOTH),
+)
 
 
 class PaddleBackend(ZeroCopyBackend):
@@ -63,11 +73,7 @@ class PaddleBackend(ZeroCopyBackend):
     training = PaddleTraining
     dense_modes = ("static",)
     float32_attributes = True
-    conventions: ClassVar[Mapping[str, Convention]] = {
-        "batch_norm": BIASED_RUNNING_VARIANCE,
-        "check_finite_and_unscale": _UNSCALE,
-    }
-    loose = in_half_types(_LOOSE)
+    conventions, loose = ROWS.conventions, ROWS.loose
 
     @classmethod
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from paddle import Tensor
 from paddle.nn import functional
 
 from ...places.backend import Kernel
-from . import steps
+from . import ROWS, steps
 
 
 def _refuse_half(x: Tensor) -> None:
@@ -121,19 +121,8 @@ def _attention(
     )
 
 
-# These take the catalogue's arguments as they are.
-_IN_PADDLE = (
-    "abs", "add", "cast", "cumsum", "divide", "erf", "exp", "expand", "expm1", "log", "log1p", "matmul",
-    "maximum", "minimum", "multiply", "pow", "reshape", "rsqrt", "sqrt", "subtract", "tanh", "where",
-)  # fmt: skip
-_IN_FUNCTIONAL = (
-    "adaptive_avg_pool2d", "celu", "conv2d", "elu", "gelu", "hardswish", "leaky_relu", "log_sigmoid",
-    "log_softmax", "mish", "mse_loss", "relu", "selu", "sigmoid", "silu", "softmax", "softplus", "swiglu",
-)  # fmt: skip
-
 KERNELS: dict[str, Kernel] = {
-    **{name: getattr(paddle, name) for name in _IN_PADDLE},
-    **{name: getattr(functional, name) for name in _IN_FUNCTIONAL},
+    **ROWS.kernels(),
     **{name: _over_axes(getattr(paddle, name)) for name in ("argmax", "logsumexp", "mean", "sum", "var")},
     **steps.KERNELS,
     "attention": _attention,
@@ -141,7 +130,6 @@ KERNELS: dict[str, Kernel] = {
         functional.avg_pool2d, x, exclusive=not count_include_pad, **window
     ),
     "batch_norm": _batch_norm,
-    "bce_with_logits": functional.binary_cross_entropy_with_logits,
     "concat": lambda *xs, axis: paddle.concat(xs, axis),
     "cross_entropy": _cross_entropy,
     "embedding": lambda weight, indices: functional.embedding(indices, weight),
@@ -149,7 +137,6 @@ KERNELS: dict[str, Kernel] = {
     "group_norm": _group_norm,
     "instance_norm": _instance_norm,
     "layer_norm": _layer_norm,
-    "linear": paddle.compat.nn.functional.linear,  # the form whose weight is (outputs, inputs)
     # Paddle's max and min give every tied element the whole cotangent, as documented. These share it.
     "max": _over_axes(paddle.amax),
     "max_pool2d": _max_pool2d,

@@ -1,4 +1,4 @@
-"""PyTorch as a place. Its ops are in `ops`; this module loads without PyTorch."""
+"""PyTorch as a place. This module loads without PyTorch; calls that need translating are in `ops`."""
 
 import os
 import re
@@ -11,8 +11,9 @@ import numpy as np
 
 from ...core.errors import UsageError
 from ...core.formats import DTYPES, Array, Shape
-from ...places.backend import NORM_IN_STORAGE_TYPE, RSTD, Backend, Convention, Kernel, as_tuple, in_half_types
+from ...places.backend import NORM_IN_STORAGE_TYPE, RSTD, Backend, Kernel, as_tuple
 from ...places.hardware import why_no_driver
+from .. import BACKWARD, BOTH, FORWARD, Row, Rows
 from .training import TorchTraining
 
 # How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.
@@ -21,26 +22,30 @@ _REFUSALS = re.compile(
     f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients|No working C\\+\\+ compiler"
 )
 _PRODUCTS = ("attention", "conv2d", "linear", "matmul")
-# Kernels that store an intermediate in the half type, or are a chain of tensor ops.
-_UNFUSED = (
-    "attention", "bce_with_logits", "cross_entropy", "instance_norm", "linear", "log_softmax", "logsumexp",
-    "mse_loss", "rsqrt", "softmax",
-)  # fmt: skip
-_LOOSE = {
-    "forward": (*_UNFUSED, "adam", "adamw", "clip_by_global_norm", "momentum", "rope", "sgd", "sparse_adam"),
-    "backward": (
-        *_UNFUSED,
-        # Autograd's formula is a chain of tensor ops.
-        *("divide", "erf", "expm1", "log1p", "log_sigmoid", "pow", "sigmoid", "var"),
-        # Forward stored the statistics in the half type.
-        *("batch_norm", "group_norm", "layer_norm"),
-        # Each part of a gradient is stored, and then they are summed.
-        *("adaptive_avg_pool2d", "avg_pool2d", "conv2d", "embedding", "matmul", "max_pool2d", "multiply"),
-    ),
-}
-
-
 _NORM = replace(RSTD, in_storage_type=("mean", "rstd"))
+_FUNCTIONAL = "torch.nn.functional"
+ROWS = Rows(
+    Row("abs add exp log maximum minimum relu relu_ reshape sqrt subtract tanh where", "torch"),
+    Row("celu elu hardswish leaky_relu mish selu silu softplus", _FUNCTIONAL),
+    # Kernels that store an intermediate in the half type, or are a chain of tensor ops.
+    Row("rsqrt", "torch", BOTH),
+    Row("linear mse_loss", _FUNCTIONAL, BOTH),
+    Row("bce_with_logits", f"{_FUNCTIONAL}:binary_cross_entropy_with_logits", BOTH),
+    Row("attention cross_entropy instance_norm log_softmax logsumexp softmax", loose=BOTH),
+    Row("adam adamw momentum rope sgd sparse_adam", loose=FORWARD),
+    Row("clip_by_global_norm", loose=FORWARD, convention=NORM_IN_STORAGE_TYPE),
+    # Autograd's formula is a chain of tensor ops.
+    Row("divide erf expm1 log1p pow sigmoid", "torch", BACKWARD),
+    Row("log_sigmoid", f"{_FUNCTIONAL}:logsigmoid", BACKWARD),
+    Row("var", loose=BACKWARD),
+    # Forward stored the statistics in the half type.
+    Row("batch_norm", loose=BACKWARD),
+    Row("group_norm layer_norm", loose=BACKWARD, convention=_NORM),
+    # Each part of a gradient is stored, and then they are summed.
+    Row("matmul multiply", "torch", BACKWARD),
+    Row("adaptive_avg_pool2d avg_pool2d conv2d max_pool2d", _FUNCTIONAL, BACKWARD),
+    Row("embedding", loose=BACKWARD),
+)
 
 
 class TorchBackend(Backend):
@@ -56,12 +61,7 @@ class TorchBackend(Backend):
     signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {"compile": {"quick": 6, "standard": 24}}
     # Nesterov's direction is formed in the gradient.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {("foreach", "momentum"): ("grad",)}
-    conventions: ClassVar[Mapping[str, Convention]] = {
-        "group_norm": _NORM,
-        "layer_norm": _NORM,
-        "clip_by_global_norm": NORM_IN_STORAGE_TYPE,
-    }
-    loose = in_half_types(_LOOSE)
+    conventions, loose = ROWS.conventions, ROWS.loose
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:

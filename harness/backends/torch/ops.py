@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...places.backend import Kernel
-from . import steps
+from . import ROWS, steps
 
 
 def set_product_precision(*, tf32: bool) -> None:
@@ -94,25 +94,13 @@ def _rope(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
     return torch.onnx.ops.rotary_embedding(x, cos, sin, interleaved=interleaved)
 
 
-# These take the catalogue's arguments as they are.
-_IN_TORCH = (
-    "abs", "add", "divide", "erf", "exp", "expm1", "log", "log1p", "matmul", "maximum", "minimum", "multiply",
-    "pow", "relu", "relu_", "reshape", "rsqrt", "sigmoid", "sqrt", "subtract", "tanh", "where",
-)  # fmt: skip
-_IN_FUNCTIONAL = (
-    "adaptive_avg_pool2d", "avg_pool2d", "celu", "conv2d", "elu", "hardswish", "leaky_relu", "linear",
-    "max_pool2d", "mish", "mse_loss", "selu", "silu", "softplus",
-)  # fmt: skip
-
 KERNELS: dict[str, Kernel] = {
-    **{name: getattr(torch, name) for name in _IN_TORCH},
-    **{name: getattr(functional, name) for name in _IN_FUNCTIONAL},
+    **ROWS.kernels(),
     **{name: _over_axes(getattr(torch, name)) for name in ("logsumexp", "mean", "sum", "var")},
     **steps.KERNELS,
     "argmax": lambda x, *, axis, keepdims: torch.argmax(x, dim=axis, keepdim=keepdims),
     "attention": _attention,
     "batch_norm": _channels_second(_batch_norm),
-    "bce_with_logits": functional.binary_cross_entropy_with_logits,
     "cast": lambda x, *, dtype: x.to(getattr(torch, dtype)),
     "concat": lambda *xs, axis: torch.cat(xs, dim=axis),
     "cross_entropy": _cross_entropy,
@@ -124,7 +112,6 @@ KERNELS: dict[str, Kernel] = {
     "group_norm": _channels_second(_group_norm),
     "instance_norm": _channels_second(_instance_norm),
     "layer_norm": _layer_norm,
-    "log_sigmoid": functional.logsigmoid,
     "log_softmax": lambda x, *, axis: torch.log_softmax(x, dim=axis),
     "max": _over_axes(torch.amax),
     "min": _over_axes(torch.amin),
