@@ -24,12 +24,12 @@ class Driver:
         seen = Observation()
         try:
             with np.errstate(all="ignore"):
-                seen = self._perform(call)
+                seen = self._apply(call)
         except (Exception, SystemExit) as error:
             seen = replace(seen, raised=raised_by(self._training.backend, error))
         return self._objects.observed(seen) if self._objects else seen
 
-    def _perform(self, call: Start | Call) -> Observation:
+    def _apply(self, call: Start | Call) -> Observation:
         if isinstance(call, Start):
             self._objects = None
             self._objects = self._build(call)

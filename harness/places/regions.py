@@ -14,7 +14,9 @@ _OTHER = {"float16": "bfloat16", "bfloat16": "float16"}
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _Regions:
+    """A call, and the contexts that can be put around it."""
+
     training: Training
     region: Region
     call: Callable[[], Any]
@@ -53,23 +55,23 @@ def _in_thread(function: Callable[[], Any]) -> Any:
         return thread.submit(function).result()
 
 
-def _after_an_exception(stage: _Stage) -> Any:
+def _after_an_exception(regions: _Regions) -> Any:
     with suppress(_Interruption):
-        stage.within(stage.on(), first=_interrupt)
-    return stage.call()
+        regions.within(regions.on(), first=_interrupt)
+    return regions.call()
 
 
-def _in_a_thread_from_a_region(stage: _Stage) -> Any:
-    with stage.on():
-        return _in_thread(stage.call)
+def _in_a_thread_from_a_region(regions: _Regions) -> Any:
+    with regions.on():
+        return _in_thread(regions.call)
 
 
-def _beside_a_thread(stage: _Stage, *own: AbstractContextManager[Any]) -> Any:
+def _beside_a_thread(regions: _Regions, *own: AbstractContextManager[Any]) -> Any:
     """Another thread enters a region of the other dtype, and leaves it only after the call."""
     with ThreadPoolExecutor(1) as thread, ExitStack() as held:
         try:
-            return stage.within(
-                *own, first=lambda: thread.submit(lambda: held.enter_context(stage.other())).result()
+            return regions.within(
+                *own, first=lambda: thread.submit(lambda: held.enter_context(regions.other())).result()
             )
         finally:
             thread.submit(held.close).result()
@@ -77,44 +79,44 @@ def _beside_a_thread(stage: _Stage, *own: AbstractContextManager[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Situation:
-    run: Callable[[_Stage], Any]
+    run: Callable[[_Regions], Any]
     is_cast: bool = True
     has_gradient: bool = True
 
 
 INSIDE = "inside a region"
 SITUATIONS = {
-    INSIDE: Situation(lambda s: s.within(s.on())),
-    "after a region": Situation(lambda s: s.within(first=lambda: s.within(s.on())), is_cast=False),
+    INSIDE: Situation(lambda r: r.within(r.on())),
+    "after a region": Situation(lambda r: r.within(first=lambda: r.within(r.on())), is_cast=False),
     "after an exception left a region": Situation(_after_an_exception, is_cast=False),
-    "in a disabled region": Situation(lambda s: s.within(s.off()), is_cast=False),
+    "in a disabled region": Situation(lambda r: r.within(r.off()), is_cast=False),
     "in a disabled region inside an enabled one": Situation(
-        lambda s: s.within(s.on(), s.off()), is_cast=False
+        lambda r: r.within(r.on(), r.off()), is_cast=False
     ),
-    "in an enabled region inside a disabled one": Situation(lambda s: s.within(s.off(), s.on())),
+    "in an enabled region inside a disabled one": Situation(lambda r: r.within(r.off(), r.on())),
     "in a region, after a disabled one inside it": Situation(
-        lambda s: s.within(s.on(), first=lambda: s.within(s.off()))
+        lambda r: r.within(r.on(), first=lambda: r.within(r.off()))
     ),
-    "in a region inside one of the other dtype": Situation(lambda s: s.within(s.other(), s.on())),
+    "in a region inside one of the other dtype": Situation(lambda r: r.within(r.other(), r.on())),
     "in a region, after the same call in one of the other dtype inside it": Situation(
-        lambda s: s.within(s.on(), first=lambda: s.within(s.other()))
+        lambda r: r.within(r.on(), first=lambda: r.within(r.other()))
     ),
     "in a thread that a region started": Situation(_in_a_thread_from_a_region, is_cast=False),
-    "in another thread's own region": Situation(lambda s: _in_thread(lambda: s.within(s.on()))),
+    "in another thread's own region": Situation(lambda r: _in_thread(lambda: r.within(r.on()))),
     "while another thread is in a region": Situation(_beside_a_thread, is_cast=False),
     "in a region, while another thread is in one of the other dtype": Situation(
-        lambda s: _beside_a_thread(s, s.on())
+        lambda r: _beside_a_thread(r, r.on())
     ),
-    "under no_grad inside a region": Situation(lambda s: s.within(s.on(), s.no_grad()), has_gradient=False),
-    "in a region under no_grad": Situation(lambda s: s.within(s.no_grad(), s.on()), has_gradient=False),
+    "under no_grad inside a region": Situation(lambda r: r.within(r.on(), r.no_grad()), has_gradient=False),
+    "in a region under no_grad": Situation(lambda r: r.within(r.no_grad(), r.on()), has_gradient=False),
     "in a region, after the same call under no_grad inside it": Situation(
-        lambda s: s.within(s.on(), first=lambda: s.within(s.no_grad()))
+        lambda r: r.within(r.on(), first=lambda: r.within(r.no_grad()))
     ),
 }
 
 
 def situated(training: Training, kernel: Kernel, region: Region) -> Kernel:
     def run(*inputs: Any, **attrs: Any) -> Any:
-        return SITUATIONS[region.situation].run(_Stage(training, region, lambda: kernel(*inputs, **attrs)))
+        return SITUATIONS[region.situation].run(_Regions(training, region, lambda: kernel(*inputs, **attrs)))
 
     return run

@@ -10,13 +10,7 @@ import numpy as np
 
 from ...core.formats import Array, Shape
 from ...core.seam import Request, strided_view
-from ...places.backend import (
-    NAN_WITHOUT_FREEDOM,
-    NORM_IN_STORAGE_TYPE,
-    Backend,
-    Kernel,
-    as_tuple,
-)
+from ...places.backend import NAN_WITHOUT_FREEDOM, NORM_IN_STORAGE_TYPE, Backend, Kernel, as_tuple
 from .. import BACKWARD, BOTH, FORWARD, Row, Rows
 from .training import JaxTraining, Parameter
 
@@ -86,8 +80,7 @@ class JaxBackend(Backend):
     def kernels(self) -> Mapping[str, Kernel]:
         # Only a place asks for these, and before JAX has started its threads.
         os.environ.setdefault("PJRT_NPROC", "1")
-        from .jit import jitted
-        from .ops import KERNELS
+        from .ops import KERNELS, jitted
 
         kernels = {name: jitted(kernel) if self.mode == "jit" else kernel for name, kernel in KERNELS.items()}
         return kernels | {name: _in_range(kernels[name], test) for name, test in _IS_OUT_OF_RANGE.items()}

@@ -8,8 +8,22 @@ from functools import partial
 from typing import Any
 
 from ...places.backend import Backend
-from ...places.training import Hyper, Make, Training
-from .keywords import optimizer_keywords
+from ...places.training import Hyper, Make, Training, respelled
+
+_KEYWORDS = {"lr": "learning_rate", "nesterov": "use_nesterov"}
+
+
+def optimizer_keywords(groups: Sequence[tuple[list[Any], Hyper]]) -> dict[str, Any]:
+    """How Paddle's optimizers take their groups and settings. Those of `impl` do the same."""
+    (params, defaults), *others = groups
+    # A group's rate multiplies that of the optimizer.
+    further = [
+        {"params": members, **respelled({**hyper, "lr": hyper["lr"] / defaults["lr"]}, _KEYWORDS)}
+        for members, hyper in others
+    ]
+    parameters = [{"params": params}, *further] if further else params
+    return {"parameters": parameters, **respelled(defaults, _KEYWORDS)}
+
 
 _serial_numbers = itertools.count()
 
@@ -50,7 +64,7 @@ class PaddleTraining(Training):
         return make(**optimizer_keywords(groups), **options)
 
     def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
-        from .steps import selected_rows
+        from .ops import selected_rows
 
         if values is None:
             param.clear_gradient(False)  # as a keyword, set_to_zero is ignored

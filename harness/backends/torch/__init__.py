@@ -84,8 +84,7 @@ class TorchBackend(Backend):
             raise UsageError(f"PyTorch {torch.__version__} sees no GPU")
 
     def kernels(self) -> Mapping[str, Kernel]:
-        from .ops import KERNELS, set_product_precision
-        from .steps import in_mode
+        from .ops import KERNELS, in_mode, set_product_precision
 
         # Only a place asks for these. A user's own kernel keeps whatever settings its user chose.
         if self.device == "cuda":
