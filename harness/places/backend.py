@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.formats import Array, Shape
 from ..core.seam import Request
-from .hardware import cpu_model, gpu_model
+from .hardware import CUDA, HOST, Device, cpu_model
 from .training import Training
 
 
@@ -70,6 +70,7 @@ class Backend(ABC):
 
     places: ClassVar[tuple[str, ...]] = ("cpu",)  # each "device" or "device:mode"
     array_devices: ClassVar[tuple[str, ...]] = ()  # for arrays that have no places: where they can be
+    device_traits: ClassVar[Mapping[str, Device]] = {"cpu": HOST, "cuda": CUDA}  # another has none
     requires: ClassVar[str | None] = None  # the module to import
     distribution: ClassVar[str | None] = None  # its name on PyPI, if that is another
     extra: ClassVar[str | None] = None  # the extra that installs it, if that has another name
@@ -100,6 +101,16 @@ class Backend(ABC):
         self.device, self.mode = device, mode
 
     @classmethod
+    def find_place(cls, name: str) -> tuple[str, str] | None:
+        """The device and mode of "device[:mode]", if it has that place. `places` may not list all."""
+        device, _, mode = name.partition(":")
+        return (device, mode) if name in cls.places else None
+
+    @classmethod
+    def traits(cls, device: str) -> Device:
+        return cls.device_traits.get(device, Device())
+
+    @classmethod
     def why_unavailable(cls, device: str) -> str | None:
         """It should be quick, and so is best answered without importing the framework."""
         if cls.requires is None or find_spec(cls.requires):
@@ -128,9 +139,7 @@ class Backend(ABC):
     @classmethod
     def device_model(cls, device: str) -> str | None:
         """For reports. It is asked in the harness's process, and so should not import the framework."""
-        if device == "cpu" or device in cls.emulated:
-            return cpu_model()
-        return gpu_model() if device == "cuda" else None
+        return cpu_model() if device in cls.emulated else cls.traits(device).model()
 
     @classmethod
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""This machine's CPU, memory and GPU."""
+"""This machine's CPU, memory and GPU, and the traits of a device."""
 
 import contextlib
 import ctypes
@@ -7,6 +7,8 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -59,3 +61,17 @@ def gpu_model() -> str | None:
         or driver.cuDeviceGetName(name, len(name), device)
     )
     return None if failed else name.value.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the harness needs to know of a device, whatever its backend calls it."""
+
+    # A kernel that is given its arrays may answer on any device, and a test never skips for want of it.
+    is_host: bool = False
+    assertion_spoils_process: bool = False  # after one in a kernel, no further call in that process works
+    model: Callable[[], str | None] = lambda: None  # the name of the hardware, without the framework
+
+
+HOST = Device(is_host=True, model=cpu_model)
+CUDA = Device(assertion_spoils_process=True, model=gpu_model)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 
-from ..core.errors import UsageError, require_one_of
+from ..core.errors import UsageError, require_one_of, unknown
 from ..core.seam import Raised
 from .backend import Backend
 from .hardware import machine_memory
@@ -70,7 +70,7 @@ def _modules_of(backend: type[Backend]) -> frozenset[str]:
     return frozenset(filter(str.isidentifier, modules)) - {(backend.requires or "").partition(".")[0]}
 
 
-DEFAULT_PLACE = "impl:cpu"
+DEFAULT_PLACE, DEFAULT_DEVICE = "impl:cpu", "cpu"
 _BROKEN: dict[str, str] = {}  # why each backend that could not be loaded could not
 
 
@@ -88,17 +88,35 @@ def backend_classes() -> dict[str, type[Backend]]:
 
 
 def place_names() -> list[str]:
+    """Those that the backends list. To test a name, ask `is_place`."""
     return sorted(
         f"{name}:{place}" for name, backend in backend_classes().items() for place in backend.places
     )
 
 
+def _found(place: str) -> tuple[type[Backend], str, str] | None:
+    name, _, rest = str(place).partition(":")
+    backend = backend_classes().get(name)
+    return (backend, *found) if backend and (found := backend.find_place(rest)) else None
+
+
+def is_place(name: str) -> bool:
+    return _found(name) is not None
+
+
 def parsed(place: str) -> tuple[type[Backend], str, str]:
-    """The backend, the device and the mode of a known place."""
-    if (prefix := str(place).partition(":")[0]) not in backend_classes() and prefix in _BROKEN:
-        raise UsageError(_BROKEN[prefix])
-    name, device, mode, *_ = (*require_one_of("place", place, place_names()).split(":"), "")
-    return backend_classes()[name], device, mode
+    """The backend, the device and the mode. It refuses a place that its backend does not have."""
+    if found := _found(place):
+        return found
+    if (name := str(place).partition(":")[0]) not in backend_classes() and name in _BROKEN:
+        raise UsageError(_BROKEN[name])
+    raise unknown("place", place, place_names())
+
+
+def known_place(place: str) -> str:
+    """Refuse an unknown place, whether or not this machine can run it."""
+    parsed(place)
+    return place
 
 
 def installation_of(place: str) -> Installation:
@@ -141,7 +159,7 @@ def open_place(place: str) -> Backend:
     return backend(device, mode)
 
 
-def open_arrays(arrays: str, device: str = "cpu") -> Backend:
+def open_arrays(arrays: str, device: str = DEFAULT_DEVICE) -> Backend:
     """The backend that gives a user's own kernel its kind of array, in this process."""
     installation, device = _arrays_in(None, arrays, device)
     return installation.backend(device)
@@ -155,9 +173,12 @@ def arrays_installation(arrays: str, device: str) -> tuple[Installation, str]:
 def _arrays_in(python: str | None, arrays: str, device: str) -> tuple[Installation, str]:
     backend = backend_classes()[require_one_of("kind of arrays", arrays, backend_classes())]
     devices = backend.array_devices or tuple({place.partition(":")[0] for place in backend.places})
-    # "cpu" is the default, and means nothing to arrays that have one device only.
-    device = devices[0] if len(devices) == 1 and device == "cpu" else device
+    if device not in devices and backend.find_place(str(device)) != (device, ""):
+        # The default means nothing to arrays that have one device only.
+        if device != DEFAULT_DEVICE or len(devices) != 1:
+            raise unknown(f"device for {arrays} arrays", device, devices)
+        (device,) = devices
     installation = Installation(backend, python)
-    if reason := installation.why_unavailable(require_one_of(f"device for {arrays} arrays", device, devices)):
+    if reason := installation.why_unavailable(device):
         raise UsageError(f"cannot make {arrays} arrays on {device}: {reason}")
     return installation, device

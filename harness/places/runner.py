@@ -109,7 +109,7 @@ class _Call:
 
     def _fetch(self, array: Any) -> Buffer | Foreign:
         # A kernel that is given CPU arrays may move them. One that is given a device's must stay there.
-        if self.backend.device != "cpu" and (device := self.backend.strays(array)):
+        if not self.backend.traits(self.backend.device).is_host and (device := self.backend.strays(array)):
             return Foreign(f"on {device}, not {self.backend.device}")
         return fetch(self.backend, array)
 

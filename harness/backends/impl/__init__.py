@@ -12,7 +12,7 @@ from opproof.impl.cuda.runtime import runtime_for
 from ...core.formats import Array, Shape
 from ...core.seam import strided_view
 from ...places.backend import Backend, Kernel, as_tuple
-from ...places.hardware import why_no_driver
+from ...places.hardware import CUDA, why_no_driver
 from ..cupy import device_view
 from .training import ImplTraining
 
@@ -25,12 +25,12 @@ class ImplBackend(Backend):
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:
-        return (why_no_driver() if device == "cuda" else None) or devices.why_unavailable(device)
+        return (why_no_driver() if cls.traits(device) is CUDA else None) or devices.why_unavailable(device)
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         super().__init__(device, mode)
         self._device = devices.device_named(device)
-        if device == "cuda" and os.environ.get("OPPROOF_NO_MEMORY_POOL"):
+        if self._device is devices.CUDA and os.environ.get("OPPROOF_NO_MEMORY_POOL"):
             # compute-sanitizer cannot see an overrun that stays inside a pooled block.
             self._device.xp.cuda.set_allocator(None)
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...core.errors import UsageError
 from ...core.formats import DTYPES, Array, Shape
 from ...places.backend import NORM_IN_STORAGE_TYPE, RSTD, Backend, Kernel, as_tuple
-from ...places.hardware import why_no_driver
+from ...places.hardware import CUDA, why_no_driver
 from .. import BACKWARD, BOTH, FORWARD, Row, Rows
 from .training import TorchTraining
 
@@ -65,12 +65,13 @@ class TorchBackend(Backend):
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:
-        return super().why_unavailable(device) or (why_no_driver() if device == "cuda" else None)
+        return super().why_unavailable(device) or (why_no_driver() if cls.traits(device) is CUDA else None)
 
     @classmethod
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:
         state = "on" if mode == "tf32" else "off"
-        return (f"TF32 is {state}, and half-precision products accumulate in float32",) * (device == "cuda")
+        note = f"TF32 is {state}, and half-precision products accumulate in float32"
+        return (note,) if cls.traits(device) is CUDA else ()
 
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         if "torch" not in sys.modules:
@@ -80,14 +81,14 @@ class TorchBackend(Backend):
 
         super().__init__(device, mode)
         self._torch = torch
-        if device == "cuda" and not torch.cuda.is_available():
+        if self.traits(device) is CUDA and not torch.cuda.is_available():
             raise UsageError(f"PyTorch {torch.__version__} sees no GPU")
 
     def kernels(self) -> Mapping[str, Kernel]:
         from .ops import KERNELS, in_mode, set_product_precision
 
         # Only a place asks for these. A user's own kernel keeps whatever settings its user chose.
-        if self.device == "cuda":
+        if self.traits(self.device) is CUDA:
             set_product_precision(tf32=self.mode == "tf32")
         if self.mode == "compile":
             from .compiled import compiled

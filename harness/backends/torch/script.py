@@ -5,6 +5,7 @@ from typing import Any
 
 from ...core.seam import Buffer, Request
 from ...places.backend import Kernel
+from ...places.hardware import CUDA
 from ...places.scripts.dialect import Dialect, Invocation, Trainer
 from ...places.scripts.lifting import Code
 
@@ -45,7 +46,7 @@ class Script(Dialect):
     def settings(self, request: Request) -> list[str]:
         from .ops import set_product_precision
 
-        if self.backend.device != "cuda":
+        if self.backend.traits(self.backend.device) is not CUDA:
             return []
         return [self.lifter.call(set_product_precision, tf32=self.backend.mode == "tf32")]
 
@@ -53,7 +54,8 @@ class Script(Dialect):
         return kernel.args[0] if self.backend.mode == "compile" and isinstance(kernel, partial) else kernel
 
     def tensor(self, values: str, dtype: str) -> str:
-        moved = "" if self.backend.device == "cpu" else f", device={self.backend.device!r}"
+        device = self.backend.device
+        moved = "" if self.backend.traits(device).is_host else f", device={device!r}"
         return f"torch.tensor({values}{moved}){'.bfloat16()' * (dtype == 'bfloat16')}"
 
     def strided(self, memory: str, layout: Buffer) -> str:

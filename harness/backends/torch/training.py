@@ -24,6 +24,7 @@ _FLOAT32_ON_A_GPU = (
     "cumsum", "exp", "expm1", "group_norm", "layer_norm", "log", "log1p", "log_softmax", "logsumexp", "pow",
     "rms_norm", "rsqrt", "softmax", "softplus", "sum",
 )  # fmt: skip
+_AUTOCAST_BY_DEVICE = {"cuda": _AUTOCAST | dict.fromkeys(_FLOAT32_ON_A_GPU, "float32")}
 _SCALER_KEYWORDS = {
     "init_loss_scaling": "init_scale",
     "incr_ratio": "growth_factor",
@@ -39,7 +40,7 @@ class TorchTraining(Training):
 
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
-        return {"O1": _AUTOCAST | dict.fromkeys(_FLOAT32_ON_A_GPU if device == "cuda" else (), "float32")}
+        return {"O1": _AUTOCAST_BY_DEVICE.get(device, _AUTOCAST)}
 
     def __init__(self, backend: Backend) -> None:
         import torch
