@@ -38,6 +38,7 @@ FORMULAS = {
     "tanh": mp.tanh,
     "sigmoid": lambda x: mp.exp(x) / (mp.exp(x) + 1),
     "softplus": lambda x: mp.log1p(mp.exp(x)),
+    "softsign": lambda x: mp.sign(x) / (1 + 1 / mp.fabs(x)) if x else 0,
     "log_sigmoid": lambda x: -mp.log1p(mp.exp(-x)),
     "silu": lambda x: x / (1 + mp.exp(-x)),
     "mish": lambda x: x * mp.tanh(mp.log1p(mp.exp(x))),

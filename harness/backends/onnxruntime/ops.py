@@ -262,6 +262,7 @@ KERNELS: dict[str, Any] = {
     "slice": _slice,
     "softmax": lambda x, *, axis: _run("Softmax", x, axis=axis),
     "softplus": lambda x: _run("Softplus", x),
+    "softsign": lambda x: _run("Softsign", x),
     "sqrt": lambda x: _run("Sqrt", x),
     "subtract": lambda a, b: _run("Sub", a, b),
     "sum": lambda x, *, axis, keepdims: _reduce("ReduceSum", x, axis, keepdims),

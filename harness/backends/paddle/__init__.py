@@ -45,7 +45,7 @@ ROWS = Rows(
     Row("abs add cast cumsum divide exp expand log log1p maximum minimum reshape rsqrt sqrt", "paddle"),
     Row("subtract tanh where", "paddle"),
     Row("celu conv2d elu gelu hardswish leaky_relu log_sigmoid mish mse_loss relu selu", _FUNCTIONAL),
-    Row("sigmoid silu softmax softplus swiglu", _FUNCTIONAL),
+    Row("sigmoid silu softmax softplus softsign swiglu", _FUNCTIONAL),
     Row("bce_with_logits", f"{_FUNCTIONAL}:binary_cross_entropy_with_logits"),
     Row("batch_norm", convention=BIASED_RUNNING_VARIANCE),
     Row("check_finite_and_unscale", convention=_UNSCALE),

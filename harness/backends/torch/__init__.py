@@ -29,7 +29,7 @@ ROWS = Rows(
     Row("celu elu hardswish leaky_relu mish selu silu softplus", _FUNCTIONAL),
     # Kernels that store an intermediate in the half type, or are a chain of tensor ops.
     Row("rsqrt", "torch", BOTH),
-    Row("linear mse_loss", _FUNCTIONAL, BOTH),
+    Row("linear mse_loss softsign", _FUNCTIONAL, BOTH),
     Row("bce_with_logits", f"{_FUNCTIONAL}:binary_cross_entropy_with_logits", BOTH),
     Row("attention cross_entropy instance_norm log_softmax logsumexp softmax", loose=BOTH),
     Row("adam adamw momentum rope sgd sparse_adam", loose=FORWARD),
