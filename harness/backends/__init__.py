@@ -1,13 +1,16 @@
-"""The built-in backends, one folder a framework."""
+"""The built-in backends, one folder a framework, and what they share."""
 
 import pkgutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..core.formats import HALVES, Array
 from ..places.backend import Backend, Convention, Kernel
+from ..places.training import Hyper, respelled
 
 FORWARD, BACKWARD, BOTH = ("forward",), ("backward",), ("forward", "backward")
+_PADDLE_KEYWORDS = {"lr": "learning_rate", "nesterov": "use_nesterov"}
 
 
 @dataclass(frozen=True)
@@ -50,3 +53,15 @@ class ZeroCopyBackend(Backend):
 
     def download(self, array: Any) -> Array | None:
         return array.values if isinstance(array, Memory) else None
+
+
+def optimizer_keywords(groups: Sequence[tuple[list[Any], Hyper]]) -> dict[str, Any]:
+    """How Paddle's optimizers take their groups and settings. Those of `impl` do the same."""
+    (params, defaults), *others = groups
+    # A group's rate multiplies that of the optimizer.
+    further = [
+        {"params": members, **respelled({**hyper, "lr": hyper["lr"] / defaults["lr"]}, _PADDLE_KEYWORDS)}
+        for members, hyper in others
+    ]
+    parameters = [{"params": params}, *further] if further else params
+    return {"parameters": parameters, **respelled(defaults, _PADDLE_KEYWORDS)}

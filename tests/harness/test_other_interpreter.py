@@ -1,12 +1,14 @@
 """A worker in an environment that has NumPy, ml_dtypes and a framework, and nothing else."""
 
 import ast
+import inspect
 import json
 import pickletools
 import subprocess
 import sys
 import sysconfig
 import venv
+from importlib.metadata import distribution
 from pathlib import Path
 
 import ml_dtypes
@@ -123,7 +125,9 @@ def packages_reached_from(file, seen):
             yield node.module
         elif isinstance(node, ast.ImportFrom):
             for name in [node.module] if node.module else [alias.name for alias in node.names]:
-                target = file.parents[node.level - 1] / f"{name.replace('.', '/')}.py"
+                folder, path = file.parents[node.level - 1], name.replace(".", "/")
+                homes = (folder / f"{path}.py", folder / path / "__init__.py", folder / "__init__.py")
+                target = next(home for home in homes if home.exists())
                 yield from () if target in seen else packages_reached_from(target, seen)
 
 
@@ -136,13 +140,18 @@ FRAMEWORKS = {
 }
 
 
-@pytest.mark.parametrize(
-    "file",
-    [PLACES / "server.py", PLACES / "warden.py", *sorted(PLACES.glob("*_backend.py"))],
-    ids=lambda f: f.stem,
-)
-def test_code_in_a_worker_imports_only_numpy_ml_dtypes_and_its_framework(file):
-    name = file.stem.removesuffix("_backend")
+WORKER_FILES = {
+    "server": PLACES / "server.py",
+    "watchdog": PLACES / "watchdog.py",
+    **{
+        entry.name: Path(inspect.getfile(entry.load()))
+        for entry in distribution("opproof").entry_points.select(group="opproof.backends")
+    },
+}
+
+
+@pytest.mark.parametrize(("name", "file"), WORKER_FILES.items(), ids=WORKER_FILES)
+def test_code_in_a_worker_imports_only_numpy_ml_dtypes_and_its_framework(name, file):
     reached = {module.partition(".")[0] for module in packages_reached_from(file, set())}
     assert reached
     assert reached - sys.stdlib_module_names <= {"numpy", "ml_dtypes", *FRAMEWORKS.get(name, {name})}

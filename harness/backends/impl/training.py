@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from opproof import impl
 
 from ...places.training import Hyper, Make, Training
-from ..paddle.training import optimizer_keywords
+from .. import optimizer_keywords
 
 # The policy as documented, stated apart from the lists that carry it out.
 _AT_EVERY_LEVEL = {
