@@ -15,9 +15,8 @@ import numpy as np
 import torch
 
 from opproof import impl
-from opproof.harness.checks.allocator import reuse_large_temporaries
-from opproof.harness.checks.subject import place_subject
-from opproof.harness.checks.trial import attempt
+from opproof.harness.checks.call.judge import attempt, reuse_large_temporaries
+from opproof.harness.checks.call.subject import place_subject
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.sample import Sample

@@ -6,7 +6,7 @@ use_threads(1)
 
 import numpy as np
 
-from opproof.harness.checks.allocator import reuse_large_temporaries
+from opproof.harness.checks.call.judge import reuse_large_temporaries
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.model import ErrorModel

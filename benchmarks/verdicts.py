@@ -19,12 +19,12 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from kernels import HONEST, PLANTED, Variant
-from sweep import first_failures
+from quick_checks import first_failures
 
-from opproof.harness.checks.bench import set_up
-from opproof.harness.checks.expectations import Expectations
-from opproof.harness.checks.subject import kernel_subject
-from opproof.harness.checks.trial import request_for
+from opproof.harness.checks.call.judge import request_for
+from opproof.harness.checks.call.reference import Expectations
+from opproof.harness.checks.call.scope import scope_of
+from opproof.harness.checks.call.subject import kernel_subject
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.choices import Kind
 from opproof.harness.core.formats import FORMATS, widened
@@ -52,7 +52,7 @@ def normal_cases(space: Space, seed: int) -> Iterator[Case]:
 def results_beside_reference(variant: Variant, dtype: str, seed: int) -> Iterator[tuple[object, np.ndarray]]:
     kernel, vjp = variant.make()
     subject = kernel_subject(find_op(variant.op), dtype, kernel, arrays="numpy", vjp=vjp, out=variant.out)
-    for case in normal_cases(set_up(subject, where=None).space, seed):
+    for case in normal_cases(scope_of(subject, None).space, seed):
         sample = expand(subject.op, case)
         (reply,), expected = subject.run(request_for(subject, sample)), Expectations(subject, sample)
         if reply.raised:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.ops import check_op, check_result
     from .api.optest import OpTest, skip_check_grad_ci
     from .api.optest.slots import (
         CPUPlace,
@@ -15,9 +16,8 @@ if TYPE_CHECKING:
         convert_float_to_uint16,
         convert_uint16_to_float,
     )
-    from .checks.kernels import check_op
-    from .checks.places import compare_places
-    from .checks.results import check_result
+    from .api.optimizers import check_optimizer, check_scaler
+    from .api.places import compare_places
     from .core.catalogue import OptimizerModel
     from .core.choices import Picker
     from .core.op import Op
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from .inputs.draws import cases
     from .places.backend import Backend, Convention
     from .places.training import Training
-    from .stateful.doors import check_optimizer, check_scaler
 
 __all__ = [
     "Backend",
@@ -62,9 +61,8 @@ _HOMES = {
         "convert_float_to_uint16",
         "convert_uint16_to_float",
     ),
-    "checks.kernels": ("check_op",),
-    "checks.places": ("compare_places",),
-    "checks.results": ("check_result",),
+    "api.ops": ("check_op", "check_result"),
+    "api.places": ("compare_places",),
     "core.catalogue": ("OptimizerModel",),
     "core.choices": ("Picker",),
     "core.op": ("Op",),
@@ -73,7 +71,7 @@ _HOMES = {
     "inputs.draws": ("cases",),
     "places.backend": ("Backend", "Convention"),
     "places.training": ("Training",),
-    "stateful.doors": ("check_optimizer", "check_scaler"),
+    "api.optimizers": ("check_optimizer", "check_scaler"),
 }
 
 

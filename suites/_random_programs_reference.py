@@ -12,8 +12,8 @@ import numpy as np
 
 from opproof.harness.core.formats import FORMATS, Array
 from opproof.harness.oracle.model import ErrorModel, Estimate
+from opproof.harness.oracle.numpy import Tracked
 from opproof.harness.oracle.trace import Trace
-from opproof.harness.oracle.tracked import Tracked
 from opproof.harness.oracle.verdict import Expected
 
 from ._random_programs import Map, RandomProgram, Step

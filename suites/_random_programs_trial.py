@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opproof.harness.checks.comparison import compare
+from opproof.harness.checks.compare import compare
 from opproof.harness.core.formats import FORMATS, Array, Shape, cast, widened
 from opproof.harness.core.seam import Buffer
 from opproof.harness.oracle.verdict import Expected

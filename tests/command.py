@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from opproof.harness.cli import main
+from opproof.harness.cli.commands import main
 from opproof.harness.places.worker import stop_workers
 
 

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from opproof.harness.checks.support import support_table
+from opproof.harness.api.places import support_table
 from opproof.harness.places.lookup import why_unavailable
 from opproof.suites.ops import FAMILIES
 

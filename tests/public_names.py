@@ -10,9 +10,8 @@ from unittest.mock import Mock
 import typer
 
 from opproof import harness, impl, reference
-from opproof.harness.checks.selection import suite_names
 from opproof.harness.cli.commands import app
-from opproof.harness.core.catalogue import catalogue, registered
+from opproof.harness.core.catalogue import catalogue, registered, suite_names
 from opproof.harness.places.lookup import backend_classes, place_names
 from opproof.harness.running import plugin, settings
 

@@ -1,10 +1,16 @@
-"""`check_op` in one dtype and at quick effort, for tests of what it says."""
+"""`check_op` in one dtype and at quick effort, for tests of what it says; and many kernels at once."""
 
 import functools
+from collections import defaultdict
 
 import pytest
 
 from opproof.harness import ConformanceError, check_op, check_result
+from opproof.harness.checks.call import CallCheck
+from opproof.harness.checks.call.judge import ReferenceCache
+from opproof.harness.checks.call.subject import kernel_subject
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.engine.search import compare
 
 quick = functools.partial(check_op, dtypes=["float32"], effort="quick")
 
@@ -21,3 +27,21 @@ def complaint(*args, **kwargs):
     with pytest.raises(ConformanceError) as caught:
         check_result(*args, **kwargs)
     return caught.value.report.failures[0].message
+
+
+def first_failures(variants, op_name, dtype, seed, effort="standard"):
+    """By name, those of each variant that `check_op` rejects. They share each run of the reference."""
+    by_gradients, reference, failures = defaultdict(dict), ReferenceCache(), {}
+    for variant in variants:
+        kernel, vjp = variant.make()
+        options = {"vjp": vjp, "out": variant.out, "precision": variant.precision}
+        subject = kernel_subject(find_op(op_name), dtype, kernel, arrays="numpy", **options)
+        check = CallCheck(subject, effort=effort, seed=seed)
+        check.reference = reference
+        by_gradients[check.scope.space.gradients][variant.name] = check
+    for checks in by_gradients.values():
+        for name, result in zip(checks, compare(list(checks.values()), shrinks=False), strict=True):
+            assert not result.left_out
+            assert result.status in ("passed", "failed")
+            failures |= {name: result.failures} if result.failures else {}
+    return failures

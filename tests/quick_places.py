@@ -1,13 +1,13 @@
 """A place's suites at quick effort, for tests of what they find there."""
 
-from opproof.harness.checks.selection import AUTOCAST_SUITE, Selection
-from opproof.harness.core.catalogue import catalogue
-from opproof.harness.targets import search_target
+from opproof.harness.api.places import search_on
+from opproof.harness.core.catalogue import AUTOCAST_SUITE, catalogue
+from opproof.harness.running.selection import Selection
 from opproof.impl import ops as impl_ops
 
 
 def quick(place, name, dtype="float32", **options):
-    return search_target(place, name, dtype, effort="quick", seed=0, huge=False, **options)
+    return search_on(place, name, dtype, effort="quick", seed=0, huge=False, **options)
 
 
 def messages(result):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from op_tables import FAMILY_HEADER, SUPPORT_HEADER, UNASKED, UPDATE, columns, family_table, found
 
-from opproof.harness.checks.support import support_table
+from opproof.harness.api.places import support_table
 from opproof.harness.places.lookup import why_unavailable
 
 ROOT = Path(__file__).parents[1]

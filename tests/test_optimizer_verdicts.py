@@ -1,12 +1,14 @@
 """No planted optimizer or scaler bug is missed, each shrinks to a short sequence, and no honest one fails."""
 
+import itertools
 import re
 
 import pytest
 from optimizers import HONEST, PLANTED
 
 from opproof.harness import ConformanceError, check_optimizer, check_scaler
-from opproof.harness.stateful.search import Search
+from opproof.harness.checks.sequence import SequenceCheck
+from opproof.harness.engine.search import search
 
 MOST_EVENTS = 8
 
@@ -39,13 +41,16 @@ class Found(Exception):
 
 @pytest.fixture
 def stop_at_the_first_fault(monkeypatch):
-    attribute = Search._attribute
+    plan = SequenceCheck.plan
 
-    def attribute_and_stop(self, stage, failed):
-        attribute(self, stage, failed)
-        raise Found(self.result())
+    def until_it_fails(self, progress):
+        return itertools.takewhile(lambda _: not progress.has_failed, plan(self, progress))
 
-    monkeypatch.setattr(Search, "_attribute", attribute_and_stop)
+    def search_one_dtype(*arguments):
+        raise Found(search(*arguments))
+
+    monkeypatch.setattr(SequenceCheck, "plan", until_it_fails)
+    monkeypatch.setattr("opproof.harness.api.search", search_one_dtype)
 
 
 @pytest.mark.usefixtures("stop_at_the_first_fault")

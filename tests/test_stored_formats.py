@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from opproof.harness.checks import saved as cases
+from opproof.harness.checks.call import saved as cases
+from opproof.harness.checks.sequence import saved as sequences
 from opproof.harness.core import result as report
+from opproof.harness.engine import saved
 from opproof.harness.known import entry as known
 from opproof.harness.reports.files import parse_report
-from opproof.harness.stateful import saved as sequences
 from opproof.impl import checkpoint, static
 from opproof.impl.static import program_file
 
@@ -17,12 +18,12 @@ ROOT = Path(__file__).parents[1]
 SAMPLES = sorted((ROOT / "tests/formats").iterdir())
 # For each kind: the module that states its version, and what a loaded sample must have some of.
 FORMATS = {
-    "case": (cases, lambda path: cases.load(path).sample.inputs),
+    "case": (saved, lambda path: cases.load(path).sample.inputs),
     "checkpoint": (checkpoint, checkpoint.load),
     "known": (known, lambda path: known.read_entries(path, path.name)),
     "program": (program_file, lambda path: static.load(path).parameters()),
     "report": (report, lambda path: parse_report(path.read_bytes()).results),
-    "sequence": (sequences, lambda path: sequences.load(path).calls),
+    "sequence": (saved, lambda path: sequences.load(path).calls),
 }
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 from kernels import HONEST, PLANTED
-from sweep import first_failures
+from quick_checks import first_failures
 
 from opproof.harness.core.formats import FORMATS
 
@@ -27,14 +27,14 @@ def test_planted_bugs_are_caught(planted, op, dtype, seed):
     failures = first_failures(planted, op, dtype, seed)
     assert not [variant.name for variant in planted if variant.name not in failures]
     for variant in planted:
-        assert {finding.check for finding in failures[variant.name][1]} & set(variant.checks), variant.name
+        assert {failure.check for failure in failures[variant.name]} & set(variant.checks), variant.name
 
 
 def test_honest_kernels_pass(honest, op, dtype, seed, request):
     failures = first_failures(
         honest, op, dtype, seed, "standard" if request.config.getoption("deep") else "quick"
     )
-    assert not {name: (case.describe(), causes) for name, (case, causes) in failures.items()}
+    assert not {name: found[0].message for name, found in failures.items()}
 
 
 def test_each_planted_bug_has_an_honest_kernel_beside_it():

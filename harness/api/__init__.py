@@ -1,1 +1,53 @@
 """What users call. Each function builds a check, and has the engine run it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from ..core.errors import UsageError, require_one_of
+from ..core.formats import FORMATS, float_name
+from ..core.result import ConformanceError, Report, Result
+from ..engine.check import C, Check
+from ..engine.saved import owner_name, saved_by, saving_for
+from ..engine.search import retry, search
+from ..inputs.draws import DRAWS
+from ..known.lists import Known
+
+
+def checked_request(dtypes: Iterable[object] | None, where: object, effort: str) -> list[str]:
+    """The names of the dtypes, once the arguments that every check takes have been checked."""
+    require_one_of("effort", effort, DRAWS)
+    if where is not None and not callable(where):
+        raise UsageError(f"where must be a function of a case, not {type(where).__name__}")
+    is_several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
+    listed: Iterable[object] = FORMATS if dtypes is None else dtypes if is_several else [dtypes]
+    names = list(dict.fromkeys(map(float_name, listed)))
+    if not names:
+        raise UsageError("nothing to check: dtypes is empty")
+    return names
+
+
+def own_results(
+    make: Callable[[str], Check[C]], code: object, dtypes: Sequence[str], known: Known | None = None
+) -> Iterator[Result]:
+    """A search of a user's own `code` in each dtype. The saved failures of every dtype come before any."""
+    # These have checks of their own, so that they use up none of a search's allowance of crashes.
+    checks = list(map(make, dtypes))
+    subject = checks[0].subject
+    owner = owner_name(code, subject.device)
+    saved = saved_by(owner, subject.name)
+    retried = [retry(check, saved.get(check.subject.dtype, ()), known) for check in checks]
+    for dtype, still_failing in zip(dtypes, retried, strict=True):
+        with saving_for(owner):
+            result = search(make(dtype), known, still_failing)
+        yield result
+        if result.status == "crashed" and not subject.is_isolated:  # its device is lost
+            return
+
+
+def verdict_of(report: Report, nothing_judged: str) -> Report:
+    """The report, if it is a pass."""
+    __tracebackhide__ = True
+    if report.failures:
+        raise ConformanceError(report)
+    if not report.passed:
+        raise UsageError(nothing_judged)
+    return report

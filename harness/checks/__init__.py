@@ -1,1 +1,1 @@
-"""The one path: a case meets the oracle and a kernel, and a failure is shrunk, explained and saved."""
+"""The kinds of check: a call, a pair of places, a call under autocast, and a sequence of calls."""

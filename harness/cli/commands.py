@@ -75,7 +75,7 @@ def check(
     precision: Annotated[str, Option(help="strict, loose or tf32.")] = "strict",
 ) -> None:
     """Check a kernel of your own, in a process that it may crash."""
-    from ..checks.kernels import check_file, require_evidence
+    from ..api.ops import NO_EVIDENCE, check_file
     from ..known.lists import known_from, read_lists
     from ..places.user_code import Address
     from ..running.settings import Settings
@@ -98,7 +98,8 @@ def check(
         huge=settings.huge,
         known=known_from(read_lists(settings.known), no_known=settings.no_known),
     )
-    require_evidence(report)
+    if report.complete and not (report.failures or report.passed):
+        raise UsageError(f"{NO_EVIDENCE}\n{report}")
     problems = _write(report, files)
     print(report)
     _finish(report, problems + ["interrupted"] * (not report.complete))
@@ -128,9 +129,9 @@ def replay(
     vjp: Vjp = None,
 ) -> None:
     """Run a saved failure again."""
+    from ..api.replay import replay_file
     from ..places.user_code import Address
     from ..running.settings import Settings
-    from ..targets import replay_file
 
     if (place and kernel) or (vjp and not kernel):
         raise UsageError("pass either --place, or --kernel with or without --vjp")
@@ -168,8 +169,7 @@ def merge(flags: Flags, paths: Annotated[list[Path], Argument(metavar="REPORT.js
 @app.command("list")
 def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """List the ops, suites and places."""
-    from ..checks.selection import suite_names
-    from ..core.catalogue import catalogue
+    from ..core.catalogue import catalogue, suite_names
     from ..places.lookup import place_names, why_unavailable
 
     reasons = {place: why_unavailable(place) for place in place_names()}
@@ -187,7 +187,7 @@ def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 @with_flags("python")
 def support(flags: Flags, places: Annotated[list[str], Argument(metavar="PLACE...")]) -> None:
     """Print a table of which ops these places have."""
-    from ..checks.support import support_table
+    from ..api.places import support_table
     from ..running.settings import Settings
 
     os.environ.update(Settings.of_flags(flags).variables())
@@ -220,7 +220,7 @@ def _run_suite(flags: Flags, remotes: Sequence[str]) -> None:
 
 def _print_table(report: "Report") -> None:
     from ..reports.terminal import print_comparison, print_summary
-    from ..running.shards import selection_from
+    from ..running.selection import selection_from
 
     selection = selection_from(report.selection) if report.selection else None
     if selection and selection.against and len(selection.places) == 1:

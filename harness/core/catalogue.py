@@ -10,6 +10,7 @@ from .errors import UsageError, unknown
 from .op import Op
 
 PARAM, MASTER = "param", "master"
+OPTIMIZER_PREFIX, SCALER_SUITE, AUTOCAST_SUITE = "optimizer.", "amp.grad_scaler", "amp.autocast"
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,3 +95,8 @@ def find_op(op: str | Op) -> Op:
     if op not in catalogue():
         raise unknown("op", op, catalogue())
     return catalogue()[op]
+
+
+def suite_names() -> list[str]:
+    """What is selected and reported as an op is, without being one."""
+    return [*(OPTIMIZER_PREFIX + name for name in optimizer_models()), SCALER_SUITE, AUTOCAST_SUITE]

@@ -12,6 +12,7 @@ from .text import inert
 FORMAT = 1
 STATUSES = ("passed", "known", "failed", "crashed", "unsupported")
 EMULATED = "emulated on the CPU: this is not a GPU run"
+NO_HUGE_CALL = "no huge call"  # how a note on a call past 2³¹ elements that was not made begins
 KNOWN_NOTE = "known failures: "  # how a note about the lists begins
 
 

@@ -93,12 +93,16 @@ class Foreign:
     type_name: str
 
 
+HANG, MEMORY = "hang", "memory"
+
+
 @dataclass(frozen=True)
 class Raised:
     message: str
     in_backward: bool = False
     unsupported: bool = False  # the kernel said that it does not implement this call
     crashed: bool = False  # its process died
+    cause: str = ""  # the exception's type, HANG or MEMORY; nothing for any other death
     origin: str = ""  # the last line outside installed packages that it passed through
 
 

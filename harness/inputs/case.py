@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.choices import Choices, Dimension, Discrete, Kind, Picker
 from ..core.errors import UsageError
+from ..core.finding import COTANGENT
 from ..core.formats import FORMATS, Array, Shape, is_half
 from ..core.op import Op
 from ..core.seam import Buffer
@@ -18,7 +19,6 @@ from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS
 
 Drawn: TypeAlias = Shape | Discrete | Array | None
 
-COTANGENT = "cotangent"
 ONCE, REPEATED, REFILLED = "one call", "a repeated call", "new values in the same buffers"
 _PATTERNS, _LAYOUTS = tuple(PATTERNS), tuple(LAYOUTS)
 _SPECIALS_AND_STRAY = (None, *SPECIALS)

@@ -1,5 +1,9 @@
-"""Random cases, drawn by Hypothesis."""
+"""The cases of a seed: the planned ones, and then random ones that Hypothesis draws."""
 
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,8 +15,10 @@ from ..core.choices import Dimension, Kind
 from ..core.formats import FORMATS, float_name
 from ..core.op import Op
 from .case import Case, Space
-from .plan import LADDER
+from .plan import LADDER, planned
 
+# How many cases are drawn at random, after the planned ones.
+DRAWS = {"quick": 15, "standard": 100, "deep": 1000}
 _SIZES = (*range(13), 20, 24, 48, 96, 100, 192, 320, 768, 1000, *(size for size in LADDER if size > 12))
 _MOST_ELEMENTS = 2**14
 # One draw in so many leaves the plain option. Several hard choices at once mostly hide each other.
@@ -91,3 +97,22 @@ def drawn(space: Space, count: int, seed: int) -> list[Case]:
 
     collect()
     return found
+
+
+def all_cases(space: Space, effort: str, seed: int) -> Iterator[Case]:
+    """They depend on the seed, the op and the dtype alone, and so not on what else runs, or where."""
+    root = derive_seed(seed, space.op.name, space.dtype)
+    # Cases of one content follow each other, so that the reference runs once for them all.
+    by_content: dict[Any, list[Case]] = defaultdict(list)
+    for case in planned(space, effort):
+        by_content[case.content].append(case)
+    for content, alike in by_content.items():
+        # By recipe and not by position, so that a case keeps its values when the plan grows.
+        shared = derive_seed(root, content)
+        yield from (replace(case, seed=shared, is_planned=True) for case in alike)
+    for case in drawn(space, DRAWS[effort], root):
+        yield replace(case, seed=derive_seed(root, case.seed, case.choices))
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 
 from ..core.formats import Shape
+from ..core.seam import Buffer
 
 # Channels-last, but a batch of one has the stride that `image.permute(2, 0, 1)[None]` gives it. The stride of
 # an axis of size 1 means nothing, and yet kernels are chosen by it.
@@ -84,3 +85,9 @@ def _packed(shape: Shape, outermost_first: Sequence[int]) -> Shape:
         strides[axis] = stride
         stride *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def layout_name(buffer: Buffer) -> str:
+    """The first that has its strides, so "contiguous" wherever that is true."""
+    placed = buffer.strides, buffer.offset
+    return next((name for name in LAYOUTS if arrange(buffer.shape, name) == placed), "strided")

@@ -11,7 +11,8 @@ from typing import Any
 
 from ..core.choices import Choices, Dimension, Kind
 from ..core.errors import UsageError
-from .case import COTANGENT, Case, Space
+from ..core.finding import COTANGENT
+from .case import Case, Space
 from .layouts import UNSQUEEZED
 from .patterns import family_of
 

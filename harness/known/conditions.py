@@ -7,16 +7,16 @@ import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 from simpleeval import SimpleEval  # type: ignore[import-untyped]
 
 from ..core.errors import UsageError, require_one_of
+from ..core.finding import Facts
 from ..core.formats import DTYPES, float_name
 from ..inputs.layouts import LAYOUTS
 from .facts import ARRAY_FACTS, Vocabulary, along, mean_over_spread, vocabulary_of
 
-Facts: TypeAlias = Mapping[str, Any]
 CONSTANTS = {"true": True, "false": False, "none": None, "inf": math.inf}
 
 

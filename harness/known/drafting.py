@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from ..core.finding import Finding, Wrong
 from ..core.result import Draft
 from .conditions import ALWAYS, MOST_CHARACTERS
-from .entry import ERROR, Symptom
+from .entry import ERROR, Fails
 from .facts import MEASURES
 from .questions import Question, Row, questions
 
@@ -24,7 +25,7 @@ class Sighting(NamedTuple):
     """One failing case."""
 
     row: Row
-    symptoms: Sequence[Symptom]
+    findings: Sequence[Finding]
 
 
 class _Clause(NamedTuple):
@@ -41,29 +42,29 @@ def fitted_draft(sightings: Sequence[Sighting], others: Sequence[Row], triggers:
     for clause in clauses:
         covered |= clause.others
     when = _joined(clauses) if all(clause.texts for clause in clauses) else ALWAYS
-    symptoms = [symptom for sighting in sightings for symptom in sighting.symptoms]
-    return draft_for(symptoms, when, failing=len(sightings), others=covered.bit_count())
+    findings = [finding for sighting in sightings for finding in sighting.findings]
+    return draft_for(findings, when, failing=len(sightings), others=covered.bit_count())
 
 
-def draft_for(symptoms: Sequence[Symptom], when: str, *, failing: int = 1, others: int = 0) -> Draft:
-    worst = max(symptom.severity for symptom in symptoms)
+def draft_for(findings: Sequence[Finding], when: str, *, failing: int = 1, others: int = 0) -> Draft:
+    worst = max(finding.severity for finding in findings)
     return Draft(
-        tuple(dict.fromkeys(map(str, symptoms))),
+        tuple(dict.fromkeys(str(Fails.of(finding)) for finding in findings)),
         when,
-        _shared_message(symptoms) if all(symptom.kind == ERROR for symptom in symptoms) else "",
+        _shared_message(findings) if all(Fails.of(finding).kind == ERROR for finding in findings) else "",
         math.ceil(worst * _HEADROOM) if worst < _SLIGHT else None,
         failing,
         others,
     )
 
 
-def is_slight(symptom: Symptom) -> bool:
-    return symptom.kind == "dtype" or symptom.severity < _SLIGHT
+def is_slight(finding: Finding) -> bool:
+    return finding.kind is Wrong.DTYPE or finding.severity < _SLIGHT
 
 
-def _shared_message(symptoms: Iterable[Symptom]) -> str:
+def _shared_message(findings: Iterable[Finding]) -> str:
     """The start of the exceptions' texts, as far as a number, which would change with the case."""
-    texts = (symptom.text.partition("\n")[2].partition(": ")[2] for symptom in symptoms)
+    texts = (finding.detail.removeprefix(f"{finding.about}: ") for finding in findings)
     shared = [
         column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))
     ]

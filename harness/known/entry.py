@@ -4,27 +4,48 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import UsageError, require_one_of
 from ..core.files import blaming, content_of, parsed, text_at, with_plain_keys, words_at
+from ..core.finding import COTANGENT, Facts, Finding, Wrong
 from ..core.formats import float_name
 from ..places.lookup import place_names
-from .conditions import Condition, Facts, parse_condition
+from .conditions import Condition, parse_condition
 from .facts import checkable_names, vocabulary_of
 
 CRASH, ERROR, ACCEPTED = "crash", "error", "accepted"
+_WORDS = {
+    **dict.fromkeys((Wrong.SHAPE, Wrong.TYPE, Wrong.COUNT), "shape"),
+    Wrong.DTYPE: "dtype",
+    **dict.fromkeys((Wrong.CRASH, Wrong.INVALID_CRASH), CRASH),
+    **dict.fromkeys((Wrong.ACCEPTED, Wrong.OUT_OF_ORDER), ACCEPTED),
+}
+
+Range = tuple[float, float]  # NaN at both ends stands for NaN
 
 
-@dataclass(frozen=True)
-class Symptom:
-    """Something wrong in one case, in the words of a list."""
+class Fails(NamedTuple):
+    """What goes wrong, in the words of a list."""
 
     kind: str
     subject: str = ""  # the array, or the type of the exception
-    text: str = ""
-    severity: float = math.inf  # as a multiple of the allowed error
-    off_by: float = math.inf
+
+    @classmethod
+    def of(cls, finding: Finding) -> "Fails":
+        kind = _WORDS.get(finding.kind, finding.check)
+        if kind in (CRASH, ACCEPTED):
+            return cls(kind)
+        if kind == "memory" and finding.role == COTANGENT:
+            return cls(kind, COTANGENT)
+        # These kinds do not tell an output from a gradient, so its name must.
+        return cls(kind, finding.name if kind in ("shape", "dtype", "determinism") else finding.about)
+
+    def describes(self, finding: Finding) -> bool:
+        """One without a subject stands for all of its kind."""
+        is_missing = self.kind == "missing" and finding.kind is Wrong.MISSING
+        kind, subject = (self.kind, finding.name) if is_missing else Fails.of(finding)
+        return self.kind == kind and self.subject in ("", subject.lower())
 
     def __str__(self) -> str:
         return f"{self.kind} {self.subject}".strip()
@@ -35,7 +56,7 @@ class Entry:
     source: str  # the file, and the entry's number in it
     ops: tuple[str, ...]
     reason: str
-    fails: tuple[Symptom, ...]  # one without a subject stands for all of its kind
+    fails: tuple[Fails, ...]
     when: Condition
     fault: str | None = None
     places: tuple[str, ...] = ()  # none for all
@@ -43,6 +64,9 @@ class Entry:
     message: str = ""
     at_most: float = math.inf
     off_by: float = math.inf
+    # What the worst element holds, and what it should. By default, anything.
+    got: tuple[Range, ...] = ()
+    expected: tuple[Range, ...] = ()
 
     @property
     def lists_a_crash(self) -> bool:
@@ -60,23 +84,28 @@ class Entry:
         except TypeError as error:
             raise UsageError(f"{self.source}: cannot evaluate its condition: {error}") from error
 
-    def describes(self, symptom: Symptom) -> bool:
+    def describes(self, finding: Finding) -> bool:
         """Whatever its severity."""
-        return self.message.lower() in symptom.text.lower() and any(
-            listed.kind == symptom.kind and listed.subject in ("", symptom.subject.lower())
-            for listed in self.fails
-        )
+        if (self.got or self.expected) and not (
+            (miss := finding.miss)
+            and _is_among(miss.actual, self.got)
+            and _is_among(miss.expected, self.expected)
+        ):
+            return False
+        text = f"{finding.headline}\n{finding.detail}"
+        return self.message.lower() in text.lower() and any(fails.describes(finding) for fails in self.fails)
 
-    def covers(self, symptom: Symptom) -> bool:
-        return self.describes(symptom) and symptom.severity <= self.at_most and symptom.off_by <= self.off_by
+    def covers(self, finding: Finding) -> bool:
+        return self.describes(finding) and finding.severity <= self.at_most and finding.off_by <= self.off_by
 
-    def covers_as_slight(self, symptom: Symptom) -> bool:
-        return self.covers(symptom) and (symptom.kind == "dtype" or min(self.at_most, self.off_by) < math.inf)
+    def covers_as_slight(self, finding: Finding) -> bool:
+        is_bounded = min(self.at_most, self.off_by) < math.inf
+        return self.covers(finding) and (finding.kind is Wrong.DTYPE or is_bounded)
 
 
 FORMAT = 1
 _REQUIRED = ("op", "reason", "fails", "when")
-_OPTIONAL = ("fault", "places", "dtypes", "message", "at_most", "off_by")
+_OPTIONAL = ("fault", "places", "dtypes", "message", "got", "expected", "at_most", "off_by")
 
 
 def read_entries(file: Traversable, name: str) -> list[Entry]:
@@ -118,7 +147,7 @@ def _entry(table: Mapping[str, Any], source: str) -> Entry:
             source,
             ops,
             text_at(table, "reason"),
-            tuple(_symptom(words, ops) for words in words_at(table, "fails")),
+            tuple(_fails(words, ops) for words in words_at(table, "fails")),
             parse_condition(text_at(table, "when"), ops),
             text_at(table, "fault").lower() or None,
             tuple(require_one_of("place", place, place_names()) for place in words_at(table, "places")),
@@ -126,6 +155,8 @@ def _entry(table: Mapping[str, Any], source: str) -> Entry:
             text_at(table, "message").replace("\N{NO-BREAK SPACE}", " "),  # as pasted from a web page
             _bound(table, "at_most", "a multiple of the allowed error", above=1),
             _bound(table, "off_by", "an absolute error", above=0),
+            _ranges(table, "got"),
+            _ranges(table, "expected"),
         )
 
 
@@ -136,7 +167,32 @@ def _bound(table: Mapping[str, Any], key: str, meaning: str, *, above: int) -> f
     return given
 
 
-def _symptom(words: str, ops: Sequence[str]) -> Symptom:
+def _ranges(table: Mapping[str, Any], key: str) -> tuple[Range, ...]:
+    given = table.get(key, [])
+    refusal = UsageError(f'{key} must be a number, nan, inf, "LOW to HIGH" or a list of those, not {given!r}')
+
+    def parsed_range(item: object) -> Range:
+        ends = str(item).lower().replace("\N{MINUS SIGN}", "-").split("to", 1)
+        try:
+            low, high = float(ends[0]), float(ends[-1])
+        except ValueError:
+            raise refusal from None
+        if len(ends) > 1 and not low <= high:
+            raise refusal
+        return low, high
+
+    if key in table and given == []:
+        raise refusal
+    return tuple(map(parsed_range, given if isinstance(given, list) else [given]))
+
+
+def _is_among(value: float, ranges: Sequence[Range]) -> bool:
+    return not ranges or any(
+        math.isnan(low) if math.isnan(value) else low <= value <= high for low, high in ranges
+    )
+
+
+def _fails(words: str, ops: Sequence[str]) -> Fails:
     kind, _, subject = words.partition(" ")
     subjects = [vocabulary_of(op).subjects for op in ops]
     require_one_of("kind of failure", kind, (*subjects[0], ERROR, CRASH, ACCEPTED))
@@ -147,4 +203,4 @@ def _symptom(words: str, ops: Sequence[str]) -> Symptom:
     if subject and kind in subjects[0]:
         names = dict.fromkeys(name.lower() for of_op in subjects for name in of_op[kind])
         require_one_of(f"name after {kind!r}", subject, names)
-    return Symptom(kind, subject)
+    return Fails(kind, subject)

@@ -8,11 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from ..core.catalogue import MASTER, PARAM, OptimizerModel, catalogue, optimizer_models, scaler_model
+from ..core.catalogue import (
+    AUTOCAST_SUITE,
+    MASTER,
+    OPTIMIZER_PREFIX,
+    PARAM,
+    SCALER_SUITE,
+    OptimizerModel,
+    catalogue,
+    optimizer_models,
+    scaler_model,
+    suite_names,
+)
+from ..core.finding import COTANGENT
 from ..core.formats import DTYPES, Array, Shape
 from ..core.op import Op
 from ..core.seam import Buffer
-from ..inputs.case import COTANGENT, Space
+from ..inputs.case import Space
 from ..inputs.layouts import LAYOUTS, arrange
 from ..places.calls import VERBS
 from ..places.lookup import backend_classes
@@ -160,7 +172,7 @@ class Vocabulary:
 
 
 def checkable_names() -> list[str]:
-    return [*catalogue(), *(f"optimizer.{name}" for name in optimizer_models()), *_AMP_SUITES]
+    return [*catalogue(), *suite_names()]
 
 
 @cache
@@ -169,7 +181,7 @@ def vocabulary_of(name: str) -> Vocabulary:
         return _of_op(catalogue()[name])
     if name in _AMP_SUITES:
         return _AMP_SUITES[name]()
-    return _of_sequences(optimizer_models()[name.removeprefix("optimizer.")])
+    return _of_sequences(optimizer_models()[name.removeprefix(OPTIMIZER_PREFIX)])
 
 
 def _of_op(op: Op) -> Vocabulary:
@@ -226,11 +238,11 @@ def _subjects(
         "gradient": gradients,
         "state": state,
         "memory": memory,
-        **dict.fromkeys(("shape", "dtype", "determinism"), returned),
+        **dict.fromkeys(("shape", "dtype", "missing", "determinism"), returned),
     }
 
 
 _AMP_SUITES = {
-    "amp.grad_scaler": lambda: _of_sequences(*optimizer_models().values()),
-    "amp.autocast": _of_autocast,
+    SCALER_SUITE: lambda: _of_sequences(*optimizer_models().values()),
+    AUTOCAST_SUITE: _of_autocast,
 }

@@ -13,7 +13,7 @@ from ..core.errors import UsageError
 from ..core.files import blaming, content_of
 from ..places.lookup import place_names, version_of
 from .entry import Entry, entries_in, read_entries
-from .listing import Listing
+from .filter import KnownFilter
 
 _BUNDLED_NAME = re.compile(r"(?P<framework>.+?)-(?P<version>\d.*)\.toml")
 
@@ -33,14 +33,14 @@ def load_known(paths: Sequence[Path], *, bundled: bool) -> Known:
     return Known(tuple(entries), bundled)
 
 
-def listing_for(known: Known | None, place: str, op: str, dtype: str) -> Listing:
+def filter_for(known: Known | None, place: str, op: str, dtype: str) -> KnownFilter:
     """For one search. `place` may be the name of a user's kernel, to which no bundled list applies."""
     if known is None:
-        return Listing()
+        return KnownFilter()
     is_bundled = known.bundled and place in place_names()
     bundled, notes = _bundled_for(place.partition(":")[0], version_of(place)) if is_bundled else ([], ())
     entries = [entry for entry in (*known.entries, *bundled) if entry.applies_to(place, op, dtype)]
-    return Listing(entries, notes, drafts=True)
+    return KnownFilter(entries, notes, drafts=True)
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .conditions import Facts
+from ..core.finding import Facts
 from .facts import COUNTS, FLAGS, MEASURES, ArrayFacts, Layout
 
 Row: TypeAlias = dict[str, Any]  # the facts of one case, as plain values

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.formats import FORMATS, Array, Shape, name_of
+from ..core.finding import Miss, Verdict
+from ..core.formats import FORMATS, Array, name_of
 from .fusion import Row, fused, helper
 from .model import larger
 
@@ -23,29 +24,6 @@ class Expected:
     slack: Array
     # False where the slack is a caller's own tolerance, to which nothing may be added.
     rounded: bool = True
-
-
-@dataclass(frozen=True)
-class Miss:
-    """The element that is furthest outside what is allowed."""
-
-    index: Shape
-    actual: float
-    expected: float
-    allowed: float
-
-
-@dataclass(frozen=True)
-class Verdict:
-    size: int
-    unjudged: int
-    wrong: int
-    worst: float  # the largest error, as a multiple of the allowed error
-    slack_used: float  # the largest error beyond the last rounding, as a share of the slack
-    tolerance: float | None  # the median allowed error, relative to the expected value
-    blind: bool  # zeros would have passed
-    miss: Miss | None
-    of_booleans: bool = False
 
 
 class Grid(NamedTuple):

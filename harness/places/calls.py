@@ -83,6 +83,6 @@ class Observation:
     gradients: Mapping[int, Held] = field(default_factory=dict)  # the dense ones, after `unscale`
     scale: float | None = None
     scaled_loss: tuple[Held, ...] = ()  # after `backward`: the scaled loss, and its derivative if it has one
-    strayed: tuple[str, ...] = ()  # "a parameter" or "a gradient", for each whose surroundings were written
+    strayed: tuple[str, ...] = ()  # INPUT if memory around a parameter was written, and GRADIENT likewise
     modified: tuple[int, ...] = ()  # the parameters whose dense gradient is no longer what was written
     raised: Raised | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.finding import GRADIENT, INPUT
 from ..core.seam import Buffer
 from . import calls
 from .calls import Call, Gradient, Held, Observation, Start
@@ -127,15 +128,15 @@ class _Objects:
         try:
             changes = {position: memory.changes() for position, memory in self._gradient_memory.items()}
             strayed = {
-                "a parameter": any(memory.changes()[1] for memory in self._memory),
-                "a gradient": any(outside for _, outside in changes.values()),
+                INPUT: any(memory.changes()[1] for memory in self._memory),
+                GRADIENT: any(outside for _, outside in changes.values()),
             }
             return replace(
                 seen,
                 params=tuple(fetch(self._backend, param) for param in self._params),
                 states=tuple(dict(self._state(position)) for position in range(len(self._params))),
                 scale=None if self.scaler is None else self._training.loss_scale(self.scaler),
-                strayed=tuple(what for what, has_strayed in strayed.items() if has_strayed),
+                strayed=tuple(role for role, has_strayed in strayed.items() if has_strayed),
                 modified=tuple(position for position, (inside, _) in changes.items() if inside),
             )
         except Exception as error:

@@ -91,13 +91,14 @@ def foreign(value: Any) -> Foreign:
 
 
 def raised_by(backend: Backend, error: BaseException, *, in_backward: bool = False) -> Raised:
-    message = f"{type(error).__name__}: {error}"
+    cause = type(error).__name__
+    message = f"{cause}: {error}"
     try:
         backend.synchronize()
     except Exception:
         # After an illegal access, a GPU serves only a new process.
         return Raised(message, in_backward, crashed=True)
-    return Raised(message, in_backward, backend.declines(error), origin=_origin(error))
+    return Raised(message, in_backward, backend.declines(error), cause=cause, origin=_origin(error))
 
 
 def _origin(error: BaseException) -> str:

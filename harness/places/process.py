@@ -17,6 +17,7 @@ from typing import Any
 
 import psutil
 
+from ..core.seam import HANG, MEMORY
 from .hardware import machine_memory
 from .isolation import shows_output
 from .wire import LENGTH, decode, encode
@@ -36,13 +37,15 @@ _OURS = ("opproof", "opproof.harness", "opproof.impl", "opproof.reference", "opp
 class Died(Exception):
     """The process is gone. The message says how, and what it last printed."""
 
+    cause = ""
+
 
 class Hung(Died):
-    pass
+    cause = HANG
 
 
 class Swelled(Died):
-    pass
+    cause = MEMORY
 
 
 class Process:

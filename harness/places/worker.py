@@ -226,7 +226,7 @@ class Caller:
             cause, newline, last_words = str(death).partition("\n")
             if isinstance(death, Hung) and seconds < self._timeout:
                 cause += f" (an earlier call was given the whole {self._timeout:g} s, and gave none)"
-            return Raised(cause + newline + last_words, crashed=True)
+            return Raised(cause + newline + last_words, crashed=True, cause=death.cause)
 
     def _ask_huge(self, message: object) -> Any:
         """Such a call needs most of a machine, and wanting more is no fault."""
@@ -236,7 +236,7 @@ class Caller:
         except Swelled as death:
             return Raised(str(death).partition("\n")[0], unsupported=True)
         except Died as death:
-            return Raised(str(death), crashed=True)
+            return Raised(str(death), crashed=True, cause=death.cause)
 
     def _patience(self) -> float:
         """One hang settles the verdict. The later ones only describe it, and need not be sat out."""

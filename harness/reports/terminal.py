@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..core.result import EMULATED, KNOWN_NOTE, Failure, Report, Result
+from ..core.result import EMULATED, KNOWN_NOTE, NO_HUGE_CALL, Failure, Report, Result
 from ..core.text import inert, inert_line
 from ..places.worker import GAVE_UP
 from .matrix import NOT_RUN, OUTCOMES, WRONG, Matrix
@@ -164,7 +164,7 @@ def _remarks(report: Report) -> Iterator[str]:
     """The most pressing first."""
     entries, notes = report.known, [(result, note) for result in report.results for note in result.notes]
     for result, note in notes:
-        if note.startswith("no huge call") or GAVE_UP in note:
+        if note.startswith(NO_HUGE_CALL) or GAVE_UP in note:
             yield f"{result.op} {result.dtype} on {result.place}: {note}"
     yield from (f"{op}: {listed}" for op, listed in entries if listed.too_wrong)
     yield from dict.fromkeys(note for _, note in notes if note.startswith(KNOWN_NOTE))

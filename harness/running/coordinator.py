@@ -12,17 +12,17 @@ from typing import Any
 
 import pytest
 
-from ..checks.failure import FOLDER
-from ..checks.saved_files import saved_for
-from ..checks.selection import DRAWS, Selection, Target, suite_names
+from ..core.catalogue import suite_names
 from ..core.errors import UsageError, require_one_of
 from ..core.files import write_atomically
 from ..core.result import Report, Result, result_from_dict
 from ..core.text import tell
+from ..engine.saved import FOLDER, saved_for
+from ..inputs.draws import DRAWS
 from ..known.lists import known_from, read_lists
 from ..reports.files import ReportFiles
+from .selection import Selection, Target, parse_shard, selection_text, targets_of
 from .settings import Settings
-from .shards import parse_shard, selection_text, targets_of
 from .signals import uninterrupted
 
 _SHARE_FOR_CHECKPOINTS = 0.02  # of a run's time

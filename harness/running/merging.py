@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..checks.selection import Selection, Target
 from ..core.errors import UsageError
 from ..core.files import blaming
 from ..core.result import Report, Result
-from .shards import selection_from, selection_text
+from .selection import Selection, Target, selection_from, selection_text
 
 Named = Sequence[tuple[Path, Report]]
 

@@ -9,16 +9,17 @@ from typing import Any
 import msgspec
 import pytest
 
-from ..checks.failure import FOLDER
-from ..checks.retried import Retried, with_retried
-from ..checks.selection import Selection, Target
+from ..api.places import check_on, compare_on, search_on
+from ..core.catalogue import find_op
 from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..core.result import Result
 from ..core.text import inert
+from ..engine.saved import FOLDER
+from ..engine.search import Retried, retry
 from ..known.lists import known_from
 from ..places.lookup import parsed
-from ..targets import compare_target, retry_target, search_target
+from .selection import Selection, Target
 from .settings import Settings
 
 
@@ -32,6 +33,7 @@ class Searcher:
         self.selection = msgspec.convert(plan["selection"], Selection)
         self.saved: dict[Target, list[str]] = {tuple(target): names for target, names in plan["targets"]}
         self._known = known_from(lists, no_known=self.settings.no_known)
+        self._options: dict[str, Any] = {"effort": self.settings.effort, "seed": self.settings.seed}
         self._retried: dict[Target, list[Retried]] = {}
 
     def retry(self, target: Target) -> None:
@@ -41,16 +43,16 @@ class Searcher:
                 FOLDER.mkdir(exist_ok=True)
                 write_atomically(FOLDER / name, content)
         paths = [FOLDER / name for name in names]
-        self._retried[target] = retry_target(*target, paths, huge=self.settings.huge, known=self._known)
+        check = check_on(*target, **self._options, huge=self.settings.huge) if paths else None
+        self._retried[target] = retry(check, paths, self._known) if check else []
 
     def search(self, place: str, op: str, dtype: str) -> list[Result]:
-        settings = self.settings
-        how: dict[str, Any] = {"effort": settings.effort, "seed": settings.seed, "known": self._known}
+        settings, how = self.settings, {**self._options, "known": self._known}
         if settings.against:
-            results = compare_target((place, settings.against), op, dtype, **how)
+            results = compare_on((place, settings.against), find_op(op), dtype, **how)
         else:
-            found = search_target(place, op, dtype, huge=settings.huge, **how)
-            results = [with_retried(found, self._retried.pop((place, op, dtype), []))]
+            retried = self._retried.pop((place, op, dtype), [])
+            results = [search_on(place, op, dtype, retried=retried, huge=settings.huge, **how)]
         for result in results if self._is_remote else ():
             self._send_files(result)
         return results

@@ -145,7 +145,7 @@ def _names(table: Table, key: str) -> tuple[str, ...]:
 
 
 def _effort(table: Table, key: str) -> str:
-    from ..checks.selection import DRAWS
+    from ..inputs.draws import DRAWS
 
     return require_one_of(key, text_at(table, key).lower(), DRAWS)
 

@@ -3,8 +3,9 @@
 import pytest
 from quick_places import impl_lacks, messages, one_dtype_each, quick
 
-from opproof.harness.checks.selection import AUTOCAST_SUITE, Selection
+from opproof.harness.core.catalogue import AUTOCAST_SUITE
 from opproof.harness.core.formats import FORMATS
+from opproof.harness.running.selection import Selection
 
 PLACE = "impl:cuda-emulated"
 FUSED = (

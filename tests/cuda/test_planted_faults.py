@@ -1,6 +1,5 @@
 """Faults planted in a copy of the real CUDA source, which the ordinary search must find in the emulator."""
 
-import itertools
 import re
 import shutil
 import subprocess
@@ -11,10 +10,10 @@ from unittest import mock
 
 import pytest
 
-from opproof.harness.checks.bench import set_up
-from opproof.harness.checks.search import all_cases
-from opproof.harness.checks.subject import kernel_subject
+from opproof.harness.checks.call import CallCheck
+from opproof.harness.checks.call.subject import kernel_subject
 from opproof.harness.core.catalogue import find_op
+from opproof.harness.engine.search import compare
 from opproof.impl import devices, ops
 from opproof.impl.cuda.runtime import KERNELS, runtime_for
 
@@ -184,19 +183,15 @@ FAULTS = {
 
 
 def first_failure(sources, op, dtype, effort):
-    """The findings for the first case that fails, among those that `check_op` makes. Empty if none does."""
+    """The message for the first case that fails, among those that `check_op` makes. Empty if none does."""
     runtime = runtime_for(devices.device_named(PLACE))
     runtime.launches.clear()
     with mock.patch.object(runtime, "sources", sources):
         subject = kernel_subject(find_op(op), dtype, getattr(ops, op), arrays="impl", device=PLACE)
-        bench = set_up(subject, where=None)
-        cases = itertools.chain(all_cases(bench.space, effort, seed=0), bench.space.invalid_cases())
-        for number, case in enumerate(cases, start=1):
-            trial = bench.attempt(case)
-            assert not trial.unsupported
-            if trial.findings:
-                found = "; ".join(f"{finding.headline} {finding.detail}" for finding in trial.causes)
-                return f"case {number}, {case.describe()}: {found}"
+        (result,) = compare([CallCheck(subject, effort=effort)], shrinks=False)
+    assert not result.left_out
+    if result.failures:
+        return f"case {result.cases}, {result.failures[0].message}"
     assert runtime.launches, f"{op} ran no kernel"
     return ""
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from opproof import impl
+from opproof.harness.api.places import search_on
 from opproof.harness.backends.impl.training import ImplTraining
-from opproof.harness.checks.autocast import search_autocast
 from opproof.impl import casting, recording
 from opproof.impl.amp import auto_cast, region
 
 
 def search(dtype="bfloat16"):
-    return search_autocast("impl:cpu", dtype, seed=0)
+    return search_on("impl:cpu", "amp.autocast", dtype, effort="quick", seed=0)
 
 
 def messages():

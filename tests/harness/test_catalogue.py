@@ -6,8 +6,8 @@ from quick_checks import complaint, failures, quick
 
 from opproof import reference
 from opproof.harness import Op, check_result
-from opproof.harness.checks.subject import kernel_subject, place_subject
-from opproof.harness.checks.trial import attempt
+from opproof.harness.checks.call.judge import attempt
+from opproof.harness.checks.call.subject import kernel_subject, place_subject
 from opproof.harness.core.catalogue import catalogue, find_op
 from opproof.harness.core.formats import FORMATS, cast, widened
 from opproof.harness.inputs.case import Space
@@ -163,11 +163,11 @@ def rounded_reference(op, dtype):
 def test_the_plain_call_is_judged_in_full_and_zeros_would_fail(op):
     for dtype in FORMATS:
         subject = place_subject(op, dtype, "impl:cpu") or rounded_reference(op, dtype)
-        trial = attempt(subject, expand(op, Space(op, dtype, op.gradient_inputs).case({})))
-        assert trial.comparisons
-        assert not trial.blind
-        assert [comparison.verdict.unjudged for comparison in trial.comparisons] == [0] * len(
-            trial.comparisons
+        outcome = attempt(subject, expand(op, Space(op, dtype, op.gradient_inputs).case({})))
+        assert outcome.comparisons
+        assert not outcome.blind
+        assert [comparison.verdict.unjudged for comparison in outcome.comparisons] == [0] * len(
+            outcome.comparisons
         )
 
 

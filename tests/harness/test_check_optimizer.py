@@ -213,26 +213,26 @@ def test_a_scaler_that_is_switched_off_is_no_pass():
 
 DRAWN = """
 import json, sys
-from opproof.harness.registry import optimizer_models
-from opproof.harness.stateful import machines, search, trainee
+from opproof.harness.checks.sequence import SequenceCheck, machines, subject
+from opproof.harness.core.catalogue import optimizer_models
 
 for name in sys.argv[2:]:
     __import__(name)
-on_impl = search.Search(trainee.place_trainee("impl:cpu"), "drawn", "float32", 0)
-stage, finished = on_impl.stage(optimizer_models()["sgd"], None, None), []
-machines.run_machine(machines.ScalerMachine, stage, 25, int(sys.argv[1]), finished.append)
-print(json.dumps([performance.story.describe() for performance in finished]))
+sgd = optimizer_models()["sgd"]
+profile = SequenceCheck(subject.place_optimizers("drawn", "float32", "impl:cpu"), [sgd]).profile(sgd)
+drawn = machines.drawn_sequences(machines.ScalerMachine, profile, 25, int(sys.argv[1]))
+print(json.dumps([sequence.describe() for sequence in drawn]))
 """
 
 
-def test_the_seed_alone_fixes_the_drawn_stories(tmp_path):
+def test_the_seed_alone_fixes_the_drawn_sequences(tmp_path):
     (tmp_path / "constants.py").write_text(f"SIZES = {list(range(100, 255, 7))}")
 
     def drawn(*arguments):
         return json.loads(subprocess.check_output([sys.executable, "-c", DRAWN, *arguments]))
 
-    stories = drawn("0")
-    assert len(set(stories)) >= 25
-    assert stories == drawn("0", "constants") != drawn("1")
+    sequences = drawn("0")
+    assert len(set(sequences)) >= 25
+    assert sequences == drawn("0", "constants") != drawn("1")
     for call in ("unscale_", "clamp", "scaler.update()", "save the state", "learning rate", "optimizer 1"):
-        assert any(call in story for story in stories), call
+        assert any(call in sequence for sequence in sequences), call

@@ -15,7 +15,7 @@ from opproof import impl
 from opproof.harness import ConformanceError, CUDAPlace, OpTest, check_op
 from opproof.harness.backends.cupy import CupyBackend
 from opproof.harness.backends.torch.ops import set_product_precision
-from opproof.harness.checks.subject import declared_precision
+from opproof.harness.engine.subject import declared_precision
 from opproof.harness.places.hardware import why_no_driver
 from opproof.impl import emulated
 

@@ -6,8 +6,8 @@ import pytest
 from quick_checks import complaint, failures
 
 from opproof import reference
-from opproof.harness.checks.expectations import Expectations
-from opproof.harness.checks.subject import place_subject
+from opproof.harness.checks.call.reference import Expectations
+from opproof.harness.checks.call.subject import place_subject
 from opproof.harness.core.catalogue import catalogue
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.sample import expand

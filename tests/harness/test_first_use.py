@@ -16,7 +16,7 @@ from quick_checks import quick
 from opproof.harness import Backend, ConformanceError, Op, OpTest
 from opproof.harness.backends.numpy import NumpyBackend
 from opproof.harness.backends.torch import TorchBackend
-from opproof.harness.checks.subject import place_subject
+from opproof.harness.checks.call.subject import place_subject
 from opproof.harness.core import catalogue
 from opproof.harness.places import backend, lookup
 

@@ -6,7 +6,7 @@ from plain_kernels import relu, softmax
 from quick_checks import failures, quick
 
 from opproof.harness import Op
-from opproof.harness.checks.replay import replay
+from opproof.harness.api.replay import replay_file
 from opproof.harness.inputs import huge
 
 
@@ -29,8 +29,8 @@ def test_an_offset_that_wraps_is_caught_only_on_request(low_limit):
     assert quick("relu", relu_whose_offset_wraps).passed
     (failure,) = failures("relu", relu_whose_offset_wraps, huge=True)
     assert "times, judged on a sample of rows" in failure.message
-    assert not replay(failure.saved, kernel=relu_whose_offset_wraps).passed
-    assert replay(failure.saved, kernel=relu).passed
+    assert not replay_file(failure.saved, kernel=relu_whose_offset_wraps).passed
+    assert replay_file(failure.saved, kernel=relu).passed
 
 
 def test_the_very_last_row_is_judged(low_limit):

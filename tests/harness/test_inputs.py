@@ -8,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opproof.harness import cases
-from opproof.harness.checks.search import all_cases
 from opproof.harness.core.catalogue import catalogue, find_op
 from opproof.harness.core.formats import widened
-from opproof.harness.inputs.case import Operand, Space
+from opproof.harness.inputs.case import Space
+from opproof.harness.inputs.draws import all_cases
 from opproof.harness.inputs.layouts import LAYOUTS, arrange
+from opproof.harness.inputs.operand import Operand
 from opproof.harness.inputs.patterns import PATTERNS, SPECIALS, family_of
 from opproof.harness.inputs.plan import planned
 
@@ -117,7 +118,7 @@ def test_unrelated_imports_change_no_case(tmp_path):
     numbers = ", ".join(map(str, [*range(-300, 300), 0.37, 1e4]))
     (tmp_path / "constants.py").write_text(f"NUMBERS = [{numbers}]\n")
     listing = (
-        "from opproof.harness.checks.search import all_cases\n"
+        "from opproof.harness.inputs.draws import all_cases\n"
         "from opproof.harness.inputs.case import Space\n"
         "from opproof.harness.core.catalogue import find_op\n"
         "for case in all_cases(Space(find_op('sum'), 'float32', ('x',)), 'standard', 7): print(case)"

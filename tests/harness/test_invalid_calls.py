@@ -5,7 +5,7 @@ from quick_checks import failures, quick
 
 from opproof import reference
 from opproof.harness import Op
-from opproof.harness.checks.replay import replay
+from opproof.harness.api.replay import replay_file
 
 
 def wraps_its_axis(x, *, axis):
@@ -22,8 +22,8 @@ def test_a_result_for_an_invalid_call_fails_and_replays():
     assert past.check == before.check == "error"
     assert "an invalid call returned a result" in past.message
     assert "axis past the last" in past.message
-    assert not replay(past.saved, kernel=wraps_its_axis).passed
-    assert replay(past.saved, kernel=softmax).passed
+    assert not replay_file(past.saved, kernel=wraps_its_axis).passed
+    assert replay_file(past.saved, kernel=softmax).passed
 
 
 def test_where_can_leave_invalid_calls_out():

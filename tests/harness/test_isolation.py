@@ -17,15 +17,15 @@ import pytest
 from command import exit_status_of
 
 from opproof.harness import check_op
-from opproof.harness.checks.kernels import check_file
+from opproof.harness.api.ops import check_file
+from opproof.harness.api.replay import replay_file
+from opproof.harness.checks.sequence.saved import load, save
 from opproof.harness.core.errors import UsageError
 from opproof.harness.core.seam import Buffer, Request, Tiling
 from opproof.harness.known.lists import load_known
 from opproof.harness.places import worker
 from opproof.harness.places.user_code import Address
 from opproof.harness.places.worker import Caller
-from opproof.harness.stateful.saved import load, save
-from opproof.harness.targets import replay_file
 
 OPPROOF = Path(sys.executable).with_name("opproof")
 PRELUDE = """

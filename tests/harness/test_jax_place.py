@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from opproof.harness import ConformanceError, check_op, check_optimizer
+from opproof.harness.api.places import search_on
 from opproof.harness.backends.jax import JaxBackend
 from opproof.harness.backends.numpy import NumpyBackend
-from opproof.harness.checks.bench import set_up
-from opproof.harness.checks.search import search_place
-from opproof.harness.checks.subject import kernel_subject
-from opproof.harness.checks.thinning import thinned
+from opproof.harness.checks.call.scope import scope_of
+from opproof.harness.checks.call.subject import kernel_subject
+from opproof.harness.checks.call.thinning import thinned
 from opproof.harness.core.catalogue import find_op
+from opproof.harness.engine.evidence import Progress
 from opproof.harness.inputs.plan import planned
 
 jax = pytest.importorskip("jax")
@@ -55,7 +56,7 @@ def test_a_kernel_that_leaves_jax_is_checked_forward_only():
 
 
 def test_the_jit_place_gives_gradients_beside_indices():
-    result = search_place(find_op("embedding"), "float64", "jax:cpu:jit", effort="quick", seed=0)
+    result = search_on("jax:cpu:jit", "embedding", "float64", effort="quick", seed=0)
     assert (result.status, result.gradients_checked) == ("passed", ("weight",))
 
 
@@ -126,9 +127,9 @@ class TestThinning:
         assert len(seen) == 6
 
     def test_deep_effort_is_never_thinned(self):
-        bench = set_up(kernel_subject(find_op("sum"), "float64", np.sum, arrays="numpy"), None)
-        cases = [case for case in planned(bench.space, "quick") if case.layouts == {"x": "contiguous"}]
-        assert list(thinned([bench], cases, [], "deep", 0)) == cases
+        scope = scope_of(kernel_subject(find_op("sum"), "float64", np.sum, arrays="numpy"), None)
+        cases = [case for case in planned(scope.space, "quick") if case.layouts == {"x": "contiguous"}]
+        assert list(thinned([scope], cases, Progress([]), "deep", 0)) == cases
 
     def test_a_nan_that_only_a_large_call_loses_is_found_on_few_signatures(self, monkeypatch):
         seen = set()

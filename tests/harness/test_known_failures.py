@@ -11,18 +11,19 @@ import numpy as np
 import pytest
 import tomli_w
 
+from opproof.harness.api.places import compare_on, search_on
 from opproof.harness.backends.impl.training import ImplTraining
 from opproof.harness.backends.numpy import NumpyBackend
-from opproof.harness.checks.search import search
-from opproof.harness.checks.subject import kernel_subject, place_subject
+from opproof.harness.checks.call import CallCheck
+from opproof.harness.checks.call.subject import kernel_subject, place_subject
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.result import Report, result_from_dict
 from opproof.harness.core.seam import Raised, Reply
+from opproof.harness.engine.search import search
 from opproof.harness.known.lists import load_known
 from opproof.harness.places import lookup
 from opproof.harness.reports.starting_list import starting_file
 from opproof.harness.reports.terminal import print_summary
-from opproof.harness.targets import compare_target, search_target
 from opproof.impl import ops
 from opproof.impl.amp import auto_cast
 
@@ -67,7 +68,7 @@ def listed(*entries):
 
 
 def run(place, known, op="relu", dtype="float32"):
-    return search_target(place, op, dtype, huge=False, known=known, **QUICK)
+    return search_on(place, op, dtype, huge=False, known=known, **QUICK)
 
 
 def test_a_listed_failure_is_known_and_is_never_shrunk(place):
@@ -137,7 +138,7 @@ def with_slope(kernel, slope, known):
     subject = kernel_subject(
         find_op("relu"), "float32", kernel, arrays="numpy", vjp=lambda dy, x: np.where(x > 0, slope * dy, 0)
     )
-    return search(subject, known=known, where=lambda case: case.is_unit_scale, **QUICK)
+    return search(CallCheck(subject, where=lambda case: case.is_unit_scale, **QUICK), known)
 
 
 @pytest.mark.parametrize("bound", [{"at_most": 1000}, {"off_by": 1}])
@@ -155,7 +156,7 @@ def test_the_dtype_of_a_statistic_hides_no_wrong_gradient():
 
     subject = kernel_subject(find_op("layer_norm"), "float32", wide_mean, arrays="impl")
     known = listed({"op": "layer_norm", "fails": "dtype mean", "when": "always"})
-    result = search(subject, known=known, where=lambda case: case.is_unit_scale, **QUICK)
+    result = search(CallCheck(subject, where=lambda case: case.is_unit_scale, **QUICK), known)
     assert {failure.check for failure in result.failures} == {"gradient"}
 
 
@@ -201,11 +202,11 @@ def test_a_confirmed_crash_is_not_repeated(place):
         return (Reply(raised=Raised("SIGSEGV", crashed=True)),)
 
     known = listed({**NAN, "fails": "crash"})
-    result = search(replace(subject, run=crash_on_nan), known=known, **QUICK)
+    result = search(CallCheck(replace(subject, run=crash_on_nan), **QUICK), known)
     assert (result.status, len(crashes), result.known[0].matched) == ("known", 3, 3)
     assert result.left_out == result.known[0].left_out > 0
     in_this_process = replace(subject, run=crash_on_nan, is_place=False)
-    assert search(in_this_process, known=known, **QUICK).status == "crashed"
+    assert search(CallCheck(in_this_process, **QUICK), known).status == "crashed"
 
 
 def test_entries_that_no_longer_fail_are_told_from_those_never_met(place, capsys):
@@ -232,7 +233,9 @@ def test_entries_that_no_longer_fail_are_told_from_those_never_met(place, capsys
 
 def test_a_comparison_knows_each_place_s_failures(place):
     places = place(loses_nan, name="left"), place(relu, name="right")
-    results = compare_target(places, "relu", "float32", known=listed({**NAN, "places": "left:cpu"}), **QUICK)
+    results = compare_on(
+        places, find_op("relu"), "float32", known=listed({**NAN, "places": "left:cpu"}), **QUICK
+    )
     assert [result.status for result in results] == ["known", "passed"]
 
 

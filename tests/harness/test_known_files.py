@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opproof.harness.checks.listed import call_facts
-from opproof.harness.checks.selection import suite_names
+from opproof.harness.checks.call import call_facts
 from opproof.harness.core import files
-from opproof.harness.core.catalogue import catalogue, find_op
+from opproof.harness.core.catalogue import catalogue, find_op, suite_names
 from opproof.harness.core.errors import UsageError
 from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.sample import given_sample
@@ -24,7 +23,7 @@ SAMPLE = (ROOT / "tests/formats/known-1.toml").read_text(encoding="utf-8")
 
 def entries(content):
     Path("list.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_known([Path("list.toml")], bundled=False).entries
+    return load_known([Path("list.toml")], bundled=False).listed()
 
 
 def entry(when, op="group_norm"):
@@ -182,10 +181,10 @@ def test_a_bundled_list_is_for_its_own_version_alone(version, applies, monkeypat
     request.addfinalizer(lists._bundled_for.cache_clear)
 
     def listing(place, bundled=True):
-        return lists.listing_for(load_known([], bundled=bundled), place, "attention", "float32")
+        return lists.filter_for(load_known([], bundled=bundled), place, "attention", "float32")
 
     note = f"known failures: no list is bundled for torch {version}; there are lists for 2.1"
-    assert len(listing("torch:cpu").entries) == applies
+    assert len(listing("torch:cpu").listed()) == applies
     assert listing("torch:cpu").notes() == [note] * (not applies)
-    assert not listing("impl:cpu").entries
-    assert not listing("torch:cpu", bundled=False).entries
+    assert not listing("impl:cpu").listed()
+    assert not listing("torch:cpu", bundled=False).listed()

@@ -7,8 +7,7 @@ import re
 
 import pytest
 
-from opproof.harness.checks.search import search_place
-from opproof.harness.core.catalogue import find_op
+from opproof.harness.api.places import search_on
 from opproof.harness.places.lookup import why_unavailable
 
 PLACE = "mindspore:cpu"
@@ -21,7 +20,7 @@ def available_place():
 
 
 def quick(op):
-    return search_place(find_op(op), "float32", PLACE, effort="quick", seed=0)
+    return search_on(PLACE, op, "float32", effort="quick", seed=0)
 
 
 def is_reported(op, pattern):

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 from opproof.harness import check_result
-from opproof.harness.checks.search import search_place
-from opproof.harness.core.catalogue import find_op
+from opproof.harness.api.places import search_on
 from opproof.harness.places.lookup import open_place
 
 PLACE = "onnxruntime:cpu"
 
 
 def quick(op, dtype="float32"):
-    return search_place(find_op(op), dtype, PLACE, effort="quick", seed=0)
+    return search_on(PLACE, op, dtype, effort="quick", seed=0)
 
 
 def test_the_cancelling_variance_of_group_norm_is_found_with_no_list():

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy
 
-from opproof.harness.checks import archive, saved
+from opproof.harness.api.replay import replay_file
+from opproof.harness.checks.call import saved
 from opproof.harness.core.errors import UsageError
 from opproof.harness.core.seam import Buffer
+from opproof.harness.engine import saved as archive
 from opproof.harness.inputs.sample import Sample
-from opproof.harness.targets import replay_file
 
 SEQUENCE = Path(__file__).parents[1] / "formats" / "sequence-1.npz"
 

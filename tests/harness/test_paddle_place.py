@@ -5,8 +5,7 @@ import subprocess
 import sys
 from functools import cache
 
-from opproof.harness.checks.search import search_place
-from opproof.harness.core.catalogue import find_op
+from opproof.harness.api.places import search_on
 
 # In a process of its own, since importing Paddle installs signal handlers and sets OMP_NUM_THREADS.
 OWN_KERNELS = """
@@ -37,7 +36,7 @@ except ConformanceError as error:
 
 @cache
 def quick(op, place="paddle:cpu"):
-    return search_place(find_op(op), "float32", place, effort="quick", seed=0)
+    return search_on(place, op, "float32", effort="quick", seed=0)
 
 
 def is_reported(op, pattern):

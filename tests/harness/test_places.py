@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from opproof.harness.core.seam import Buffer, Damage, Request
-from opproof.harness.inputs.case import Operand
 from opproof.harness.inputs.layouts import LAYOUTS
+from opproof.harness.inputs.operand import Operand
 from opproof.harness.places.lookup import open_arrays
 from opproof.harness.places.runner import Runner
 

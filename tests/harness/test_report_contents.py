@@ -12,14 +12,15 @@ import pytest
 from sample_reports import HOSTILE, HOSTILE_SHOWN, searched
 
 from opproof.harness import ConformanceError, check_op, check_result
+from opproof.harness.api.places import search_on
+from opproof.harness.api.replay import replay_file
 from opproof.harness.backends.impl import ImplBackend
 from opproof.harness.backends.impl.training import ImplTraining
-from opproof.harness.checks.picture import picture_of
-from opproof.harness.checks.provenance import with_origin
+from opproof.harness.checks.compare import picture_of
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.text import command_line
+from opproof.harness.engine.subject import on_place
 from opproof.harness.places import hardware, lookup
-from opproof.harness.targets import replay_file, search_target
 
 QUICK = {"effort": "quick", "seed": 0}
 
@@ -89,7 +90,7 @@ def test_coverage_is_what_the_kernel_was_given_and_leaves_out_what_it_refused():
 
 def test_a_sequence_records_its_calls_its_picture_and_its_versions(monkeypatch):
     monkeypatch.setattr(ImplTraining, "set_rates", lambda *arguments: None)
-    result = search_target("impl:cpu", "optimizer.sgd", "float32", huge=False, **QUICK)
+    result = search_on("impl:cpu", "optimizer.sgd", "float32", huge=False, **QUICK)
     assert sum(result.coverage.calls.values()) == result.calls
     assert {"step", "set rate", "resume"} <= set(result.coverage.calls)
     assert len(result.coverage.attributes["lr"]) > 1
@@ -168,7 +169,11 @@ def test_the_rerun_command_quotes_the_name_of_a_kernels_file(monkeypatch):
 def test_another_interpreters_versions_come_first_and_the_harnesss_are_added_where_they_differ(monkeypatch):
     theirs = {"python": platform.python_version(), "numpy": "1.26.4"}
     monkeypatch.setattr(lookup, "_inquire", lambda installation, device: (None, None, theirs))
-    result = with_origin(searched().results[0], lookup.Installation(ImplBackend, "elsewhere"), "cpu")
+    monkeypatch.setattr(
+        "opproof.harness.engine.subject.installation_of",
+        lambda place: lookup.Installation(ImplBackend, "elsewhere"),
+    )
+    result = on_place("impl:cpu", "relu", "float32").stamped(searched().results[0])
     assert result.versions == {
         "opproof": version("opproof"),
         **theirs,

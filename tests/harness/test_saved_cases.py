@@ -7,8 +7,8 @@ import pytest
 from plain_kernels import relu, relu_wrong_when_transposed
 
 from opproof.harness import ConformanceError, check_op
-from opproof.harness.checks import saved
-from opproof.harness.checks.replay import replay
+from opproof.harness.api.replay import replay_file
+from opproof.harness.checks.call import saved
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.inputs.case import REFILLED, Space
 from opproof.harness.inputs.sample import expand
@@ -38,7 +38,7 @@ def saved_case(name="sum", **choices):
 def test_a_case_comes_back_with_its_bits_layouts_and_attributes(case, tmp_path):
     path = saved.save(case, tmp_path)
     assert saved.load(path) == case
-    assert replay(path).passed
+    assert replay_file(path).passed
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -47,18 +47,18 @@ def test_a_failure_replays_on_its_kernel_on_a_fix_and_on_another_place():
         check_op("relu", relu_wrong_when_transposed, dtypes=["bfloat16"], effort="quick")
     failure = caught.value.report.failures[0]
     path = Path(failure.saved)
-    again = replay(path, kernel=relu_wrong_when_transposed).failures[0]
+    again = replay_file(path, kernel=relu_wrong_when_transposed).failures[0]
     assert failure.message.startswith(again.message)
-    assert replay(path, kernel=relu).passed
-    assert replay(path, place="torch:cpu").passed
+    assert replay_file(path, kernel=relu).passed
+    assert replay_file(path, place="torch:cpu").passed
     with pytest.raises(ValueError, match="pass --kernel"):
-        replay(path)
+        replay_file(path)
 
 
 def test_a_format_1_file_still_replays():
     path = FORMATS / "case-1.npz"
-    assert "output y is wrong" in replay(path).failures[0].message
-    assert replay(path, place="impl:cpu").passed
+    assert "output y is wrong" in replay_file(path).failures[0].message
+    assert replay_file(path, place="impl:cpu").passed
 
 
 def test_a_failure_that_cannot_be_saved_is_still_reported():
@@ -98,11 +98,11 @@ def test_a_damaged_or_later_file_is_refused_by_name(edit, said, tmp_path):
     path = saved.save(saved_case(), tmp_path)
     rewritten(path, edit)
     with pytest.raises(ValueError, match=said):
-        replay(path)
+        replay_file(path)
 
 
 def test_a_truncated_file_is_refused(tmp_path):
     path = saved.save(saved_case(), tmp_path)
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(ValueError, match="damaged"):
-        replay(path)
+        replay_file(path)

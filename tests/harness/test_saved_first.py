@@ -13,16 +13,17 @@ from plain_kernels import relu, relu_vjp
 from quick_checks import failures, quick
 
 from opproof.harness import ConformanceError, check_optimizer
-from opproof.harness.checks import saved, saved_files
-from opproof.harness.checks.archive import saving_for
-from opproof.harness.checks.retried import with_retried
-from opproof.harness.core.result import Report, Result
+from opproof.harness.api.places import check_on, search_on
+from opproof.harness.checks.call import saved
+from opproof.harness.checks.sequence import SequenceCheck
+from opproof.harness.core.result import Report
 from opproof.harness.core.seam import Buffer
+from opproof.harness.engine.saved import owner_name, saved_for, saving_for
+from opproof.harness.engine.search import retry
 from opproof.harness.inputs.sample import Sample
 from opproof.harness.known.lists import load_known
 from opproof.harness.reports.starting_list import starting_file
 from opproof.harness.running.searcher import saved_first
-from opproof.harness.targets import retry_target
 
 FOLDER, RARE = Path(".opproof"), (1, 7, 13)
 SEQUENCE = Path(__file__).parents[1] / "formats" / "sequence-1.npz"
@@ -45,7 +46,7 @@ def plant(owner=None, *, place=None, value=-1.0, dtype="float32", **fields):
     """A case that no quick search makes."""
     x = Buffer.of(np.full(RARE, value, dtype))
     sample = Sample(dtype, (x,), {}, (RARE,), **fields)
-    with saving_for(owner or saved_files.owner_name(Kernel(rare), "cpu")):
+    with saving_for(owner or owner_name(Kernel(rare), "cpu")):
         return saved.save(
             saved.SavedCase("relu", sample, "x (1,7,13)", place, "numpy", "strict", False), FOLDER
         )
@@ -95,7 +96,7 @@ def test_a_failure_that_only_a_saved_case_shows_names_every_file_to_remove():
 
 
 def test_only_the_cases_of_this_kernel_test_and_dtype_are_tried(caplog):
-    ours = saved_files.owner_name(Kernel(rare), "cpu")
+    ours = owner_name(Kernel(rare), "cpu")
     assert "test_only_the_cases_of_this_kernel" in ours
     plant(ours.replace("test_only", "test_another"))
     plant(ours.replace("Kernel", "Other"))
@@ -162,7 +163,7 @@ def test_a_crowded_folder_costs_few_reads_and_few_replays(monkeypatch, caplog):
     opened, open_archive = [], zipfile.ZipFile
     monkeypatch.setattr(zipfile, "ZipFile", lambda path: opened.append(path) or open_archive(path))
     target = ("impl:cpu", "relu", "float32")
-    assert saved_files.saved_for([target]) == saved_files.saved_for([target]) == {target: sorted(paths[:32])}
+    assert saved_for([target]) == saved_for([target]) == {target: sorted(paths[:32])}
     assert sorted(opened) == sorted(paths)
     assert told(caplog)[0] == "relu float32 has 40 saved failures; the newest 32 are tried"
 
@@ -198,22 +199,23 @@ def test_a_saved_sequence_is_tried_first_under_where_and_with_the_fixs_own_state
 
 def test_a_places_saved_sequence_fails_its_result_until_it_is_listed(monkeypatch, caplog):
     from opproof.harness.backends.impl import training as impl_training
-    from opproof.harness.stateful import saved as sequences
+    from opproof.harness.checks.sequence import saved as sequences
 
     sequence = replace(sequences.load(SEQUENCE), label="impl:cpu", is_place=True)
     path = shutil.copy(sequences.save(sequence, FOLDER), FOLDER / "renamed.npz")
     target = ("impl:cpu", sequence.suite, sequence.dtype)
-    assert path in saved_files.saved_for([target])[target]
+    assert path in saved_for([target])[target]
     monkeypatch.setattr(impl_training.ImplTraining, "loss_scale", lambda *arguments: 1 / 0)
 
-    retried = retry_target(*target, [path], huge=False, known=load_known([], bundled=False))
-    result = with_retried(Result(*target, "passed"), retried)
+    known, options = load_known([], bundled=False), {"effort": "quick", "seed": 0}
+    retried = retry(check_on(*target, **options), [path], known)
+    with monkeypatch.context() as patch:
+        patch.setattr(SequenceCheck, "plan", lambda self, progress: iter(()))
+        result = search_on(*target, known=known, retried=retried, **options)
     assert result.status == "failed"
     assert "ZeroDivisionError" in result.failures[0].message
     Path("list.toml").write_text(starting_file(Report((result,))))
-    assert (
-        retry_target(*target, [path], huge=False, known=load_known([Path("list.toml")], bundled=False)) == []
-    )
+    assert retry(check_on(*target, **options), [path], load_known([Path("list.toml")], bundled=False)) == []
     assert "is listed as a known failure" in told(caplog)[-1]
 
 

@@ -11,9 +11,9 @@ from optimizers import PLANTED
 from typer.testing import CliRunner
 
 from opproof.harness import ConformanceError, check_optimizer, check_scaler
+from opproof.harness.api.replay import replay_file
 from opproof.harness.cli.commands import app
 from opproof.harness.core.errors import UsageError
-from opproof.harness.targets import replay_file
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "sequence-1.npz"
 BUGS = {variant.name: variant.make for variant in PLANTED}

@@ -17,11 +17,10 @@ import pytest
 import toy_place
 from command import exit_status_of
 
-from opproof.harness.checks import saved
-from opproof.harness.checks.selection import Selection
+from opproof.harness.checks.call import saved
 from opproof.harness.places.lookup import backend_classes
 from opproof.harness.reports.files import read_report
-from opproof.harness.running.shards import targets_of
+from opproof.harness.running.selection import Selection, targets_of
 
 SCRIPTS = Path(sys.executable).parent
 QUICK = ("--place=toy:cpu", "--effort=quick", "--dtype=float32")

@@ -11,33 +11,30 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opproof.harness.checks import autocast
-from opproof.harness.checks.autocast_cases import LOW, AutocastCase
-from opproof.harness.checks.autocast_trial import attempt_in_region, prepared
-from opproof.harness.checks.bench import set_up
-from opproof.harness.checks.failure import Clues, failure_for
-from opproof.harness.checks.scripting import with_script
-from opproof.harness.checks.search import search_place
-from opproof.harness.checks.subject import place_subject
-from opproof.harness.checks.trial import attempt, request_for
+from opproof.harness.api.places import search_on
+from opproof.harness.checks.autocast import LOW, AutocastCase, AutocastCheck, prepared
+from opproof.harness.checks.call import CallCheck, Given
+from opproof.harness.checks.call.judge import request_for
+from opproof.harness.checks.call.scope import scope_of
+from opproof.harness.checks.call.subject import place_subject
+from opproof.harness.checks.sequence import SequenceCheck
+from opproof.harness.checks.sequence.case import CallSequence, Event, Parameter
+from opproof.harness.checks.sequence.subject import place_optimizers
 from opproof.harness.core.catalogue import catalogue, find_op, optimizer_models
+from opproof.harness.core.finding import GRADIENT, INPUT, OUTPUT, STATE
 from opproof.harness.core.formats import cast
 from opproof.harness.core.result import Failure, Report
 from opproof.harness.core.seam import Buffer, Region, Tiling
+from opproof.harness.engine.failure import with_script
+from opproof.harness.engine.search import judge, search
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.sample import expand
-from opproof.harness.known.listing import Listing
 from opproof.harness.places import calls, lookup
 from opproof.harness.places.calls import Call, Gradient, Group, Start
 from opproof.harness.places.regions import SITUATIONS
 from opproof.harness.places.scripts import orders
 from opproof.harness.places.scripts.orders import ManyCalls, Near, OneCall, Target
 from opproof.harness.places.worker import stop_workers
-from opproof.harness.stateful.failure import failure_for as sequence_failure
-from opproof.harness.stateful.performance import Stage
-from opproof.harness.stateful.profile import plain_profile, probed
-from opproof.harness.stateful.story import Event, Member, Story
-from opproof.harness.stateful.trainee import place_trainee
 
 # Each script runs in a fork of a process that has imported the framework, which saves seconds for each.
 RUNNER = """
@@ -183,6 +180,11 @@ def toy(tmp_path_factory):
     stop_workers()
 
 
+def only(check, case):
+    check.plan = lambda progress: iter([case])
+    return check
+
+
 def failure_of(place, name, x=None, **changes):
     op = find_op(name)
     subject, sample = place_subject(op, "float32", place), expand(op, Space(op, "float32").case({}))
@@ -190,7 +192,7 @@ def failure_of(place, name, x=None, **changes):
         x = x if isinstance(x, Buffer) else Buffer.of(x)
         sample = replace(sample, inputs=(x,), output_shapes=(x.shape,))
     sample = replace(sample, **changes)
-    return failure_for(subject, sample, "the case", attempt(subject, sample).findings, Clues())
+    return judge([CallCheck(subject)], [Given(sample, "the case")])[0].failures[0]
 
 
 def test_each_kind_of_fault_fails_its_script_until_the_framework_is_mended(toy):
@@ -216,7 +218,7 @@ def test_each_kind_of_fault_fails_its_script_until_the_framework_is_mended(toy):
 
 
 def test_a_search_names_the_script_in_the_message_and_the_report(toy):
-    result = search_place(find_op("relu"), "float32", "toy:cpu", effort="quick", seed=0)
+    result = search_on("toy:cpu", "relu", "float32", effort="quick", seed=0)
     failure = json.loads(Report((result,)).to_json())["results"][0]["failures"][0]
     script = Path(failure["script"])
     assert script == Path(failure["saved"]).with_suffix(".py")
@@ -267,14 +269,14 @@ def test_a_place_that_is_no_framework_has_none():
 
 def test_fused_sgd_whose_first_step_overflows():
     pytest.importorskip("torch")
-    trainee, model = place_trainee("torch:cpu:fused"), optimizer_models()["momentum"]
-    stage = Stage(trainee, probed(trainee, plain_profile(trainee, model, "float32", None), None))
+    model = optimizer_models()["momentum"]
+    check = SequenceCheck(place_optimizers("amp.grad_scaler", "float32", "torch:cpu:fused"), [model])
     hyper = {"lr": 0.1, "weight_decay": 0.0, "momentum": 0.9, "nesterov": False}
-    story = Story(model, "float32", (Member("p0", (2,), "float32"),), (hyper,), scaler=SCALER)
-    failed = stage.begin(story.then(Event(overflows={"p0": "inf first"})))
-    if not failed.referee.finding:
+    sequence = CallSequence(model, "float32", (Parameter("p0", (2,), "float32"),), (hyper,), scaler=SCALER)
+    result = search(only(check, sequence.then(Event(overflows={"p0": "inf first"}))))
+    if not result.failures:
         pytest.skip("this PyTorch no longer has the fault")
-    fused = Path(sequence_failure(stage, "amp.grad_scaler", failed, passes_loose=False).script)
+    fused = Path(result.failures[0].script)
     Path("unfused.py").write_text(fused.read_text().replace("fused=True", "fused=False"))
     (status, printed), (unfused_status, _) = run([fused, "unfused.py"], "torch")
     assert (status, unfused_status) == (1, 0)
@@ -287,10 +289,10 @@ def test_an_autocast_cache_that_forgets_the_dtype(request):
         pytest.skip("needs --deep")
     region = Region("O1", "bfloat16", "in a region, after the same call in one of the other dtype inside it")
     case = AutocastCase(find_op("matmul"), region, LOW, ("float32", "float32"), spares_float64=True)
-    trial = attempt_in_region("torch:cpu", case, 0)
-    if not trial.findings:
+    result = search(only(AutocastCheck("torch:cpu", "bfloat16", 0), case))
+    if not result.failures:
         pytest.skip("this PyTorch no longer has the fault")
-    cached = Path(autocast._failure("torch:cpu", 0, [(case, trial)], Listing()).script)
+    cached = Path(result.failures[0].script)
     Path("uncached.py").write_text(cached.read_text().replace("enabled=True", "cache_enabled=False"))
     assert [status for status, _ in run([cached, "uncached.py"], "torch")] == [1, 0]
 
@@ -352,7 +354,9 @@ def call_as_made(place, name, dtype, layout=None):
     subject = place_subject(op := find_op(name), dtype, place)
     if subject is None:
         return None
-    space = Space(op, dtype, op.gradient_inputs) if place.endswith("compile") else set_up(subject, None).space
+    space = (
+        Space(op, dtype, op.gradient_inputs) if place.endswith("compile") else scope_of(subject, None).space
+    )
     request = request_for(subject, expand(op, space.case({})))
     if layout:
         x = request.inputs[0]
@@ -365,15 +369,15 @@ def call_as_made(place, name, dtype, layout=None):
     reply = subject.run(request)[0]
     if not reply.outputs:
         return None
-    found = [(Target("y", orders.OUTPUT, 0), reply.outputs[0])]
-    found += [(Target("d", orders.GRADIENT, i), got) for i, got in (reply.gradients or {}).items() if got]
+    found = [(Target("y", OUTPUT, 0), reply.outputs[0])]
+    found += [(Target("d", GRADIENT, i), got) for i, got in (reply.gradients or {}).items() if got]
     return OneCall(name, request, op.inputs, len(subject.outputs), len(found) > 1), largest_of(*found[-1])
 
 
 def sequence_as_made(place, name, scaler=None):
     """Every kind of call, and enough steps for a loop."""
-    trainee, model = place_trainee(place), optimizer_models()[name]
-    if trainee is None or place.endswith("static"):
+    subject, model = place_optimizers(f"optimizer.{name}", "float32", place), optimizer_models()[name]
+    if subject is None or place.endswith("static"):
         return None
     random = np.random.default_rng(0)
 
@@ -392,12 +396,12 @@ def sequence_as_made(place, name, scaler=None):
     made += [Call(calls.OVERWRITE, params=(None, drawn())), Call(calls.SET_RATE, factor=0.5), *iteration()]
     made += [Call(calls.RESUME), *iteration()]
     for call in (start, *made):
-        if (seen := trainee.drive(call)).raised:
+        if (seen := subject.drive(call)).raised:
             assert seen.raised.unsupported, seen.raised
             return None
     # One optimizer is judged by a slot, so that reading state is covered too.
     slots = [key for key, held in seen.states[0].items() if held.shape == (3, 2)] if name == "adamw" else []
-    target = Target("slot", orders.STATE, 0, slots[0]) if slots else Target("p1", orders.INPUT, 1)
+    target = Target("slot", STATE, 0, slots[0]) if slots else Target("p1", INPUT, 1)
     claim = largest_of(target, seen.states[0][slots[0]] if slots else seen.params[1])
     return ManyCalls(start, tuple(made), ("p0", "p1")), claim
 
@@ -409,5 +413,5 @@ def situations_as_made(is_deep):
         case = AutocastCase(find_op("matmul"), region, LOW, ("float32", "float32"), spares_float64=True)
         subject = place_subject(case.op, case.dtype, "torch:cpu")
         request = prepared(subject, case, 0)[0]
-        claim = orders.Has(Target("y", orders.OUTPUT, 0), "dtype", subject.run(request)[0].outputs[0].dtype)
+        claim = orders.Has(Target("y", OUTPUT, 0), "dtype", subject.run(request)[0].outputs[0].dtype)
         yield situation, (OneCall("matmul", request, case.op.inputs, 1, has_backward=False), claim)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from opproof.harness import check_op
-from opproof.harness.checks.search import search_place
+from opproof.harness.api.places import search_on
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import FORMATS
 from opproof.harness.known.lists import load_known
@@ -15,7 +15,7 @@ COMPILED = "torch:cpu:compile"
 
 
 def unaided(op, dtype, place="torch:cpu", effort="quick"):
-    return search_place(find_op(op), dtype, place, effort=effort, seed=0)
+    return search_on(place, op, dtype, effort=effort, seed=0)
 
 
 def test_a_bias_gradient_summed_in_half_precision_fails_though_declared_loose():
@@ -40,7 +40,7 @@ def test_the_divisor_of_a_compiled_poolings_gradient_is_found(request):
 
 def test_the_bundled_list_covers_a_fault_and_leaves_the_other_cases_judged():
     known = load_known([], bundled=True)
-    result = search_place(find_op("embedding"), "bfloat16", "torch:cpu", effort="quick", seed=0, known=known)
+    result = search_on("torch:cpu", "embedding", "bfloat16", effort="quick", seed=0, known=known)
     (listed,) = result.known
     assert (result.status, listed.fault) == ("known", "embedding-backward-half-sums")
     assert 0 < listed.matched <= listed.met < result.cases / 2

@@ -4,8 +4,8 @@ import re
 
 from quick_places import messages, quick
 
-from opproof.harness.checks.selection import Selection
 from opproof.harness.known.lists import load_known
+from opproof.harness.running.selection import Selection
 
 OPTIMIZERS = [f"optimizer.{name}" for name in ("sgd", "momentum", "adam", "adamw")]
 

@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from ...checks.subject import Subject, place_subject
-from ...checks.trial import Trial
+from ...checks.call.subject import KernelSubject, place_subject
 from ...core.errors import UsageError
+from ...core.finding import Outcome
 from ...core.op import Op
 from ...core.result import Report
 from ...inputs.sample import Sample
@@ -67,7 +67,7 @@ class OpTest(unittest.TestCase):
         _require_nonnegative(atol=atol, rtol=rtol, inplace_atol=inplace_atol)
         options = OutputOptions(atol, rtol, inplace_atol, skipped=setup.outputs_named(no_check_set))
 
-        def check(subject: Subject, name: str) -> tuple[Trial, Sample]:
+        def check(subject: KernelSubject, name: str) -> tuple[Outcome, Sample]:
             in_place = None if setup.kernel else place_subject(setup.op, subject.dtype, name, in_place=True)
             return check_outputs(setup, subject, in_place, options), setup.sample
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...checks.comparison import Comparison, Finding, compare
-from ...checks.subject import Subject
-from ...checks.trial import request_for
+from ...checks.call.judge import request_for
+from ...checks.call.subject import KernelSubject
+from ...checks.compare import compare
 from ...core.errors import UsageError
+from ...core.finding import GRADIENT, Comparison, Finding, Wrong
 from ...core.formats import FORMATS, Array, cast
 from ...core.seam import Buffer, Foreign
 from ...inputs.sample import Sample, plain_outputs
@@ -110,8 +111,13 @@ def _slope(
 _SIGN_SUM_MARGIN = 6
 
 
+def by_differences(name: str) -> str:
+    """What the evidence calls that input's gradient."""
+    return f"d{name} by differences"
+
+
 class NumericGradients:
-    def __init__(self, setup: Setup, subject: Subject, step: float | None, limit: float | None) -> None:
+    def __init__(self, setup: Setup, subject: KernelSubject, step: float | None, limit: float | None) -> None:
         self._setup, self._step, self._limit = setup, step, limit
         self._centre = with_storage(setup.op, setup.sample, "float64")
         wide = replace(subject, dtype="float64")
@@ -132,7 +138,7 @@ class NumericGradients:
         assert operand
         got = got or Buffer.of(cast(np.zeros(operand.shape), operand.dtype))
         if isinstance(got, Foreign) or got.shape != operand.shape:
-            return compare("gradient", name, got, Expected(*np.zeros((2, *operand.shape))), (), "numpy")
+            return compare(GRADIENT, name, got, Expected(*np.zeros((2, *operand.shape))), (), "numpy")
 
         slopes = self._slopes(sample, position)
         gradient = got.values().astype(np.float64).ravel()
@@ -149,7 +155,7 @@ class NumericGradients:
         value[slopes.elements] = slopes.values[:count]
         slack[slopes.elements] = slopes.uncertainty[:count] + own[slopes.elements]
         expected = Expected(value.reshape(operand.shape), slack.reshape(operand.shape), rounded)
-        comparison = compare("gradient", name, got, expected, (), "numpy")
+        comparison = compare(GRADIENT, name, got, expected, (), "numpy")
         # The elements outside the sample are not unjudged: the directions cover them.
         verdict = comparison.verdict
         assert verdict
@@ -157,9 +163,7 @@ class NumericGradients:
         own = own + FORMATS[operand.dtype].half_ulp(gradient)
         finding = comparison.finding or _along_directions(name, slopes, gradient, own)
         source = "the forward" if self._kernel else "the reference, as there is no float64 kernel"
-        return Comparison(f"d{name} by differences", verdict, finding).against(
-            f"central differences of {source}"
-        )
+        return Comparison(by_differences(name), verdict, finding).against(f"central differences of {source}")
 
     def generic_slack(self, sample: Sample, position: int, gradient: Array) -> Array:
         pairs = zip(sample.cotangents, self._outputs(self._centre), strict=False)
@@ -194,7 +198,7 @@ class NumericGradients:
             raise UsageError(f"the kernel fails on a slightly moved input: {reply.raised.message}")
         return [output.values() for output in reply.outputs if isinstance(output, Buffer)]
 
-    def _runs_in_float64(self, wide: Subject) -> bool:
+    def _runs_in_float64(self, wide: KernelSubject) -> bool:
         reply = wide.run(request_for(wide, self._centre))[0]
         first = next(iter(reply.outputs), None)
         if reply.raised or not isinstance(first, Buffer) or first.dtype != "float64":
@@ -220,5 +224,5 @@ def _along_directions(name: str, slopes: Slopes, gradient: Array, own: Array) ->
         ):
             if np.isfinite(bound) and not abs(held - slope) <= bound:
                 detail = f"along a random direction it gives {held:.6g}, expected {slope:.6g} ± {bound:.2g}"
-                return Finding("gradient", f"d{name}", f"gradient of {name} is wrong", detail)
+                return Finding(Wrong.VALUE, GRADIENT, name, detail)
     return None

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...checks.comparison import Comparison, Finding, compare
-from ...checks.expectations import Expectations
-from ...checks.subject import Subject
-from ...checks.trial import Trial, compare_gradient, incidents, request_for
+from ...checks.call.judge import compare_gradient, incidents, request_for
+from ...checks.call.reference import Expectations
+from ...checks.call.subject import KernelSubject
+from ...checks.compare import compare, findings_in
 from ...core.errors import UsageError
+from ...core.finding import COTANGENT, OUTPUT, Comparison, Finding, Outcome, Wrong
 from ...core.formats import Array, cast
 from ...core.seam import Buffer, Reply
-from ...inputs.case import COTANGENT
 from ...inputs.operand import Operand
 from ...inputs.sample import Sample
 from ...oracle.verdict import Expected
@@ -77,13 +77,13 @@ def _by_position(option: str, arrays: Any, positions: Sequence[int]) -> dict[int
     return dict(zip(positions, map(as_array, listed), strict=False))
 
 
-def check_gradients(setup: Setup, subject: Subject, options: GradientOptions) -> tuple[Trial, Sample]:
+def check_gradients(setup: Setup, subject: KernelSubject, options: GradientOptions) -> tuple[Outcome, Sample]:
     """Also returns the sample that was judged last."""
     forward = subject.run(request_for(subject, setup.sample))[0]
     if forward.raised and forward.raised.unsupported:
-        return Trial(unsupported=forward.raised.message), setup.sample
+        return Outcome(declined=forward.raised.message), setup.sample
     if problems := incidents(subject, forward) + _malformed(setup, subject, forward, options):
-        return Trial(findings=tuple(problems)), setup.sample
+        return Outcome(findings=tuple(problems)), setup.sample
 
     numeric = NumericGradients(setup, subject, options.step, options.max_relative_error)
     comparisons: list[Comparison] = []
@@ -96,9 +96,9 @@ def check_gradients(setup: Setup, subject: Subject, options: GradientOptions) ->
                 numeric.compare(sample, i, Buffer.of(values), None) for i, values in given.items()
             ]
         elif reply.raised and reply.raised.unsupported:
-            return Trial(unsupported=reply.raised.message), sample
+            return Outcome(declined=reply.raised.message), sample
         elif problems := incidents(subject, reply):
-            return Trial(tuple(comparisons), tuple(problems)), sample
+            return Outcome(tuple(comparisons), tuple(problems)), sample
         elif not has_autograd:
             needs = "" if setup.has_reference else " or user_defined_grads"
             raise UsageError(
@@ -108,16 +108,17 @@ def check_gradients(setup: Setup, subject: Subject, options: GradientOptions) ->
             comparisons += _judge(setup, subject, sample, reply, given, numeric, by_differences, options)
         if any(comparison.finding for comparison in comparisons):
             break
-    findings = tuple(comparison.finding for comparison in comparisons if comparison.finding)
-    return Trial(tuple(comparisons), findings, notes=numeric.notes), sample
+    return Outcome(tuple(comparisons), findings_in(comparisons), notes=numeric.notes), sample
 
 
-def _malformed(setup: Setup, subject: Subject, forward: Reply, options: GradientOptions) -> list[Finding]:
+def _malformed(
+    setup: Setup, subject: KernelSubject, forward: Reply, options: GradientOptions
+) -> list[Finding]:
     """Outputs that no cotangent would fit."""
     if forward.raised:
         return []
     if absent := [subject.outputs[i] for i in options.outputs if i >= len(forward.outputs)]:
-        return [Finding("output", absent[0], f"output {absent[0]} is missing")]
+        return [Finding(Wrong.MISSING, OUTPUT, absent[0])]
     expected = Expectations(subject, setup.sample).outputs() if setup.has_reference else None
     findings = []
     for i in options.outputs:
@@ -126,7 +127,7 @@ def _malformed(setup: Setup, subject: Subject, forward: Reply, options: Gradient
         anything = Expected(np.zeros(shape), np.full(shape, np.inf))
         findings.append(
             compare(
-                "output",
+                OUTPUT,
                 subject.outputs[i],
                 got,
                 anything,
@@ -138,7 +139,7 @@ def _malformed(setup: Setup, subject: Subject, forward: Reply, options: Gradient
 
 
 def _rounds(
-    subject: Subject, forward: Reply, options: GradientOptions
+    subject: KernelSubject, forward: Reply, options: GradientOptions
 ) -> Iterator[tuple[tuple[Buffer | None, ...], Mapping[int, Array], bool]]:
     """Each set of cotangents, the gradients that the test states for it, and whether to take differences."""
     outputs = {i: output for i in options.outputs if isinstance(output := forward.outputs[i], Buffer)}
@@ -171,7 +172,7 @@ def _rounds(
 
 def _judge(
     setup: Setup,
-    subject: Subject,
+    subject: KernelSubject,
     sample: Sample,
     reply: Reply,
     given: Mapping[int, Array],

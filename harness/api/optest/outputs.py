@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...checks.comparison import Comparison, Finding, compare
-from ...checks.expectations import Expectations
-from ...checks.subject import Subject
-from ...checks.trial import Trial, incidents, request_for
+from ...checks.call.judge import incidents, request_for
+from ...checks.call.reference import Expectations
+from ...checks.call.subject import KernelSubject
+from ...checks.compare import compare, findings_in
 from ...core.errors import UsageError
+from ...core.finding import OUTPUT, Comparison, Finding, Outcome, Wrong
 from ...core.formats import Array
 from ...core.seam import Buffer, Foreign, Reply
 from ...oracle.verdict import Expected
@@ -25,21 +26,21 @@ class OutputOptions:
     skipped: Collection[int]
 
 
-def check_outputs(setup: Setup, subject: Subject, in_place: Subject | None, options: OutputOptions) -> Trial:
+def check_outputs(
+    setup: Setup, subject: KernelSubject, in_place: KernelSubject | None, options: OutputOptions
+) -> Outcome:
     if not setup.has_reference and not setup.given_outputs:
         raise UsageError(f"{setup.op.name} is not in the catalogue, so check_output needs self.outputs")
     request = request_for(subject, setup.sample)
     reply = subject.run(request)[0]
     if reply.raised and reply.raised.unsupported:
-        return Trial(unsupported=reply.raised.message)
+        return Outcome(declined=reply.raised.message)
     expectations = Expectations(subject, setup.sample)
     comparisons = _compare_all(setup, subject, expectations, reply, options)
-    findings = _findings(comparisons) + incidents(subject, reply)
+    findings = [*findings_in(comparisons), *incidents(subject, reply)]
     if not reply.raised:
         absent = [i for i in setup.given_outputs if i >= len(reply.outputs) and i not in options.skipped]
-        findings += [
-            Finding("output", subject.outputs[i], f"output {subject.outputs[i]} is missing") for i in absent
-        ]
+        findings += [Finding(Wrong.MISSING, OUTPUT, subject.outputs[i]) for i in absent]
 
     first_input = setup.sample.inputs[0]
     if in_place and not findings and first_input and 0 not in first_input.strides:
@@ -48,17 +49,13 @@ def check_outputs(setup: Setup, subject: Subject, in_place: Subject | None, opti
             again = _compare_all(setup, subject, expectations, overwritten, options)
         else:
             again = _compare_replies(subject, reply, overwritten, options.inplace_atol)
-        wrong = _findings(again) + incidents(in_place, overwritten)
-        findings += [replace(finding, headline=f"in place, {finding.headline}") for finding in wrong]
-    return Trial(tuple(comparisons), tuple(findings))
-
-
-def _findings(comparisons: list[Comparison]) -> list[Finding]:
-    return [comparison.finding for comparison in comparisons if comparison.finding]
+        wrong = [*findings_in(again), *incidents(in_place, overwritten)]
+        findings += [replace(finding, is_in_place=True) for finding in wrong]
+    return Outcome(tuple(comparisons), tuple(findings))
 
 
 def _compare_all(
-    setup: Setup, subject: Subject, expectations: Expectations, reply: Reply, options: OutputOptions
+    setup: Setup, subject: KernelSubject, expectations: Expectations, reply: Reply, options: OutputOptions
 ) -> list[Comparison]:
     return [
         _compare_one(setup, subject, expectations, position, got, options)
@@ -69,7 +66,7 @@ def _compare_all(
 
 def _compare_one(
     setup: Setup,
-    subject: Subject,
+    subject: KernelSubject,
     expectations: Expectations,
     position: int,
     got: Buffer | Foreign,
@@ -95,11 +92,11 @@ def _compare_one(
         )
         expected = tolerances.given(stated, slack)
 
-    comparison = compare("output", name, got, expected, dtypes, subject.arrays)
+    comparison = compare(OUTPUT, name, got, expected, dtypes, subject.arrays)
     if (
         comparison.finding
         and derived
-        and not compare("output", name, got, derived, dtypes, subject.arrays).finding
+        and not compare(OUTPUT, name, got, derived, dtypes, subject.arrays).finding
     ):
         return comparison.against(
             "the test's own values or tolerance; the kernel does agree with the reference"
@@ -107,7 +104,7 @@ def _compare_one(
     return comparison
 
 
-def _stated(setup: Setup, subject: Subject, position: int, derived: Expected | None) -> Array | None:
+def _stated(setup: Setup, subject: KernelSubject, position: int, derived: Expected | None) -> Array | None:
     """The test's own expectation for an output, in the subject's convention."""
     stated = setup.given_outputs.get(position)
     if stated is None or derived is None:
@@ -123,9 +120,9 @@ def _stated(setup: Setup, subject: Subject, position: int, derived: Expected | N
     return stated
 
 
-def _compare_replies(subject: Subject, first: Reply, second: Reply, atol: float) -> list[Comparison]:
+def _compare_replies(subject: KernelSubject, first: Reply, second: Reply, atol: float) -> list[Comparison]:
     return [
-        compare("output", name, got, tolerances.within(base.values(), atol, 0), (base.dtype,), subject.arrays)
+        compare(OUTPUT, name, got, tolerances.within(base.values(), atol, 0), (base.dtype,), subject.arrays)
         for name, base, got in zip(subject.outputs, first.outputs, second.outputs, strict=False)
         if isinstance(base, Buffer)
     ]

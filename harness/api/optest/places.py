@@ -2,23 +2,27 @@
 
 import sys
 import unittest
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ...checks.failure import Clues, clues_in, failure_for, unsaved_failure
-from ...checks.pairing import Pair
-from ...checks.provenance import with_provenance
-from ...checks.subject import Subject, kernel_subject, place_subject
-from ...checks.tally import Tally
-from ...checks.trial import Trial, attempt, request_for
+from ...checks.call import Call, CallCheck, Given
+from ...checks.call.judge import attempt, request_for
+from ...checks.call.subject import KernelSubject, kernel_subject, place_subject
+from ...checks.pair import Pair
 from ...core.errors import UsageError
-from ...core.result import ConformanceError, Failure, Report, Result
+from ...core.finding import COTANGENT, Outcome
+from ...core.result import ConformanceError, Report, Result
 from ...core.seam import Foreign
-from ...inputs.case import COTANGENT
+from ...engine.check import Failing, Fault, Record
+from ...engine.evidence import Totals
+from ...engine.search import judge, unsupported
+from ...engine.subject import on_place
 from ...inputs.operand import Operand
 from ...inputs.sample import Sample, cotangents_for, plain_outputs
+from ...known.filter import Gate
 from ...places.lookup import (
     DEFAULT_PLACE,
     backend_classes,
@@ -28,15 +32,16 @@ from ...places.lookup import (
     place_names,
     why_unavailable,
 )
+from .differences import by_differences
 from .gradients import RANDOM_COTANGENTS
 from .slots import CPUPlace, CUDAPlace, Setup
 
 _NO_REFERENCE = "with no reference the default tolerance is generic: declare an Op, or state your own"
 Place = str | CPUPlace | CUDAPlace
-Check = Callable[[Subject, str], tuple[Trial, Sample]]
+Judging = Callable[[KernelSubject, str], tuple[Outcome, Sample]]
 
 
-def on_each(places: Sequence[Place], setup: Setup, check: Check) -> Report:
+def on_each(places: Sequence[Place], setup: Setup, check: Judging) -> Report:
     """With no places named, the available ones of the default backend that are not emulated."""
     __tracebackhide__ = True
     names = [str(place) for place in places] or [
@@ -44,7 +49,12 @@ def on_each(places: Sequence[Place], setup: Setup, check: Check) -> Report:
         for name in own_places(with_modes=not setup.kernel)  # a mode does not change a user's own callable
         if not (_is_emulated(name) or why_unavailable(name))
     ]
-    report = Report(tuple(_result(name, setup, check) for name in names))
+    return _verdict(_result(name, setup, check) for name in names)
+
+
+def _verdict(results: Iterable[Result]) -> Report:
+    __tracebackhide__ = True
+    report = Report(tuple(results))
     if report.failures:
         raise ConformanceError(report)
     if not report.passed:
@@ -52,25 +62,74 @@ def on_each(places: Sequence[Place], setup: Setup, check: Check) -> Report:
     return report
 
 
+def _result(place: str, setup: Setup, check: Judging) -> Result:
+    subject = subject_on(place, setup)
+    if isinstance(subject, Result):
+        return subject
+    return judge([_TestCheck(subject, setup, partial(check, subject, place))], [_given(setup, setup.sample)])[
+        0
+    ]
+
+
+def _given(setup: Setup, sample: Sample) -> Given:
+    rounded = f"; inputs rounded to {sample.dtype} by self.dtype" * setup.rounded
+    return Given(sample, sample.describe(setup.op) + rounded)
+
+
+class _TestCheck(CallCheck):
+    """The test's call, held to its own values and tolerances where it states any."""
+
+    def __init__(
+        self, subject: KernelSubject, setup: Setup, check: Callable[[], tuple[Outcome, Sample]]
+    ) -> None:
+        super().__init__(subject)
+        self._setup, self._check, self._judged_last = setup, check, setup.sample
+
+    def attempt(self, case: Call, gate: Gate) -> Outcome:
+        outcome, self._judged_last = self._check()
+        return outcome
+
+    def count(self, totals: Totals, case: Call, outcome: Outcome) -> None:
+        totals.add(outcome)
+        for note in () if outcome.findings else outcome.notes:  # a failure shows its notes itself
+            totals.warn(note)
+
+    def gradients_checked(self, totals: Totals) -> tuple[str, ...]:
+        by_tape = super().gradients_checked(totals)
+        return tuple(n for n in self.subject.op.inputs if n in by_tape or by_differences(n) in totals.arrays)
+
+    def passes_relaxed(self, failing: Failing[Call]) -> bool:
+        return False  # `record` asks the reference
+
+    def record(self, fault: Fault[Call], *, may_run: bool) -> Record:
+        """A saved case is judged by the reference alone, so it is of use only where the reference objects."""
+        if not self._setup.has_reference:
+            return Record(fault.finding.footprint, advice=_NO_REFERENCE)
+        case = _given(self._setup, self._judged_last)
+        outcome = attempt(self.subject, case.sample) if may_run else fault.smallest.outcome
+        if not outcome.findings:
+            return Record(fault.finding.footprint)
+        failing = Failing[Call](case, outcome, outcome.findings[0])
+        objection = Fault(failing, failing, passes_relaxed=may_run and super().passes_relaxed(failing))
+        return super().record(objection, may_run=may_run)
+
+
 def own_places(*, with_modes: bool = True) -> list[str]:
     own = [name for name in place_names() if name.split(":")[0] == DEFAULT_PLACE.split(":")[0]]
     return [name for name in own if with_modes or not parsed(name)[2]]
 
 
-def subject_on(place: str, setup: Setup, beside: Collection[str] = ()) -> Subject | Result:
+def subject_on(place: str, setup: Setup, beside: Collection[str] = ()) -> KernelSubject | Result:
     """Or the result that says why there is none. A test that asks for a GPU is skipped without one."""
     op, dtype, (_, device, _) = setup.op, setup.sample.dtype, parsed(place)
 
-    def unsupported(note: str) -> Result:
-        return Result(place, op.name, dtype, "unsupported", notes=(note,))
+    absent = partial(unsupported, on_place(place, op.name, dtype))
 
     if device != "cpu" and (reason := why_unavailable(place)):
-        return unsupported(f"cannot run on {place}: {reason}")
+        return absent(f"cannot run on {place}: {reason}")
     if not setup.kernel:
-        return place_subject(op, dtype, place, beside=beside) or unsupported(f"{place} has no {op.name}")
-    return _python_api(setup, check_place(place)) or unsupported(
-        f"python_api does not work on {place}'s arrays"
-    )
+        return place_subject(op, dtype, place, beside=beside) or absent(f"{place} has no {op.name}")
+    return _python_api(setup, check_place(place)) or absent(f"python_api does not work on {place}'s arrays")
 
 
 def _is_emulated(place: str) -> bool:
@@ -78,39 +137,7 @@ def _is_emulated(place: str) -> bool:
     return device in backend.emulated
 
 
-def _result(name: str, setup: Setup, check: Check) -> Result:
-    subject = subject_on(name, setup)
-    if isinstance(subject, Result):
-        return subject
-    trial, sample = check(subject, name)
-    tally = Tally(subject)
-    tally.add(trial)
-    if trial.unsupported:
-        tally.note(trial.unsupported)
-    for note in () if trial.findings else trial.notes:  # a failure shows its notes itself
-        tally.warn(note)
-    if not trial.findings and not trial.unsupported:
-        tally.require_evidence()
-    result = tally.result([_failure(setup, subject, sample, trial)] if trial.findings else [])
-    return with_provenance(result) if subject.is_place else replace(result, emulated=_is_emulated(name))
-
-
-def _failure(setup: Setup, subject: Subject, sample: Sample, trial: Trial) -> Failure:
-    description = (
-        sample.describe(setup.op) + f"; inputs rounded to {sample.dtype} by self.dtype" * setup.rounded
-    )
-    # A saved case is judged by the reference alone, so it is of use only where the reference objects.
-    if setup.has_reference and (objections := attempt(subject, sample).findings):
-        return failure_for(
-            subject, sample, description, trial.findings, clues_in(subject, sample, objections[0])
-        )
-    failure = unsaved_failure(subject, description, trial.findings, Clues(trial.findings[0].footprint))
-    return (
-        failure if setup.has_reference else replace(failure, message=f"{failure.message}\n  {_NO_REFERENCE}")
-    )
-
-
-def _python_api(setup: Setup, place: str) -> Subject | None:
+def _python_api(setup: Setup, place: str) -> KernelSubject | None:
     """It gets the place's arrays or, if it is written for NumPy or an imported framework, those.
 
     None if it was written for the CPU, and the place is another device.
@@ -123,7 +150,7 @@ def _python_api(setup: Setup, place: str) -> Subject | None:
     for arrays in dict.fromkeys([own, *(name for name in others if _has_device(name, device))]):
         subject = kernel_subject(setup.op, setup.sample.dtype, setup.kernel, arrays=arrays, device=device)
         reply = subject.run(request_for(subject, setup.sample))[0]
-        if reply.raised and reply.raised.message.startswith(("TypeError", "AttributeError")):
+        if reply.raised and reply.raised.cause in ("TypeError", "AttributeError"):
             errors.append(f"on {arrays} arrays: {reply.raised.message}")
         elif any(isinstance(output, Foreign) for output in reply.outputs):
             wrong_type = wrong_type or subject
@@ -158,42 +185,17 @@ def across(places: Sequence[Place], setup: Setup) -> Report:
         )
     names = [str(place) for place in places]
     first, *others = dict.fromkeys(names if len(set(names)) > 1 else [*names, *own_places(with_modes=False)])
-    report = Report(tuple(result for other in others for result in _compared(setup, (first, other))))
-    if report.failures:
-        raise ConformanceError(report)
-    if not report.passed:
-        raise unittest.SkipTest("; ".join(note for result in report.results for note in result.notes))
-    return report
+    return _verdict(result for other in others for result in _compared(setup, (first, other)))
 
 
 def _compared(setup: Setup, places: tuple[str, str]) -> list[Result]:
     first, second = (subject_on(place, setup, beside=places) for place in places)
-    if not (isinstance(first, Subject) and isinstance(second, Subject)):
+    if not (isinstance(first, KernelSubject) and isinstance(second, KernelSubject)):
         return [found for found in (first, second) if isinstance(found, Result)]
     # The subject of a python_api goes by the function's name, which is the same on both.
     pair = Pair(replace(first, label=places[0]), replace(second, label=places[1]))
-    failures: list[list[Failure]] = [[], []]
-    for sample in _samples(setup):
-        trials = attempt(pair.subjects[0], sample), attempt(pair.subjects[1], sample)
-        if reason := trials[0].unsupported or trials[1].unsupported:
-            for tally in pair.tallies:
-                tally.note(reason)
-            continue
-        pair.add(trials)
-        for side, (subject, trial) in enumerate(zip(pair.subjects, trials, strict=True)):
-            pair.tallies[side].add(trial)
-            if trial.findings:
-                clues = replace(
-                    clues_in(subject, sample, trial.findings[0]), remark=pair.remark(side, trials)
-                )
-                failures[side].append(
-                    failure_for(subject, sample, sample.describe(setup.op), trial.findings, clues)
-                )
-        if any(failures):
-            break
-    if pair.tallies[0].cases and not any(failures):
-        pair.tallies[0].require_evidence()
-    return pair.results(failures)
+    cases = (_given(setup, sample) for sample in _samples(setup))
+    return pair.results(judge(pair.sides, cases, watch=pair.watch))
 
 
 def _samples(setup: Setup) -> Iterator[Sample]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from ...core.finding import GRADIENT, STATE
 from .. import calls
 from ..calls import Call
 from .dialect import Dialect
 from .endings import ending, indented
 from .operands import Operands
-from .orders import GRADIENT, STATE, Claim, Fenced, ManyCalls, Target
+from .orders import Claim, Fenced, ManyCalls, Target
 
 _FEWEST_FOR_A_LOOP = 3
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
+from ...core.finding import COTANGENT, GRADIENT, INPUT
 from ...core.seam import Buffer, Region
 from ..backend import Kernel, as_tuple
 from ..regions import situated
@@ -14,7 +15,7 @@ from .dialect import Dialect, Invocation
 from .endings import ending
 from .lifting import Code, Lifter
 from .operands import Operands
-from .orders import COTANGENT, GRADIENT, INPUT, CannotWrite, Claim, Completes, Fenced, OneCall, Raises, Target
+from .orders import CannotWrite, Claim, Completes, Fenced, OneCall, Raises, Target
 
 
 def call_body(

@@ -8,8 +8,6 @@ from ...core.formats import Array, Shape
 from ...core.seam import Request
 from ..calls import Call, Start
 
-OUTPUT, GRADIENT, INPUT, COTANGENT, STATE = "output", "gradient", "input", "cotangent", "state"
-
 
 class CannotWrite(Exception):
     """Why a fault has no script."""
@@ -19,7 +17,7 @@ class Target(NamedTuple):
     """An array of a call. In a sequence, each parameter is an input, with a gradient and with state."""
 
     name: str  # as the failure's message calls it
-    kind: str
+    kind: str  # its role
     position: int
     key: str = ""  # of state
 

@@ -1,0 +1,83 @@
+"""Running a saved failure again, on any place, kernel or class."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ..checks.call import CallCheck, Given
+from ..checks.call import saved as cases
+from ..checks.call.subject import kernel_subject, place_subject
+from ..checks.sequence import SequenceCheck
+from ..checks.sequence import saved as sequences
+from ..checks.sequence.profile import plain_profile, probed
+from ..checks.sequence.subject import class_subject, place_optimizers
+from ..core.catalogue import find_op, optimizer_models
+from ..core.errors import UsageError
+from ..core.files import blaming
+from ..core.result import Report, Result
+from ..engine.saved import kind_of
+from ..engine.search import replay
+from ..places.backend import Kernel
+from ..places.lookup import place_names, require_use_for_python
+from ..places.user_code import Address
+
+Code: TypeAlias = Kernel | Address | None
+
+
+def replay_file(path: Path, *, place: str | None = None, kernel: Code = None, vjp: Code = None) -> Report:
+    """By default on the place where it failed. A file never names code to run: that must be passed."""
+    if kind_of(path) != sequences.KIND:
+        return Report((_replay_call(path, place, kernel, vjp),))
+    if vjp:
+        raise UsageError(f"{path} holds a sequence of calls, which has no use for --vjp")
+    return Report((_replay_sequence(path, place, kernel),))
+
+
+def _replay_call(path: Path, place: str | None, kernel: Code, vjp: Code) -> Result:
+    saved = cases.load(path)
+    with blaming(f"cannot replay {path}"):
+        op = find_op(saved.op)
+        sample = cases.fitted(op, saved.sample)
+    if kernel:
+        how: dict[str, Any] = {
+            name: getattr(saved, name) for name in ("arrays", "device", "out", "precision")
+        }
+        subject = kernel_subject(op, sample.dtype, kernel, vjp=vjp, **how)
+    elif not (place := place or saved.place):
+        raise UsageError(
+            f"{path} was saved from a kernel, not a place; pass --kernel FILE.py:FUNCTION, "
+            f"or --place with one of {', '.join(place_names())}"
+        )
+    elif found := place_subject(op, sample.dtype, place):
+        require_use_for_python([place])
+        subject = found
+    else:
+        raise UsageError(f"nothing to check: {place} has no {op.name}")
+    if sample.wanted and kernel and not vjp and saved.arrays == "numpy":
+        raise UsageError(f"{path} checks a gradient; pass --vjp FILE.py:FUNCTION")
+    return replay(CallCheck(subject), Given(sample, saved.description), path)
+
+
+def _replay_sequence(path: Path, place: str | None, make: Code) -> Result:
+    saved = sequences.load(path)
+    if make:
+        how: dict[str, Any] = {
+            name: getattr(saved, name) for name in ("arrays", "device", "precision", "floor")
+        }
+        subject = class_subject(saved.suite, saved.dtype, make, **how)
+    elif not (place := place or (saved.label if saved.is_place else None)):
+        raise UsageError(
+            f"{path} was saved from a class, not a place; pass --kernel FILE.py:CLASS, or --place"
+        )
+    elif found := place_optimizers(saved.suite, saved.dtype, place):
+        subject = found
+    else:
+        raise UsageError(f"nothing to check: {place} has no optimizers")
+    with blaming(f"cannot replay {path}"):
+        model = sequences.model_of(saved, optimizer_models())
+    profile = plain_profile(subject, model, saved.dtype, None)
+    assert profile
+    # The file's keys and options are those of what failed. Anything else is asked for its own.
+    keys = saved.keys if subject.label == saved.label else probed(subject, profile, None).keys
+    start = saved.start if saved.start.options in profile.options else replace(saved.start, options={})
+    return replay(SequenceCheck(subject, [model]), replace(saved, keys=keys, start=start), path)

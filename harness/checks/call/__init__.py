@@ -1,0 +1,247 @@
+"""The check of one op: each case is one call."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import TypeAlias
+
+from ...core.catalogue import catalogue
+from ...core.finding import COTANGENT, GRADIENT, Facts, LazyFacts, Outcome, array_name
+from ...core.op import Op
+from ...core.result import NO_HUGE_CALL
+from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record
+from ...engine.evidence import Covered, Progress, Totals
+from ...engine.saved import FOLDER
+from ...inputs.case import Case, Space
+from ...inputs.draws import all_cases, derive_seed
+from ...inputs.huge import huge_sample
+from ...inputs.sample import Sample, is_rejected
+from ...known.conditions import facts_from
+from ...known.facts import ArrayFacts
+from ...known.filter import LEFT_OUT, Gate
+from . import clues, saved, shrinking
+from .judge import ReferenceCache
+from .scope import Scope, Where, scope_of
+from .subject import KernelSubject
+from .thinning import thinned
+
+
+@dataclass(frozen=True)
+class Given:
+    """A call whose arrays are made already, so that it has nothing simpler."""
+
+    sample: Sample
+    description: str
+    recipe: Case | None = None  # of a huge call's block
+
+
+Call: TypeAlias = Case | Given
+
+
+class CallCheck(Check[Call]):
+    subject: KernelSubject
+
+    def __init__(
+        self,
+        subject: KernelSubject,
+        *,
+        where: Where | None = None,
+        effort: str = "standard",
+        seed: int = 0,
+        huge: bool = False,
+    ) -> None:
+        self.subject, self.reference = subject, ReferenceCache()
+        self.where, self.effort, self.seed, self.huge = where, effort, seed, huge
+
+    @cached_property
+    def scope(self) -> Scope:
+        """Finding it takes calls, which a check of given arrays must not make."""
+        return scope_of(self.subject, self.where)
+
+    def plan(self, progress: Progress) -> Iterator[Call]:
+        if not self.scope.is_lacking:
+            yield from self._valid_calls(progress)
+        if progress.cases and (self.subject.is_isolated or not progress.has_failed):
+            yield from self._invalid_calls(progress)
+        if self.huge and progress.cases and not progress.has_failed:
+            yield from self._huge_call(progress)
+        progress.note(*self.scope.notes)
+
+    def _valid_calls(self, progress: Progress) -> Iterator[Case]:
+        # An unwanted gradient reaches a kernel as a null pointer. A user's kernel may share this process, so
+        # such cases and the invalid calls come last, and are not risked after a failure.
+        cases = all_cases(self.scope.space, self.effort, self.seed)
+        in_order = sorted(cases, key=lambda case: case.withholds_a_gradient)
+        for case in thinned([self.scope], in_order, progress, self.effort, self.seed):
+            if case.withholds_a_gradient and progress.has_failed and not self.subject.is_isolated:
+                progress.note("subsets of the gradients are tried only while nothing has failed")
+                return
+            yield case
+
+    def _invalid_calls(self, progress: Progress) -> Iterator[Case]:
+        """A kernel with limits gets its own plain call, spoilt, if that is still invalid."""
+        subject, op, space = self.subject, self.subject.op, self.scope.space
+        shares_a_gpu = subject.device == "cuda" and not subject.is_isolated
+        declared = replace(space, base={}).invalid_cases()
+        for usual, within_limits in zip(declared, space.invalid_cases(), strict=True):
+            case = within_limits if is_rejected(op, within_limits) else usual
+            if not self.scope.allows(case):
+                progress.note(f"`where` leaves out an invalid call: {case.invalid}")
+            elif subject.caller and subject.caller.refusal():
+                return
+            elif shares_a_gpu and any(op.role(name) == "index" for name in op.invalid[case.invalid]):
+                progress.note(
+                    f"not tried, since a device-side assertion would spoil this process: {case.invalid}"
+                )
+            else:
+                yield case
+
+    def _huge_call(self, progress: Progress) -> Iterator[Given]:
+        found = huge_sample(self.scope.space, derive_seed(self.seed, self.subject.name))
+        if found is None or not self.scope.allows(found[0]):
+            why = REFUSED_BY_WHERE if found else "the rows of this op are not independent"
+            progress.note(f"{NO_HUGE_CALL}: {why}")
+            return
+        case, sample = found
+        assert sample.tiling
+        rows = f"these rows {sample.tiling.copies:,} times, judged on a sample of rows"
+        yield Given(sample, f"{case.describe()}; {rows}", case)
+
+    def attempt(self, case: Call, gate: Gate) -> Outcome:
+        if isinstance(case, Case) and not self.scope.allows(case):
+            return Outcome(declined=REFUSED_BY_WHERE)
+        sample = self._sample(case)
+        if not gate([cache(lambda: call_facts(self.subject.op, sample))]):
+            return Outcome(declined=LEFT_OUT)
+        return self.reference.attempt(self.subject, sample)
+
+    def count(self, totals: Totals, case: Call, outcome: Outcome) -> None:
+        recipe = case if isinstance(case, Case) else case.recipe
+        is_huge = recipe is not None and recipe is not case
+        if recipe and outcome.declined and (recipe.invalid or is_huge):
+            why = outcome.declined
+            totals.note(f"{NO_HUGE_CALL}: {why}" if is_huge else f"not tried, as {why}: {recipe.invalid}")
+        elif recipe and recipe.invalid:
+            totals.invalid_calls += 1
+        else:
+            totals.add(outcome, recipe)
+            totals.huge_calls += is_huge
+            if recipe and not outcome.declined:
+                self._cover(totals.covered, recipe)
+
+    def _cover(self, covered: Covered, case: Case) -> None:
+        covered.add_operands(filter(None, case.operands))
+        if case.cotangent:
+            covered.add_recipe(case.cotangent)
+        given = case.shapes
+        covered.add_absent(name for name in self.subject.op.optional if name not in given)
+        covered.add_attributes(case.attrs)
+        covered.add_calls([case.calls])
+
+    def gradients_checked(self, totals: Totals) -> tuple[str, ...]:
+        return tuple(name for name in self.subject.op.inputs if array_name(GRADIENT, name) in totals.arrays)
+
+    def facts(self, case: Call, outcome: Outcome) -> Sequence[LazyFacts]:
+        is_generated = isinstance(case, Case) and not case.invalid
+        return [lambda: call_facts(self.subject.op, self._sample(case))] * is_generated
+
+    def singled_out(self, failing: Failing[Call]) -> str | None:
+        case = failing.case
+        if invalid := case.invalid if isinstance(case, Case) else case.sample.invalid:
+            return f"invalid == {invalid!r}"
+        if isinstance(case, Case):
+            return None
+        inputs = zip(self.subject.op.inputs, case.sample.inputs, strict=False)
+        shapes = " and ".join(f"{name}.shape == {buffer.shape}" for name, buffer in inputs if buffer)
+        return "huge" if case.sample.tiling else shapes
+
+    def blame(
+        self, faults: Sequence[Fault[Call]], failing: Failing[Call], explore: Explore[Call]
+    ) -> Fault[Call] | Failing[Call]:
+        return shrinking.blame(self.scope, faults, failing, explore)
+
+    def simpler(self, smallest: Callable[[], Failing[Call]]) -> Iterator[tuple[Hashable, Call]]:
+        return shrinking.simpler(self.scope, lambda: _generated(smallest()))
+
+    def diagnose(self, first: Failing[Call], smallest: Failing[Call], explore: Explore[Call]) -> Diagnosis:
+        thorough = not smallest.finding.is_crash  # each crash costs a new process
+        return shrinking.diagnose(
+            self.scope, _generated(first), _generated(smallest), explore, thorough=thorough
+        )
+
+    def passes_relaxed(self, failing: Failing[Call]) -> bool:
+        sample = self._sample(failing.case)
+        return not (sample.invalid or sample.tiling) and clues.passes_relaxed(self.subject, sample)
+
+    def describe(self, failing: Failing[Call]) -> str:
+        return failing.case.describe() if isinstance(failing.case, Case) else failing.case.description
+
+    def record(self, fault: Fault[Call], *, may_run: bool) -> Record:
+        subject, sample = self.subject, self._sample(fault.smallest.case)
+        formulas = self._formulas(fault.smallest) if may_run and not sample.tiling else []
+        if formulas and fault.first is not fault.smallest:
+            as_found = self._formulas(fault.first)
+            formulas = [name for name in formulas if name in as_found]
+        case = saved.SavedCase(
+            subject.name,
+            sample,
+            self.describe(fault.smallest),
+            place=subject.label if subject.is_place else None,
+            arrays=subject.arrays,
+            precision=subject.forward_precision,
+            out=subject.out,
+            device=subject.device,
+        )
+        declared = catalogue().get(subject.name)
+        return Record(
+            fault.first.finding.footprint or fault.finding.footprint,
+            formulas,
+            advice=clues.how_to_relax(subject.dtype, is_place=subject.is_place)
+            if fault.passes_relaxed
+            else "",
+            save=partial(saved.save, case, FOLDER),
+            script=partial(clues.script_of_sample, subject, sample, fault.finding),
+            rerun=subject.rerun_options if declared and declared.reference is subject.op.reference else None,
+        )
+
+    def load(self, path: Path) -> Call | str:
+        op, case = self.subject.op, saved.load(path)
+        sample = saved.fitted(op, case.sample)
+        if sample.tiling and not self.huge:
+            return "a huge call"
+        if self.where and not Scope(self.subject, Space(op, sample.dtype), self.where).allows(
+            saved.case_of(op, sample)
+        ):
+            return REFUSED_BY_WHERE
+        if any(op.inputs[position] not in self.scope.space.gradients for position in sample.wanted):
+            return "its gradient is not checked"
+        return Given(sample, case.description)
+
+    def _sample(self, case: Call) -> Sample:
+        return self.reference.sample(self.subject.op, case) if isinstance(case, Case) else case.sample
+
+    def _formulas(self, failing: Failing[Call]) -> list[str]:
+        return clues.matching_formulas(self.subject, self._sample(failing.case), failing.finding)
+
+
+def _generated(failing: Failing[Call]) -> Case:
+    """A given call is singled out, and so never shrunk."""
+    assert isinstance(failing.case, Case)
+    return failing.case
+
+
+def call_facts(op: Op, sample: Sample) -> Facts:
+    arrays = {
+        name: buffer and ArrayFacts(buffer, needs_gradient=position in sample.wanted)
+        for position, (name, buffer) in enumerate(zip(op.inputs, sample.inputs, strict=False))
+    }
+    cotangent = next(filter(None, sample.cotangents), None)
+    of_the_call = {
+        COTANGENT: cotangent and ArrayFacts(cotangent),
+        "repeated": sample.repeated,
+        "refilled": bool(sample.earlier_inputs),
+        "huge": sample.tiling is not None,
+        "invalid": sample.invalid or None,
+    }
+    return facts_from({**of_the_call, **sample.attrs, **arrays})

@@ -1,0 +1,313 @@
+"""One sample, run on a subject and judged."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ...core.finding import (
+    COTANGENT,
+    GRADIENT,
+    INPUT,
+    OUTPUT,
+    STATE,
+    Comparison,
+    Finding,
+    Miss,
+    Outcome,
+    Wrong,
+)
+from ...core.formats import FORMATS, Array, Shape, cast, widened
+from ...core.op import Op
+from ...core.seam import Buffer, Damage, Foreign, Raised, Reply, Request
+from ...inputs.case import Case
+from ...inputs.layouts import arrange
+from ...inputs.sample import Sample, expand
+from ...oracle.model import ErrorModel
+from ...oracle.verdict import Expected
+from ..compare import compare, findings_in
+from .reference import Expectations
+from .subject import KernelSubject
+
+_DEVICE_ASSERTION = re.compile("device-side assert|cudaErrorAssert")
+_MISMATCHED_ARGUMENTS = re.compile(
+    r"TypeError: .*(keyword|positional|positional-only|multiple values for|invalid combination of) argument"
+)
+_REFUSED_ARRAYS = re.compile(r"(TypeError|AttributeError): .*numpy\.ndarray", re.DOTALL)
+_ARRAYS_BY_MODULE = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "paddle": "paddle", "cupy": "cupy"}
+# Just under the most that glibc's threshold for mapping memory will follow.
+_LARGEST_REUSED_BLOCK = 31 * 2**20
+
+
+class ReferenceCache:
+    """Samples that differ only in layout share one run of the reference, as do subjects of one convention."""
+
+    def __init__(self) -> None:
+        reuse_large_temporaries()
+        self._latest: tuple[Case, Sample] | None = None
+        self._content: Any = None
+        self._known: dict[tuple[str, str], tuple[Expectations, list[tuple[tuple[Reply, ...], Outcome]]]] = {}
+
+    def sample(self, op: Op, case: Case) -> Sample:
+        if self._latest is None or self._latest[0] is not case:
+            self._latest = case, expand(op, case)
+        return self._latest[1]
+
+    def attempt(self, subject: KernelSubject, sample: Sample) -> Outcome:
+        replies = subject.run(request_for(subject, sample))
+        arrays = [b and (b.dtype, b.shape, b.data) for b in (*sample.inputs, *sample.cotangents)]
+        content = (arrays, sample.dtype, repr(sample.attrs), sample.wanted, sample.invalid)
+        if content != self._content:
+            self._content, self._known = content, {}
+        precision = subject.forward_precision, subject.backward_precision
+        expectations, judged = self._known.setdefault(precision, (Expectations(subject, sample), []))
+        outcome = next((outcome for earlier, outcome in judged if earlier == replies), None)
+        if outcome is None:
+            outcome = judge_replies(subject, sample, replies, expectations)
+            judged.append((replies, outcome))
+        return outcome
+
+
+def reuse_large_temporaries() -> None:
+    """Once it has freed a block of some size, glibc keeps smaller ones instead of faulting in new pages."""
+    np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
+
+
+def attempt(subject: KernelSubject, sample: Sample) -> Outcome:
+    replies = subject.run(request_for(subject, sample))
+    return judge_replies(subject, sample, replies, Expectations(subject, sample))
+
+
+def request_for(subject: KernelSubject, sample: Sample) -> Request:
+    op = subject.op
+    # A vjp gets an array for every output. Autograd gets none for those that carry no gradient.
+    cotangents = tuple(
+        cotangent
+        or (
+            _filled(sample.output_shapes[i], subject.dtypes_for(i, sample)[0], 0) if subject.has_vjp else None
+        )
+        for i, cotangent in enumerate(sample.cotangents)
+    )
+    shapes = sample.output_shapes if subject.out else ()
+    return Request(
+        sample.inputs,
+        sample.attrs,
+        updated=tuple(op.inputs.index(name) for name in op.updated),
+        wanted=sample.wanted,
+        cotangents=cotangents,
+        out=tuple(_filled(shape, subject.dtypes_for(i, sample)[0], np.nan) for i, shape in enumerate(shapes)),
+        earlier_inputs=sample.earlier_inputs,
+        repeated=sample.repeated,
+        tiling=sample.tiling,
+    )
+
+
+def _filled(shape: Shape, dtype: str, value: float) -> Buffer:
+    """In place of NaN, integers hold −1 and booleans true."""
+    values = cast(np.full(shape, value if dtype in FORMATS else np.nan_to_num(value, nan=-1)), dtype)
+    return Buffer.of(values, *arrange(shape, "contiguous"))
+
+
+def judge_replies(
+    subject: KernelSubject, sample: Sample, replies: tuple[Reply, ...], expectations: Expectations
+) -> Outcome:
+    if sample.invalid:
+        return _judge_invalid(subject, sample, replies[0])
+    outcome = replace(_judge(subject, sample, expectations, replies[0]), reply=replies[0])
+    if outcome.findings or replies[-1] == replies[0]:
+        return outcome
+    again = _judge(subject, sample, expectations, replies[-1])
+    changed = tuple(replace(finding, is_repeated=True) for finding in again.findings)
+    notes = () if changed else ("repeated calls differ, within the allowed error",)
+    return replace(outcome, findings=changed, notes=outcome.notes + notes)
+
+
+def _judge_invalid(subject: KernelSubject, sample: Sample, reply: Reply) -> Outcome:
+    """Any exception is a right answer, and a crash is not. On a GPU, an assertion is how a kernel refuses."""
+    findings = [_describe_damage(subject, damage) for damage in reply.damage]
+    if reply.raised is None:
+        findings.insert(0, Finding(Wrong.ACCEPTED, OUTPUT, detail=sample.invalid))
+    elif reply.raised.crashed and not _DEVICE_ASSERTION.search(reply.raised.message):
+        detail = f"{sample.invalid}: {reply.raised.message}"
+        findings.insert(0, Finding(Wrong.INVALID_CRASH, OUTPUT, reply.raised.cause, detail))
+    return Outcome(findings=tuple(findings), reply=reply)
+
+
+def _judge(subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply) -> Outcome:
+    raised = reply.raised
+    if raised and raised.unsupported and not raised.in_backward:
+        return Outcome(declined=raised.message)
+    if subject.op.listed and not raised and len(reply.outputs) != len(expectations.outputs()):
+        detail = f"it returned {len(reply.outputs)}, and this call has {len(expectations.outputs())}"
+        return Outcome(findings=(Finding(Wrong.COUNT, OUTPUT, "outputs", detail),))
+    comparisons, mishaps = (
+        tuple(_compare_outputs(subject, sample, expectations, reply)),
+        incidents(subject, reply),
+    )
+    outcome = Outcome(comparisons, (*findings_in(comparisons), *mishaps))
+    if (sample.wanted or reply.overwritten) and not (mishaps or raised):
+        sequel = partial(_judge_beyond_outputs, subject, sample, expectations, reply)
+        if not outcome.findings:
+            outcome = replace(outcome, sequel=sequel).continued()
+        # Backward does not run from a malformed output.
+        elif reply.gradients is not None or not sample.wanted:
+            outcome = replace(outcome, sequel=cache(sequel))
+    notes = ["gradients not checked where backward declined"] if raised and raised.unsupported else []
+    for name in () if raised else _unseen_state(subject, sample, expectations, reply):
+        notes.append(f"the new {name} is not checked: it is neither returned nor stored in place")
+    notes += _advice(subject, reply) if outcome.findings else ()
+    return replace(outcome, notes=tuple(notes))
+
+
+def _judge_beyond_outputs(
+    subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply
+) -> Outcome:
+    state = tuple(_wrong_state(subject, expectations, reply))
+    if state or not sample.wanted:
+        return Outcome(findings=state)
+    gradients = tuple(_compare_gradients(subject, sample, expectations, reply))
+    return Outcome(gradients, findings_in(gradients) or tuple(_unshared_cotangent(subject, sample, reply)))
+
+
+def _unseen_state(
+    subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply
+) -> list[str]:
+    """The state that this call should have changed, and of which the kernel showed nothing."""
+    op, unseen = subject.op, []
+    for i, name in enumerate(op.outputs[: len(expectations.outputs())]):
+        if i >= len(reply.outputs) and name in op.updated and op.inputs.index(name) not in reply.overwritten:
+            before = sample.inputs[op.inputs.index(name)]
+            if before and compare(STATE, name, before, expectations.outputs()[i], (), subject.arrays).finding:
+                unseen.append(name)
+    return unseen
+
+
+def incidents(subject: KernelSubject, reply: Reply) -> list[Finding]:
+    """What is wrong with a reply whatever its values: an exception, the number of outputs, stray writes."""
+    findings = [_describe_damage(subject, damage) for damage in reply.damage]
+    if reply.raised and (reply.raised.crashed or not reply.raised.unsupported):
+        findings.append(
+            Finding.of_raised(reply.raised, "backward" if reply.raised.in_backward else "the kernel")
+        )
+    elif not reply.raised and not 0 < len(reply.outputs) <= len(subject.outputs):
+        detail = f"it returned {len(reply.outputs)}, and the op has {', '.join(subject.outputs)}"
+        findings.append(Finding(Wrong.COUNT, OUTPUT, "outputs", detail))
+    return findings
+
+
+def _compare_outputs(
+    subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply
+) -> Iterator[Comparison]:
+    for i, (name, got) in enumerate(zip(subject.outputs, reply.outputs, strict=False)):
+        yield compare(
+            OUTPUT, name, got, expectations.output(i, got), subject.dtypes_for(i, sample), subject.arrays
+        )
+
+
+def _wrong_state(subject: KernelSubject, expectations: Expectations, reply: Reply) -> Iterator[Finding]:
+    """An input that the kernel overwrote must hold the output of the same name, returned or not."""
+    for position, held in reply.overwritten.items():
+        name = subject.op.inputs[position]
+        if name not in subject.op.outputs:
+            continue
+        i = subject.op.outputs.index(name)
+        if held in reply.outputs[i : i + 1]:
+            continue
+        if finding := compare(STATE, name, held, expectations.output(i, held), (), subject.arrays).finding:
+            yield finding
+
+
+def _compare_gradients(
+    subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply
+) -> Iterator[Comparison]:
+    for position in sample.wanted:
+        got = (reply.gradients or {}).get(position)
+        yield compare_gradient(
+            subject, sample, position, got, expectations.gradient(position, len(reply.outputs), got)
+        )
+
+
+def compare_gradient(
+    subject: KernelSubject, sample: Sample, position: int, got: Buffer | Foreign | None, expected: Expected
+) -> Comparison:
+    name, operand = subject.op.inputs[position], sample.inputs[position]
+    assert operand
+    # Autograd says None for a gradient that is zero.
+    held = got or _filled(operand.shape, operand.dtype, 0)
+    comparison = compare(GRADIENT, name, held, expected, (operand.dtype,), subject.arrays)
+    if got is None and comparison.finding:
+        return Comparison(comparison.name, None, Finding(Wrong.MISSING, GRADIENT, name))
+    return comparison
+
+
+def _describe_damage(subject: KernelSubject, damage: Damage) -> Finding:
+    role = {"inputs": INPUT, "out": OUTPUT, "cotangents": COTANGENT}[damage.group]
+    names = subject.op.inputs if role == INPUT else subject.outputs
+    return Finding(Wrong.MODIFIED if damage.inside else Wrong.STRAY_WRITE, role, names[damage.position])
+
+
+def _unshared_cotangent(subject: KernelSubject, sample: Sample, reply: Reply) -> Iterator[Finding]:
+    """At a tie each rival may take any share, but the shares make a whole."""
+    op = subject.op
+    if not op.selects or len(sample.wanted) < len(op.gradient_inputs):
+        return
+    returned = (reply.gradients or {}).values()
+    gradients, cotangents = _flat(returned), _flat(sample.cotangents)
+    if not all(np.isfinite(part).all() for part in (gradients, _flat(sample.inputs))):
+        return
+    model = ErrorModel(FORMATS[sample.dtype], subject.backward_precision)
+    # The worst case of any order of addition: a lost or doubled share shows in small cases.
+    summing = (model.k * model.compute.unit_roundoff + cotangents.size * model.ua) * np.abs(cotangents).sum()
+    stored = [(FORMATS[b.dtype], _flat([b])) for b in returned if isinstance(b, Buffer)]
+    allowed = summing + 2 * sum((form.half_ulp(values) + form.floor).sum() for form, values in stored)
+    if abs(gradients.sum() - cotangents.sum()) > allowed:
+        name, miss = (
+            op.inputs[sample.wanted[0]],
+            Miss((), float(gradients.sum()), float(cotangents.sum()), allowed),
+        )
+        detail = f"the gradients add up to {miss.actual:.4g}, and the cotangent to {miss.expected:.4g}"
+        yield Finding(Wrong.UNSHARED, GRADIENT, name, detail, miss=miss)
+
+
+def _flat(buffers: Iterable[object]) -> Array:
+    return np.concatenate([[], *(widened(b.values()).ravel() for b in buffers if isinstance(b, Buffer))])
+
+
+def _advice(subject: KernelSubject, reply: Reply) -> Iterator[str]:
+    """For a user's kernel that fails as a slip in calling `check_op` would make it."""
+    if subject.is_place:
+        return
+    if reply.raised and not (reply.raised.unsupported or reply.raised.crashed):
+        yield from _for_exception(subject, reply.raised)
+    for output in reply.outputs:
+        if isinstance(output, Foreign):
+            arrays = _ARRAYS_BY_MODULE.get(output.type_name.partition(".")[0], subject.arrays)
+            if arrays != subject.arrays:
+                yield f"for {arrays} arrays, pass {_arrays_option(subject, arrays)}"
+            elif output.type_name in ("list", "float"):
+                yield "outputs must be arrays, and a list that a kernel returns counts as several"
+
+
+def _for_exception(subject: KernelSubject, raised: Raised) -> Iterator[str]:
+    if raised.origin:
+        yield f"{raised.cause} came from {raised.origin}"
+    if subject.arrays == "numpy" and _REFUSED_ARRAYS.match(raised.message):
+        yield f"it was given NumPy arrays; for others, pass {_arrays_option(subject, 'torch')} or the like"
+    elif _MISMATCHED_ARGUMENTS.match(raised.message):
+        yield f"it is called as {_call(subject, as_vjp=raised.in_backward and subject.has_vjp)}"
+    elif not raised.in_backward:
+        yield "if the kernel has limits, raise NotImplementedError outside them, or give check_op a where="
+
+
+def _arrays_option(subject: KernelSubject, arrays: str) -> str:
+    return f"--arrays {arrays}" if subject.caller else f'arrays="{arrays}"'
+
+
+def _call(subject: KernelSubject, *, as_vjp: bool) -> str:
+    op = subject.op
+    tensors = [name for name in op.inputs if name not in op.listed] + ["*tensors"] * bool(op.listed)
+    keywords = [f"{name}=..." for name in (*op.attributes, *["out"] * (subject.out and not as_vjp))]
+    return f"{'vjp(cotangent, ' if as_vjp else 'kernel('}{', '.join(tensors + keywords)})"

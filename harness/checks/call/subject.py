@@ -1,0 +1,157 @@
+"""A kernel to judge: a place's op, or a user's own."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ...core.catalogue import catalogue
+from ...core.errors import UsageError, require_one_of
+from ...core.op import Op
+from ...core.seam import Reply, Request
+from ...engine.saved import address_of
+from ...engine.subject import Subject, declared_precision, on_place
+from ...inputs.sample import Sample
+from ...oracle.model import MARGINS
+from ...places.backend import Convention, Kernel
+from ...places.isolation import options_for
+from ...places.lookup import check_place, open_arrays, open_place, parsed
+from ...places.runner import Runner
+from ...places.user_code import Address
+from ...places.worker import Caller, worker_for, worker_with
+
+Run = Callable[[Request], tuple[Reply, ...]]
+
+UNNAMED = "FILE.py:FUNCTION"  # in a command, for a kernel that has no address
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelSubject(Subject):
+    op: Op
+    run: Run
+    forward_precision: str = "strict"
+    backward_precision: str = "strict"
+    convention: Convention | None = None
+    float32_attributes: bool = False
+    output_dtypes: tuple[str, ...] | None = None  # where the op's roles do not say
+    out: bool = False
+    has_vjp: bool = False
+
+    def at(self, precision: str) -> "KernelSubject":
+        return replace(self, forward_precision=precision, backward_precision=precision)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.convention.outputs if self.convention else self.op.outputs
+
+    def dtypes_for(self, position: int, sample: Sample) -> tuple[str, ...]:
+        """Those that an output may have, the usual one first."""
+        if self.output_dtypes:
+            return (self.output_dtypes[position],)
+        op, name = self.op, self.outputs[position]
+        name = name if name in op.outputs else op.outputs[position]  # a convention may rename or drop one
+        usual = op.dtype_of(name, self.dtype, sample.attrs)
+        if op.role(name) == "index":
+            operand = dict(zip(op.inputs, sample.inputs, strict=False)).get(name)
+            return (operand.dtype,) if operand else (usual, "int32")
+        if self.convention and self.outputs[position] in self.convention.in_storage_type:
+            return self.dtype, usual
+        if op.role(name) == "storage":
+            # A user's own operands may differ in dtype, and frameworks then promote.
+            operands = zip(op.inputs, sample.inputs, strict=False)
+            peers = [b.dtype for n, b in operands if b and op.role(n) == "storage" and n not in op.mixed]
+            return tuple(dict.fromkeys((usual, *peers)))
+        return (usual,)
+
+
+def place_subject(
+    op: Op, dtype: str, place: str, *, in_place: bool = False, beside: Collection[str] = ()
+) -> KernelSubject | None:
+    """None if the place does not have the op. The workers of the places in `beside` keep running."""
+    backend, device, mode = parsed(check_place(place))
+    kernel = op.name + "_" * in_place
+    caller = None if device in backend.in_process else Caller(worker_for(place, beside))
+    names = caller.worker.kernel_names() if caller else open_place(place).kernels()
+    if kernel not in names:
+        _refuse_misspelling(place, kernel, names)
+        return None
+    run: Run = partial(caller.run, kernel) if caller else _in_process(place, kernel)
+    scratch = backend.scratch.get((mode, op.name), ())
+    precisions = {way: declared_precision(place, op.name, dtype, way) for way in ("forward", "backward")}
+    notes = [f"{way} is declared loose" for way, precision in precisions.items() if precision == "loose"]
+    notes += [f"{name} is declared to be working memory, and may be overwritten" for name in scratch]
+    return KernelSubject(
+        **vars(replace(on_place(place, op.name, dtype), caller=caller, notes=tuple(notes))),
+        op=replace(op, updated=op.updated + scratch) if scratch else op,
+        run=run,
+        forward_precision=precisions["forward"],
+        backward_precision=precisions["backward"],
+        convention=backend.conventions.get(op.name),
+        float32_attributes=backend.float32_attributes,
+    )
+
+
+def _refuse_misspelling(place: str, kernel: str, names: Collection[str]) -> None:
+    """A backend's `LayerNorm` would otherwise go unjudged, as one more unsupported op."""
+
+    def letters(name: str) -> tuple[str, bool]:
+        return name.lower().replace("_", ""), name.endswith("_")
+
+    for name in names:
+        if letters(name) == letters(kernel) and name.removesuffix("_") not in catalogue():
+            raise UsageError(f"{place} has a kernel named {name!r}, which is no op; spell it {kernel!r}")
+
+
+def _in_process(place: str, kernel: str) -> Run:
+    backend = open_place(place)
+    return Runner(backend, backend.kernels()[kernel])
+
+
+def kernel_subject(
+    op: Op,
+    dtype: str,
+    kernel: Kernel | Address,
+    *,
+    arrays: str,
+    device: str = "cpu",
+    vjp: Kernel | Address | None = None,
+    out: bool = False,
+    precision: str = "strict",
+) -> KernelSubject:
+    """A function runs in this process. One that is given by its address runs in a worker."""
+    require_one_of("precision", precision, MARGINS)
+    functions = {"kernel": kernel, **({} if vjp is None else {"vjp": vjp})}
+    if isinstance(kernel, Address):
+        addresses = {role: address for role, address in functions.items() if isinstance(address, Address)}
+        assert addresses == functions
+        caller = Caller(worker_with(addresses, arrays, device))
+        run: Run = partial(caller.run, "kernel")
+        name, device = kernel.name, caller.worker.job.device
+        options = {f"--{role}": str(address) for role, address in addresses.items()}
+        options.update(options_for(arrays))
+    else:
+        callables = {role: _required_callable(role, function) for role, function in functions.items()}
+        backend, caller = open_arrays(arrays, device), None
+        run = Runner(backend, kernel, callables.get("vjp"))
+        name, device = getattr(kernel, "__name__", type(kernel).__name__), backend.device
+        options = {f"--{role}": address_of(function) or UNNAMED for role, function in callables.items()}
+    return KernelSubject(
+        name=op.name,
+        op=op,
+        dtype=dtype,
+        label=f"{arrays} kernel {name}{'' if device == 'cpu' else f' on {device}'}",
+        device=device,
+        run=run,
+        arrays=arrays,
+        forward_precision=precision,
+        backward_precision=precision,
+        out=out,
+        has_vjp=vjp is not None,
+        replay_options=options,
+        caller=caller,
+    )
+
+
+def _required_callable(role: str, function: object) -> Kernel:
+    if not callable(function):
+        raise UsageError(f"{role} must be callable, not {type(function).__name__}")
+    return function

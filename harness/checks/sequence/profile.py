@@ -1,0 +1,206 @@
+"""Getting to know an optimizer: what it accepts, and under which keys it keeps its state."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...core.catalogue import MASTER, PARAM, OptimizerModel
+from ...core.errors import UsageError
+from ...core.formats import FORMATS, Array, Shape, cast, is_half
+from ...core.seam import Buffer
+from ...places.calls import Held, Observation
+from ...places.training import Training
+from ..call.scope import Where
+from .case import CallSequence, Event, Parameter
+from .parameter import Step
+from .subject import OptimizerSubject
+
+_SHAPES: tuple[Shape, ...] = ((37,), (5, 3), (64,), (8, 16), (2, 4, 4, 8), (256,), (64, 64))
+# The second gradient is small, so that a running maximum parts from the moment that it follows.
+_PROBE = (Event(), Event(gradients={"p0": "values around ±1e-3"}))
+_PROBE_HYPER = {"beta1": 0.75, "beta2": 0.5, "momentum": 0.5, "epsilon": 1e-3}
+# Only for telling entries apart, and never for a verdict.
+_MATCH = 0.05
+
+
+@dataclass(frozen=True)
+class Profile:
+    """All that a search needs in order to write sequences for one optimizer and dtype."""
+
+    model: OptimizerModel
+    dtype: str
+    hyper: Mapping[str, Any]  # the plain values of those that it accepts
+    shapes: tuple[Shape, ...]  # ordinary ones that `where` allows
+    options: tuple[Mapping[str, Any], ...]
+    is_place: bool
+    conventions: type[Training]
+    companion: str | None = None  # another dtype to mix in
+    keys: Mapping[str, str] = field(default_factory=dict)
+    takes_sparse: bool = False
+    notes: tuple[str, ...] = ()
+
+    def parameter(self, position: int, **traits: Any) -> Parameter:
+        plain = {"shape": self.shapes[position % len(self.shapes)], "dtype": self.dtype}
+        parameter = Parameter(f"p{position}", **{**plain, "is_sparse": self.model.is_sparse, **traits})
+        return replace(parameter, shape=parameter.shape or (1,)) if parameter.is_sparse else parameter
+
+    def sequence(self, *parameters: Parameter, **traits: Any) -> CallSequence:
+        return CallSequence(self.model, self.dtype, parameters, **{"hypers": (self.hyper,), **traits})
+
+    @property
+    def unseen_slots(self) -> list[str]:
+        return [slot for slot in self.model.slots if slot not in self.keys]
+
+
+def allowed(sequence: CallSequence, where: Where | None) -> CallSequence:
+    """Without the parameters that `where` refuses."""
+    if where is None:
+        return sequence
+    return replace(sequence, parameters=tuple(m for m in sequence.parameters if where(sequence.case_of(m))))
+
+
+def plain_profile(
+    subject: OptimizerSubject, model: OptimizerModel, dtype: str, where: Where | None
+) -> Profile | None:
+    """Centred on a sequence that `where` allows, if there is one."""
+    declared = (*subject.conventions.options, *(subject.conventions.half_options if is_half(dtype) else ()))
+    options = declared if subject.is_place else ({},)
+    for values in itertools.product(*model.hyper.values()):
+        profile = Profile(
+            model,
+            dtype,
+            dict(zip(model.hyper, values, strict=True)),
+            _SHAPES,
+            options,
+            subject.is_place,
+            subject.conventions,
+        )
+        kept = allowed(profile.sequence(*map(profile.parameter, range(len(_SHAPES)))), where).parameters
+        if kept:
+            return replace(profile, shapes=tuple(parameter.shape for parameter in kept[:2]))
+    return None
+
+
+def probe_sequence(profile: Profile, where: Where | None) -> CallSequence:
+    """Two steps, under hyper-parameters that leave no two pieces of state alike."""
+    model, sequence = profile.model, profile.sequence(profile.parameter(0)).then(*_PROBE)
+    hyper = {
+        name: {**_PROBE_HYPER, **model.neutral}.get(name, plain) for name, plain in profile.hyper.items()
+    }
+    telling = replace(sequence, hypers=(hyper,))
+    return telling if allowed(telling, where).parameters else sequence
+
+
+def probed(subject: OptimizerSubject, profile: Profile, where: Where | None) -> Profile:
+    """Whatever goes wrong in a probe is left for the search to report."""
+    profile = _with_accepted_hyper(subject, profile)
+    sequence = probe_sequence(profile, where)
+    keys: dict[str, str] = {}
+    for options in profile.options:
+        keys |= _inferred_keys(subject, replace(sequence, options=options))
+    profile = replace(profile, keys=keys)
+    if profile.unseen_slots and profile.companion:
+        # A fault of this dtype may be what hides a slot.
+        other = replace(profile, dtype=profile.companion)
+        profile = replace(profile, keys=_inferred_keys(subject, probe_sequence(other, where)) | keys)
+    if profile.model.is_sparse:
+        return replace(profile, takes_sparse=True)
+    seen = _observations(
+        subject, replace(sequence, parameters=(replace(sequence.parameters[0], is_sparse=True),))
+    )[-1]
+    if seen.raised or not all(
+        isinstance(seen.states[0].get(key, seen.params[0]), Buffer) for key in keys.values()
+    ):
+        reason = seen.raised.message.splitlines()[0] if seen.raised else "they make its state sparse"
+        return replace(profile, notes=(*profile.notes, f"sparse gradients not checked: {reason}"))
+    return replace(profile, takes_sparse=True)
+
+
+def _with_accepted_hyper(subject: OptimizerSubject, profile: Profile) -> Profile:
+    optional = list(profile.model.neutral)
+    for count in range(len(optional) + 1):
+        for absent in itertools.combinations(optional, count):
+            reduced = replace(profile, hyper={k: v for k, v in profile.hyper.items() if k not in absent})
+            raised = subject.drive(reduced.sequence(reduced.parameter(0)).start()).raised
+            if not (raised and raised.cause == "TypeError"):
+                return replace(
+                    reduced, notes=tuple(f"{name} not checked: it is not accepted" for name in absent)
+                )
+    if raised and not subject.is_place and "argument" in raised.message:
+        raise UsageError(
+            f"make must take the parameters and then {subject.arrays}'s own keywords: {raised.message}"
+        )
+    return profile
+
+
+def _observations(subject: OptimizerSubject, sequence: CallSequence) -> list[Observation]:
+    """One after each event, as far as the first exception."""
+    seen = subject.drive(sequence.start())
+    after_each = []
+    for event in sequence.events:
+        for call in itertools.chain.from_iterable(sequence.calls(event)):
+            seen = seen if seen.raised else subject.drive(call)
+        after_each.append(seen)
+    return after_each
+
+
+def _inferred_keys(subject: OptimizerSubject, sequence: CallSequence) -> dict[str, str]:
+    model, given = sequence.model, dict(subject.keys)
+    # A step without a gradient tells a count of this parameter's steps from any other count.
+    _, second, _, third = _observations(subject, sequence.then(Event(gradients={"p0": None}), Event()))
+    if second.raised:
+        return given
+    state, (_, expected, later) = second.states[0], _trajectory(sequence.then(Event()))
+    for role, key in given.items():
+        if key not in state:
+            raise UsageError(
+                f"state= puts {role} under {key!r}, but the state has {', '.join(state) or 'no entry'}"
+            )
+
+    def holding(role: str) -> list[str]:
+        return [
+            key for key, held in state.items() if key not in given.values() and _matches(held, expected[role])
+        ]
+
+    keys: dict[str, str] = {}
+    for slot in (slot for slot in model.slots if slot not in given):
+        if len(found := holding(slot)) > 1:
+            raise UsageError(
+                f"{' and '.join(found)} could each be {slot}; say which with state={{{slot!r}: KEY}}"
+            )
+        keys |= dict.fromkeys([slot], found[0]) if found else {}
+    masters = [key for key, held in state.items() if _rounds_to(held, second.params[0])]
+    keys |= {MASTER: masters[0]} if masters else {}
+    for counter in () if third.raised else model.counters:
+        still = [key for key in holding(counter) if _matches(third.states[0].get(key), later[counter])]
+        keys |= {counter: still[0]} if still else {}
+    return keys | given
+
+
+def _trajectory(sequence: CallSequence) -> Iterator[dict[str, Array]]:
+    """The first parameter and its state after each event, by the reference alone."""
+    model, param = sequence.model, sequence.start().params[0].values().astype(np.float64)
+    state = {PARAM: param, MASTER: param, **dict.fromkeys(model.slots, np.zeros_like(param))}
+    for count, event in enumerate(sequence.events, 1):
+        gradient = next(sequence.calls(event))[0].gradients[0]
+        assert gradient
+        step = Step(model, state, gradient, model.attrs(sequence.hypers[0], count), model.counters)
+        state = {role: expected.value for role, expected in step.expected("strict").items()}
+        yield state
+
+
+def _matches(held: Held | None, expected: Array) -> bool:
+    if not isinstance(held, Buffer) or held.values().size != expected.size:
+        return False
+    gap = held.values().astype(np.float64).ravel() - expected.astype(np.float64).ravel()
+    return bool(np.linalg.norm(gap) <= _MATCH * np.linalg.norm(expected.astype(np.float64).ravel()))
+
+
+def _rounds_to(held: Held, param: Held) -> bool:
+    if not (isinstance(held, Buffer) and isinstance(param, Buffer) and held.dtype in FORMATS):
+        return False
+    is_as_wide = FORMATS[held.dtype].unit_roundoff <= FORMATS[param.dtype].unit_roundoff
+    return is_as_wide and cast(held.values(), param.dtype).tobytes() == param.data

@@ -1,0 +1,225 @@
+"""The loop that every check goes through. Nothing else sets a status."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Generic, TypeAlias
+
+from ..core.errors import UsageError
+from ..core.finding import Finding, Outcome
+from ..core.result import Failure, Result
+from ..core.text import tell
+from ..known.lists import Known, filter_for
+from .check import REFUSED_BY_WHERE, C, Check, Fault
+from .evidence import Progress, Totals, has_evidence, require_judged
+from .failure import described, kept
+from .faults import Faults
+from .subject import Subject
+
+# Sees each case that every subject of a comparison has run.
+Watch: TypeAlias = Callable[[C, Sequence[Outcome]], None]
+
+_UNUSABLE = "the device is unusable in this process, so the search has ended, and this case was not shrunk"
+
+
+@dataclass(frozen=True)
+class Retried:
+    """A saved failure that still fails."""
+
+    path: Path
+    finding: Finding
+    failure: Callable[[], Failure]  # explaining it takes more calls, and is seldom needed
+
+
+def search(check: Check[C], known: Known | None = None, retried: Sequence[Retried] = ()) -> Result:
+    """The check's plan. With `known`, even an empty one, each failure carries a draft of an entry for it."""
+    one = _Search(check, known)
+    _run([one], check.plan(Progress([one.totals])))
+    return one.result(retried)
+
+
+def compare(
+    checks: Sequence[Check[C]],
+    known: Known | None = None,
+    *,
+    watch: Watch[C] | None = None,
+    shrinks: bool = True,
+) -> list[Result]:
+    """The first one's plan, on them all. Unless it `shrinks`, each ends at its first failure, unsaved."""
+    searches = [_Search(check, known, shrinks=shrinks, saves=shrinks) for check in checks]
+    _run(searches, checks[0].plan(Progress([each.totals for each in searches])), watch)
+    return [each.result() for each in searches]
+
+
+def judge(checks: Sequence[Check[C]], cases: Iterable[C], *, watch: Watch[C] | None = None) -> list[Result]:
+    """A user's own data, as far as the first case that fails."""
+    searches = [_Search(check, is_given=True) for check in checks]
+    for case in cases:
+        _run(searches, [case], watch)
+        if any(each.totals.has_failed for each in searches):
+            break
+    else:
+        if searches[0].totals.cases:
+            require_judged(searches[0].totals, f"{checks[0].subject.name} in {checks[0].subject.dtype}")
+    return [each.result() for each in searches]
+
+
+def replay(check: Check[C], case: C, path: Path) -> Result:
+    """One saved case, which `path` holds already."""
+    one = _Search(check, is_given=True, saves=False)
+    _run([one], [case])
+    if one.declined:
+        raise UsageError(f"nothing to check: {check.subject.label} declines this case ({one.declined})")
+    result = one.result()
+    return replace(result, failures=tuple(replace(failure, saved=str(path)) for failure in result.failures))
+
+
+def unsupported(subject: Subject, *reasons: str) -> Result:
+    """For one that cannot run at all."""
+    return subject.stamped(Result(subject.label, subject.name, subject.dtype, "unsupported", notes=reasons))
+
+
+def retry(check: Check[C], paths: Iterable[Path], known: Known | None = None) -> list[Retried]:
+    """Saved failures, before a search and under its limits and lists. Each gets a notice at once."""
+    failing = []
+    for path in paths:
+        try:
+            answer = _Search(check, known).retry(path)
+        except UsageError as error:
+            tell(f"saved failure not tried: {error if str(path) in str(error) else f'{path}: {error}'}")
+            continue
+        failing += [answer] if isinstance(answer, Retried) else []
+        verdict = answer if isinstance(answer, str) else "still fails"
+        tell(f"saved failure {path} {verdict} ({check.subject.title})")
+        check.subject.take_launches()  # or the search would report these as its own
+    return failing
+
+
+def _run(searches: Sequence["_Search[C]"], cases: Iterable[C], watch: Watch[C] | None = None) -> None:
+    for case in cases:
+        outcomes = [each.attempt(case) for each in searches]
+        # What one subject declines is left out for all, so that their results rest on the same cases.
+        if declined := next((outcome for outcome in outcomes if outcome.declined), None):
+            outcomes = [declined] * len(searches)
+        elif watch:
+            watch(case, outcomes)
+        for each, outcome in zip(searches, outcomes, strict=True):
+            each.add(case, outcome)
+        if not (searches := [each for each in searches if not each.totals.is_over]):
+            return
+
+
+class _Search(Generic[C]):
+    """One subject's side of the loop."""
+
+    def __init__(
+        self,
+        check: Check[C],
+        known: Known | None = None,
+        *,
+        is_given: bool = False,
+        shrinks: bool = True,
+        saves: bool = True,
+    ) -> None:
+        self._check, self._subject = check, check.subject
+        self._is_given, self._may_run, self._saves = is_given, shrinks, saves
+        self._known = filter_for(known, check.subject.label, check.subject.name, check.subject.dtype)
+        self._faults, self.totals = Faults(check, self._known), Totals()
+        self._only_crashes = True
+        self.declined: str | None = None
+
+    def attempt(self, case: C) -> Outcome:
+        attempt, facts = partial(self._check.attempt, case), partial(self._check.facts, case)
+        return self._known.judged(attempt, facts, is_isolated=self._subject.is_isolated)
+
+    def add(self, case: C, outcome: Outcome) -> None:
+        totals, self.declined = self.totals, outcome.declined
+        self._check.count(totals, case, outcome)
+        if outcome.declined and self._is_given:
+            totals.note(outcome.declined)
+        if outcome.crashed and not self._subject.is_isolated:
+            self._may_run, totals.is_over = False, True
+            totals.notes.update(dict.fromkeys([_UNUSABLE] * bool(outcome.findings)))
+        if outcome.findings:
+            totals.has_failed, totals.is_over = True, not self._may_run
+            self._only_crashes &= all(finding.is_crash for finding in outcome.findings)
+            self._faults.add(case, outcome, may_run=self._may_run)
+
+    def retry(self, path: Path) -> Retried | str:
+        if isinstance(case := self._check.load(path), str):
+            return "is left out by `where`" if case == REFUSED_BY_WHERE else f"is left out, as {case}"
+        if (outcome := self._faults.explore(case)) is None:
+            return "is listed as a known failure"
+        if not outcome.findings:
+            return f"is left out: {outcome.declined}" if outcome.declined else "now passes"
+
+        def failure() -> Failure:
+            self._faults.add(case, outcome, may_run=True)
+            return self._failure(self._faults.in_order()[0])
+
+        return Retried(path, outcome.findings[0], failure)
+
+    def result(self, retried: Sequence[Retried] = ()) -> Result:
+        subject, totals, faults = self._subject, self.totals, self._faults.in_order()
+        with subject.exploring(a_crash=False):
+            failures = list(map(self._failure, faults))
+        launches, findings = subject.take_launches(), [fault.finding for fault in faults]
+        # The search's result stands as it is, unless it lacks a kind of failure that a saved case shows.
+        for saved in retried:
+            if not any(_shows(finding, saved.finding) for finding in findings):
+                findings.append(saved.finding)
+                failures.append(_explained(saved))
+                self._only_crashes &= saved.finding.is_crash
+        result = Result(
+            subject.label,
+            subject.name,
+            subject.dtype,
+            status=self._status(has_failed=bool(failures)),
+            cases=totals.cases,
+            failures=tuple(failures),
+            blind=totals.blind,
+            left_out=totals.left_out,
+            gradients_checked=self._check.gradients_checked(totals),
+            evidence={name: array.evidence() for name, array in totals.arrays.items()},
+            notes=(
+                *(subject.notes if totals.cases else ()),
+                *totals.notes,
+                *(subject.caller.notes if subject.caller else ()),
+                *self._known.notes(),
+            ),
+            invalid_calls=totals.invalid_calls,
+            huge_calls=totals.huge_calls,
+            calls=totals.calls,
+            device_kernels=launches,
+            known=self._known.listed(),
+            coverage=totals.covered.coverage(),
+        )
+        return subject.stamped(result)
+
+    def _status(self, *, has_failed: bool) -> str:
+        if has_failed:
+            return "crashed" if self._only_crashes else "failed"
+        if any(listed.matched for listed in self._known.listed()):
+            return "known"
+        return "passed" if has_evidence(self.totals, is_given=self._is_given) else "unsupported"
+
+    def _failure(self, fault: Fault[C]) -> Failure:
+        record = self._check.record(fault, may_run=self._may_run)
+        failure = replace(described(self._check, fault, record), draft=self._faults.draft(fault))
+        return kept(failure, record, self._subject) if self._saves else failure
+
+
+def _shows(found: Finding, saved: Finding) -> bool:
+    """One fault may show in another output on another case, so only errors are told apart further."""
+    return found.check == saved.check and (saved.check != "error" or found.identity == saved.identity)
+
+
+def _explained(saved: Retried) -> Failure:
+    """Or else the same command would fail in this folder and pass in another, for no visible reason."""
+    failure = saved.failure()
+    # A case that was renamed, or that an earlier release wrote, has just been saved under a second name.
+    files = " and ".join(dict.fromkeys(filter(None, (str(saved.path), failure.saved))))
+    line = f"found by an earlier run, and not by this search; every run tries it until you remove {files}"
+    ending = f"\n  rerun: {failure.rerun}" if failure.rerun else ""
+    return replace(failure, message=f"{failure.message.removesuffix(ending)}\n  {line}{ending}")

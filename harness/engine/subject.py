@@ -1,0 +1,102 @@
+"""What is judged, and where it runs."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.metadata import version
+
+from ..core.result import Result
+from ..places.lookup import Installation, backend_classes, installation_of, open_place, parsed, worker_options
+from ..places.wire import basic_versions
+from ..places.worker import Caller, running_worker
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    name: str  # of the op or the suite
+    dtype: str
+    label: str  # the place, or the name of a user's code
+    arrays: str
+    device: str = "cpu"
+    is_place: bool = False
+    caller: Caller | None = None  # if it runs in a worker
+    # The options that let `opproof replay` make its calls again.
+    replay_options: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # on what its backend declares
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.dtype} on {self.label}"
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether the search can go on after a crash."""
+        return self.is_place or self.caller is not None
+
+    @property
+    def rerun_options(self) -> list[str]:
+        return [word for option in self.replay_options.items() for word in option]
+
+    def exploring(self, *, a_crash: bool) -> AbstractContextManager[None]:
+        """For the calls that shrink and diagnose a failure."""
+        return self.caller.exploring(a_crash=a_crash) if self.caller else nullcontext()
+
+    def take_launches(self) -> tuple[str, ...]:
+        """The hand-written device kernels that a place has run since this was last asked."""
+        if not self.is_place:
+            return ()
+        if self.device in parsed(self.label)[0].in_process:
+            return open_place(self.label).take_launches()
+        worker = running_worker(self.label)
+        return worker.take_launches() if worker else ()
+
+    def stamped(self, result: Result) -> Result:
+        """With where it came from. No live worker is asked, so what ran before changes nothing."""
+        if self.caller:
+            installation = self.caller.worker.job.installation
+        elif self.is_place:
+            installation = installation_of(self.label)
+        else:
+            installation = Installation(backend_classes()[self.arrays], None)
+        versions, model = _origin(installation, self.device)
+        settings = installation.backend.notes(*parsed(self.label)[1:]) if self.is_place else ()
+        return replace(
+            result,
+            notes=(*result.notes, *settings),
+            versions=dict(versions),
+            device=model,
+            emulated=self.device in installation.backend.emulated,
+        )
+
+
+def on_place(place: str, name: str, dtype: str) -> Subject:
+    arrays, device = place.partition(":")[0], parsed(place)[1]
+    options = worker_options(place)
+    return Subject(
+        name=name,
+        dtype=dtype,
+        label=place,
+        arrays=arrays,
+        device=device,
+        is_place=True,
+        replay_options=options,
+    )
+
+
+def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
+    backend, _, mode = parsed(place)
+    if mode in backend.tf32_modes and dtype == "float32":
+        return "tf32"
+    return (
+        "loose" if (op, dtype, direction) in backend.loose and mode not in backend.strict_modes else "strict"
+    )
+
+
+@cache
+def _origin(installation: Installation, device: str) -> tuple[Mapping[str, str], str | None]:
+    backend, theirs = installation.backend, installation.versions(device)
+    ours = basic_versions()
+    # The cases and the expected values are made in this interpreter, whichever runs the kernel.
+    judges = {f"{name} of the harness": ours[name] for name in ours if ours[name] != theirs.get(name)}
+    return {"opproof": version("opproof"), **theirs, **judges}, backend.device_model(device)

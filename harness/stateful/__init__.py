@@ -1,1 +1,0 @@
-"""Judging optimizer objects and loss scalers, through sequences of calls."""
