@@ -38,9 +38,9 @@ def by_tape(times: int) -> Call:
     subject = place_subject(find_op("group_norm"), "float64", "impl:cpu")
 
     def check() -> None:
-        trial = attempt(subject, sample)
-        gradients = [each.verdict for each in trial.comparisons if each.name in ("dx", "dscale", "dbias")]
-        assert not trial.findings and [verdict.unjudged for verdict in gradients] == [0, 0, 0]
+        outcome = attempt(subject, sample)
+        gradients = [each.verdict for each in outcome.comparisons if each.name in ("dx", "dscale", "dbias")]
+        assert not outcome.findings and [verdict.unjudged for verdict in gradients] == [0, 0, 0]
 
     return check
 

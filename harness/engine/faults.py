@@ -9,9 +9,8 @@ from typing import Generic
 
 from ..core.finding import CHECKS, CLEAR_MARGIN, Outcome
 from ..core.result import Draft
-from ..known.drafting import Sighting, draft_for, is_slight
+from ..known.drafting import Sighting, draft_for, is_slight, row_of
 from ..known.filter import KnownFilter
-from ..known.questions import row_of
 from .check import C, Check, Failing, Fault
 
 

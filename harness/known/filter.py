@@ -8,9 +8,8 @@ from typing import TypeAlias
 
 from ..core.finding import Finding, LazyFacts, Outcome
 from ..core.result import KNOWN_NOTE, Draft, Listed
-from .drafting import Sighting, fitted_draft
+from .drafting import Row, Sighting, fitted_draft, row_of
 from .entry import Entry, Fails
-from .questions import Row, row_of
 
 # Asked before each call of a case, with the facts of its operands or of each parameter. False means that the
 # call is listed as a crash, and the case is then declined as LEFT_OUT.

@@ -84,7 +84,7 @@ def _json(report: Report) -> bytes:
 
 
 def _starting_list(report: Report) -> bytes:
-    from ..reports.starting_list import starting_file
+    from .starting_list import starting_file
 
     return starting_file(report).encode()
 
