@@ -130,6 +130,33 @@ def test_a_listed_inaccuracy_does_not_cover_a_gross_error(place, bound):
     assert not gross.known[0].no_longer_fails
 
 
+@pytest.mark.parametrize(
+    ("worst", "status"),
+    [
+        ({"got": 0, "expected": np.nan}, "known"),
+        ({"got": ["-INF", "−1 to 1"], "expected": "NaN"}, "known"),
+        ({"message": "is 0, expected nan"}, "known"),
+        ({"got": np.nan}, "failed"),
+        ({"got": "0.5 to inf"}, "failed"),
+        ({"got": 0, "expected": "-inf to inf"}, "failed"),
+    ],
+)
+def test_an_entry_may_say_what_the_worst_element_holds(place, worst, status):
+    assert run(place(loses_nan), listed({**NAN, **worst})).status == status
+
+
+def test_an_entry_for_a_missing_gradient_does_not_cover_a_wrong_one():
+    def status(gradient):
+        def vjp(cotangent, x):
+            return gradient(cotangent) if x.size > 100 else np.where(x > 0, cotangent, 0 * cotangent)
+
+        subject = kernel_subject(find_op("relu"), "float32", relu, arrays="numpy", vjp=vjp)
+        known = listed({"op": "relu", "fails": "missing dx", "when": "x.size > 100"})
+        return search(CallCheck(subject, where=lambda case: case.is_unit_scale, seed=0), known).status
+
+    assert (status(lambda cotangent: None), status(np.negative)) == ("known", "failed")
+
+
 def slightly_off(x):
     return relu(x) * np.float32(1 + 1e-5)
 

@@ -23,7 +23,7 @@ SAMPLE = (ROOT / "tests/formats/known-1.toml").read_text(encoding="utf-8")
 
 def entries(content):
     Path("list.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_known([Path("list.toml")], bundled=False).listed()
+    return load_known([Path("list.toml")], bundled=False).entries
 
 
 def entry(when, op="group_norm"):
@@ -64,7 +64,7 @@ def test_the_first_format_reads_the_same_however_it_is_typed(retyped):
     norm, attention, momentum, autocast = entries(retyped)
     assert (norm.ops, norm.places) == (("group_norm", "instance_norm"), ("torch:cpu",))
     assert (norm.dtypes, norm.fault, norm.at_most) == (("float32", "float16"), "one-pass-variance", 1e6)
-    assert [str(symptom) for symptom in norm.fails] == ["output y", "gradient x"]
+    assert [str(fails) for fails in norm.fails] == ["output y", "gradient x"]
     assert momentum.message.lower() == "expected tensor"
     x = 1000 + np.arange(24.0).reshape(2, 3, 2, 2)
     assert norm.is_met_by(facts("instance_norm", channels_last(x), data_layout="NCHW"))
@@ -87,6 +87,10 @@ def test_the_first_format_reads_the_same_however_it_is_typed(retyped):
         ("dtypes =", "dtype =", "entry 1: unknown key 'dtype'; did you mean dtypes?"),
         ("at_most = 1e6", "at_most = 1e6\nAT_MOST = 2", "at_most is given twice"),
         ("at_most = 1e6", "at_most = nan", "a number above 1"),
+        ("at_most = 1e6", "got = 'large'", "entry 1: got must be a number, nan, inf"),
+        ("at_most = 1e6", "got = '2 to 1'", "got must be"),
+        ("at_most = 1e6", "expected = true", "expected must be"),
+        ("at_most = 1e6", "expected = []", "expected must be"),
         ("at_most = 1e6", "at_most = ", "not valid TOML"),
         ('"attention"', '"atention"', "entry 2: unknown op 'atention'; did you mean attention?"),
         ('"attention"', "[]", "op must be a name or a list of names"),
