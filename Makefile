@@ -18,13 +18,16 @@ MINDSPORE := .venv-mindspore
 TRITON := .venv-triton
 SOURCE ?= wheel
 
-.PHONY: run test lint wheel triton deep frameworks bench gpu
+.PHONY: run test test-full lint wheel triton deep frameworks bench gpu
 
 run: .venv/installed
 	$(BIN)/opproof run -n $(JOBS)
 
-test: .venv/installed-dev
-	$(PYTEST)
+test: .venv/installed-torch
+	$(PYTEST) -m "not full"
+
+test-full: test .venv/installed-dev
+	$(PYTEST) -m full
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -96,7 +99,10 @@ $(TRITON)/installed: | .venv/installed
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/pip install -q torch==2.13.0
+.venv/installed-torch: .venv/installed
+	$(BIN)/pip install -q torch==2.13.0 mpmath
+	touch $@
+
+.venv/installed-dev: .venv/installed-torch
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
