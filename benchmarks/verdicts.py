@@ -27,7 +27,7 @@ from opproof.harness.checks.call.scope import scope_of
 from opproof.harness.checks.call.subject import kernel_subject
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.choices import Kind
-from opproof.harness.core.formats import FORMATS, widened
+from opproof.harness.core.formats import DEFAULT_DTYPES, widened
 from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.case import Case, Space
 from opproof.harness.inputs.sample import expand
@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
-    units = list(itertools.product(dict.fromkeys(variant.op for variant in HONEST), FORMATS))
+    units = list(itertools.product(dict.fromkeys(variant.op for variant in HONEST), DEFAULT_DTYPES))
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         found = list(pool.map(partial(rejections, seed=options.seed), *zip(*units, strict=True)))
 

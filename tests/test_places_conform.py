@@ -6,11 +6,11 @@ Each op runs in one dtype, a different one for the next op. `make frameworks` an
 import pytest
 from quick_places import impl_lacks, messages, one_dtype_each, quick
 
-from opproof.harness.core.formats import FORMATS
+from opproof.harness.core.formats import DEFAULT_DTYPES
 from opproof.harness.known.lists import load_known
 from opproof.impl.decomposition import RULES
 
-EVERY_DTYPE = list(FORMATS)
+EVERY_DTYPE = list(DEFAULT_DTYPES)
 SAMPLE = ["layer_norm", "softmax", "matmul", "adam", "optimizer.sgd"]
 # By place: the dtypes that most of its ops have, and the ops, where not all of them.
 PLANS = {

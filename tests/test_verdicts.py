@@ -4,7 +4,7 @@ import pytest
 from kernels import HONEST, PLANTED
 from quick_checks import first_failures
 
-from opproof.harness.core.formats import FORMATS
+from opproof.harness.core.formats import DEFAULT_DTYPES
 
 PLANTED_SEEDS, HONEST_SEEDS = 5, 20
 
@@ -17,7 +17,9 @@ def pytest_generate_tests(metafunc):
                 pytest.param(group, op, dtype, seed, id=f"{seed}-{op}-{dtype}")
                 for seed in range(seeds if is_deep else 1)
                 for position, op in enumerate(dict.fromkeys(variant.op for variant in variants))
-                for dtype in (FORMATS if is_deep or name == "planted" else list(FORMATS)[position % 2 :: 2])
+                for dtype in (
+                    DEFAULT_DTYPES if is_deep or name == "planted" else DEFAULT_DTYPES[position % 2 :: 2]
+                )
                 if (group := [v for v in variants if v.op == op and dtype in v.dtypes])
             ]
             metafunc.parametrize((name, "op", "dtype", "seed"), runs)

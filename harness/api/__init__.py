@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..core.errors import UsageError, require_one_of
-from ..core.formats import FORMATS, float_name
+from ..core.formats import DEFAULT_DTYPES, float_name
 from ..core.result import ConformanceError, Report, Result
 from ..engine.check import C, Check
 from ..engine.saved import owner_name, saved_by, saving_for
@@ -18,7 +18,7 @@ def checked_request(dtypes: Iterable[object] | None, where: object, effort: str)
     if where is not None and not callable(where):
         raise UsageError(f"where must be a function of a case, not {type(where).__name__}")
     is_several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
-    listed: Iterable[object] = FORMATS if dtypes is None else dtypes if is_several else [dtypes]
+    listed: Iterable[object] = DEFAULT_DTYPES if dtypes is None else dtypes if is_several else [dtypes]
     names = list(dict.fromkeys(map(float_name, listed)))
     if not names:
         raise UsageError("nothing to check: dtypes is empty")

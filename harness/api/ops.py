@@ -21,7 +21,7 @@ from ..engine.check import Fault, Record
 from ..engine.search import judge
 from ..inputs.sample import Sample, given_sample, plain_outputs
 from ..known.lists import Known
-from ..oracle.model import MARGINS
+from ..oracle.arithmetic import PRECISIONS
 from ..places.backend import Kernel
 from ..places.lookup import backend_classes
 from ..places.user_code import Address
@@ -100,7 +100,7 @@ def check_result(
     Raises ConformanceError if it is wrong, and ValueError if no element could be judged.
     """
     __tracebackhide__ = True
-    require_one_of("precision", precision, MARGINS)
+    require_one_of("precision", precision, PRECISIONS)
     outputs = tuple(map(_fetch, actual if isinstance(actual, tuple) else (actual,)))
     operands = [None if operand is None else _fetch_input(operand) for operand in inputs]
     if callable(op):

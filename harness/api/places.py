@@ -21,14 +21,14 @@ from ..core.catalogue import (
     suite_names,
 )
 from ..core.errors import UsageError, require_one_of
-from ..core.formats import FORMATS
+from ..core.formats import DEFAULT_DTYPES
 from ..core.op import Op
 from ..core.result import Report, Result
 from ..engine.check import Check
 from ..engine.search import Retried, compare, search, unsupported
 from ..engine.subject import on_place
 from ..known.lists import Known
-from ..oracle.model import MARGINS
+from ..oracle.arithmetic import PRECISIONS, STRICT
 from ..places.lookup import check_place
 from . import checked_request, verdict_of
 
@@ -51,7 +51,7 @@ def compare_places(
     """
     __tracebackhide__ = True
     declaration, names = find_op(op), checked_request(dtypes, where, effort)
-    require_one_of("precision", precision, MARGINS)
+    require_one_of("precision", precision, PRECISIONS)
     places = checked_pair(first, second)
     how: dict[str, Any] = {"precision": precision, "where": where, "effort": effort, "seed": seed}
     results = (result for name in names for result in compare_on(places, declaration, name, **how))
@@ -79,7 +79,7 @@ def compare_on(
         ]
     # Strict leaves in force what a backend declares.
     pair = Pair(
-        *(subject if precision == "strict" else subject.at(precision) for subject in (first, second)),
+        *(each if PRECISIONS[precision] is STRICT else each.at(precision) for each in (first, second)),
         **options,
     )
     return pair.results(compare(pair.sides, known, watch=pair.watch))
@@ -96,7 +96,11 @@ def check_on(
         return CallCheck(subject, effort=effort, seed=seed, huge=huge) if subject else None
     models = [m for m in optimizer_models().values() if name in (SCALER_SUITE, OPTIMIZER_PREFIX + m.name)]
     optimizers = place_optimizers(name, dtype, place)
-    return SequenceCheck(optimizers, models, dtypes=FORMATS, effort=effort, seed=seed) if optimizers else None
+    return (
+        SequenceCheck(optimizers, models, dtypes=DEFAULT_DTYPES, effort=effort, seed=seed)
+        if optimizers
+        else None
+    )
 
 
 def search_on(

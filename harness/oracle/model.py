@@ -12,9 +12,6 @@ from ..core.formats import FORMATS, Array, Format
 from .arithmetic import PRECISIONS, STRICT
 from .fusion import Element, fused, helper
 
-MARGINS = {name: arithmetic.margin for name, arithmetic in PRECISIONS.items()}
-LIBRARY_FUNCTION_ULPS = STRICT.intrinsic_ulps
-
 # A primitive's value, from plain arrays. An error rule is handed it, and runs it.
 Function: TypeAlias = Callable[..., Any]
 

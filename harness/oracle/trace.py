@@ -112,18 +112,15 @@ class Trace:
         exact = Estimate(np.asarray(y, np.float64), np.zeros(np.shape(y)), exact=True)
         return Tracked(self.model, exact if is_count else self.model.literal(y))
 
-    def _settled(self, gradient: Estimate) -> Estimate:
+    def _expected_gradient(self, position: int, gradient: Estimate) -> Expected:
         """A NaN input must reach the gradient. At an infinity or a pole the result depends on the formula."""
-        if np.count_nonzero(np.isfinite(gradient.value)) == gradient.value.size:
-            return gradient
-        has_nan = any(np.isnan(values).any() for values in self._input_values)
-        has_infinity = any(np.isinf(values).any() for values in self._input_values)
-        from_nan = np.isnan(gradient.value) & (has_nan and not has_infinity)
-        return gradient.unjudged_where(~np.isfinite(gradient.value) & ~from_nan)
-
-    def _expected_gradient(self, position: int, estimate: Estimate) -> Expected:
+        if np.count_nonzero(np.isfinite(gradient.value)) < gradient.value.size:
+            has_nan = any(np.isnan(values).any() for values in self._input_values)
+            has_infinity = any(np.isinf(values).any() for values in self._input_values)
+            from_nan = np.isnan(gradient.value) & (has_nan and not has_infinity)
+            gradient = gradient.unjudged_where(~np.isfinite(gradient.value) & ~from_nan)
         is_open = self._open_results.get(f"d{self.op.inputs[position]}", False)
-        return expected(self.model, self._settled(estimate).unjudged_where(is_open))
+        return expected(self.model, gradient.unjudged_where(is_open))
 
     def _expected_output(self, position: int, estimate: Estimate) -> Expected:
         name = self.op.outputs[position] if position < len(self.op.outputs) else ""

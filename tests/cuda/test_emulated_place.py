@@ -4,7 +4,7 @@ import pytest
 from quick_places import impl_lacks, messages, one_dtype_each, quick
 
 from opproof.harness.core.catalogue import AUTOCAST_SUITE
-from opproof.harness.core.formats import FORMATS
+from opproof.harness.core.formats import DEFAULT_DTYPES
 from opproof.harness.running.selection import Selection
 
 PLACE = "impl:cuda-emulated"
@@ -17,7 +17,7 @@ FUSED = (
 
 def pytest_generate_tests(metafunc):
     """The ops with a kernel in every dtype. The others in one, a different one each, unless --deep."""
-    turns = one_dtype_each(list(FORMATS))
+    turns = one_dtype_each(list(DEFAULT_DTYPES))
     kept = [
         (name, dtype)
         for _, name, dtype in Selection.of([PLACE], [], []).targets

@@ -9,7 +9,7 @@ from opproof.harness import Op, check_result
 from opproof.harness.checks.call.judge import attempt
 from opproof.harness.checks.call.subject import kernel_subject, place_subject
 from opproof.harness.core.catalogue import catalogue, find_op
-from opproof.harness.core.formats import FORMATS, cast, widened
+from opproof.harness.core.formats import DEFAULT_DTYPES, cast, widened
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.plan import model_cases, planned
 from opproof.harness.inputs.sample import expand
@@ -161,7 +161,7 @@ def rounded_reference(op, dtype):
 
 @OPS
 def test_the_plain_call_is_judged_in_full_and_zeros_would_fail(op):
-    for dtype in FORMATS:
+    for dtype in DEFAULT_DTYPES:
         subject = place_subject(op, dtype, "impl:cpu") or rounded_reference(op, dtype)
         outcome = attempt(subject, expand(op, Space(op, dtype, op.gradient_inputs).case({})))
         assert outcome.comparisons

@@ -8,7 +8,7 @@ import torch
 from opproof.harness import check_op
 from opproof.harness.api.places import search_on
 from opproof.harness.core.catalogue import find_op
-from opproof.harness.core.formats import FORMATS
+from opproof.harness.core.formats import DEFAULT_DTYPES
 from opproof.harness.known.lists import load_known
 
 COMPILED = "torch:cpu:compile"
@@ -33,7 +33,7 @@ def test_the_divisor_of_a_compiled_poolings_gradient_is_found(request):
     if not request.config.getoption("deep"):
         pytest.skip("needs --deep, and minutes of compiling")
     # Each dtype compiles its own sample of the signatures, and not every sample shows the fault.
-    results = (unaided("avg_pool2d", dtype, COMPILED, "standard") for dtype in FORMATS)
+    results = (unaided("avg_pool2d", dtype, COMPILED, "standard") for dtype in DEFAULT_DTYPES)
     (failure,) = next(result.failures for result in results if result.failures)
     assert re.search(r"gradient of x is wrong\n.*ceil_mode=True, count_include_pad=True", failure.message)
 

@@ -3,15 +3,17 @@
 import numpy as np
 
 from ...core.formats import FORMATS, Array, name_of
-from ...oracle.model import LIBRARY_FUNCTION_ULPS, MARGINS
+from ...oracle.arithmetic import PRECISIONS, STRICT
 from ...oracle.verdict import Expected
+
+_LOOSE = PRECISIONS["loose"]
 
 
 def given(values: Array, slack: Array) -> Expected:
     """The test's values, whose own last rounding is not the kernel's fault."""
     value, form = values.astype(np.float64), FORMATS.get(name_of(values.dtype))
     # The derived slack already covers float64, and a special value must match even where the oracle abstains.
-    own_rounding = form.half_ulp(value) if form and form.name != "float64" else 0
+    own_rounding = form.half_ulp(value) if form and form.dtype != value.dtype else 0
     return Expected(value, np.where(np.isfinite(value), slack + own_rounding, 0))
 
 
@@ -20,8 +22,8 @@ def output_slack(values: Array, dtype: str) -> Array:
     if name_of(values.dtype) not in FORMATS:
         return np.zeros(values.shape)
     form, size = FORMATS[dtype], _finite_size(values)
-    accumulated = MARGINS["strict"] * LIBRARY_FUNCTION_ULPS * form.accumulator.unit_roundoff
-    slack: Array = MARGINS["loose"] * form.unit_roundoff * size + accumulated * size.max(initial=0)
+    accumulated = STRICT.margin * STRICT.intrinsic_ulps * form.accumulator.unit_roundoff
+    slack: Array = _LOOSE.margin * form.unit_roundoff * size + accumulated * size.max(initial=0)
     return slack
 
 
@@ -31,7 +33,7 @@ def gradient_slack(gradient: Array, dtype: str, natural_scale: float) -> Array:
     `natural_scale` is |cotangent|·|output|/|input|: the size of the terms that may cancel.
     """
     form = FORMATS[dtype]
-    share = np.sqrt(form.accumulator.unit_roundoff) + MARGINS["loose"] * form.unit_roundoff
+    share = np.sqrt(form.accumulator.unit_roundoff) + _LOOSE.margin * form.unit_roundoff
     return np.full(gradient.shape, share * max(largest(gradient), natural_scale))
 
 

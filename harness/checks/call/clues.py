@@ -9,6 +9,7 @@ from ...core.seam import Buffer, Request
 from ...engine.check import ScriptPlan
 from ...engine.failure import claim_for, found_again
 from ...inputs.sample import Sample
+from ...oracle.arithmetic import PRECISIONS, wider_precision
 from ...oracle.verdict import judge
 from ...places.scripts import orders
 from ...places.scripts.orders import OneCall, Target
@@ -17,12 +18,10 @@ from .judge import attempt, request_for
 from .reference import Expectations
 from .subject import KernelSubject
 
-_WIDER = {"float32": "tf32", "float16": "loose", "bfloat16": "loose"}
-
 
 def passes_relaxed(subject: KernelSubject, sample: Sample) -> bool:
     """Whether the sample passes under the one wider precision that its dtype has."""
-    wider = _WIDER.get(subject.dtype)
+    wider = wider_precision(subject.dtype)
     if wider is None or subject.forward_precision == subject.backward_precision == wider:
         return False
     outcome = attempt(subject.at(wider), sample)
@@ -30,11 +29,10 @@ def passes_relaxed(subject: KernelSubject, sample: Sample) -> bool:
 
 
 def how_to_relax(dtype: str, *, is_place: bool) -> str:
-    wider = _WIDER[dtype]
+    if not (wider := wider_precision(dtype)):
+        return ""
     how = f"if the backend declares it {wider}" if is_place else f'with precision="{wider}"'
-    if wider == "tf32":
-        return f"passes {how}, which rounds the operands of matrix products to 10 bits"
-    return f"passes {how}, which allows rounding to {dtype} after each step"
+    return f"passes {how}, which {PRECISIONS[wider].advice.format(dtype=dtype)}"
 
 
 def matching_formulas(subject: KernelSubject, sample: Sample, finding: Finding) -> list[str]:

@@ -11,7 +11,7 @@ from ...core.seam import Reply, Request
 from ...engine.saved import address_of
 from ...engine.subject import Subject, declared_precision, on_place
 from ...inputs.sample import Sample
-from ...oracle.model import MARGINS
+from ...oracle.arithmetic import PRECISIONS
 from ...places.backend import Convention, Kernel
 from ...places.isolation import options_for
 from ...places.lookup import check_place, open_arrays, open_place, parsed
@@ -77,7 +77,7 @@ def place_subject(
     run: Run = partial(caller.run, kernel) if caller else _in_process(place, kernel)
     scratch = backend.scratch.get((mode, op.name), ())
     precisions = {way: declared_precision(place, op.name, dtype, way) for way in ("forward", "backward")}
-    notes = [f"{way} is declared loose" for way, precision in precisions.items() if precision == "loose"]
+    notes = [f"{way} is declared {p}" for way, p in precisions.items() if PRECISIONS[p].rounds_each_step]
     notes += [f"{name} is declared to be working memory, and may be overwritten" for name in scratch]
     return KernelSubject(
         **vars(replace(on_place(place, op.name, dtype), caller=caller, notes=tuple(notes))),
@@ -118,7 +118,7 @@ def kernel_subject(
     precision: str = "strict",
 ) -> KernelSubject:
     """A function runs in this process. One that is given by its address runs in a worker."""
-    require_one_of("precision", precision, MARGINS)
+    require_one_of("precision", precision, PRECISIONS)
     functions = {"kernel": kernel, **({} if vjp is None else {"vjp": vjp})}
     if isinstance(kernel, Address):
         addresses = {role: address for role, address in functions.items() if isinstance(address, Address)}

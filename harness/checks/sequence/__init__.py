@@ -10,7 +10,6 @@ from typing import TypeAlias
 from ...core.catalogue import OPTIMIZER_PREFIX, SCALER_SUITE, OptimizerModel, optimizer_models
 from ...core.errors import UsageError
 from ...core.finding import GRADIENT, INPUT, STATE, Finding, LazyFacts, Outcome, Wrong
-from ...core.formats import is_half
 from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record, ScriptPlan
 from ...engine.evidence import Covered, Progress, Totals
 from ...engine.failure import claim_for, found_again
@@ -18,6 +17,7 @@ from ...engine.saved import FOLDER
 from ...inputs.draws import derive_seed
 from ...known.facts import GRAD
 from ...known.filter import Gate
+from ...oracle.arithmetic import PRECISIONS, wider_precision
 from ...places import calls
 from ...places.calls import Call, Observation, Start
 from ...places.scripts import orders
@@ -98,11 +98,10 @@ class SequenceCheck(Check[AnySequence]):
                 yield from self._without_state(profile)
             else:
                 profiles.append(profile)
-                is_loose = self.subject.precision(profile.model.step.name, profile.dtype) == "loose"
-                notes += [
-                    *profile.notes,
-                    *["the step is declared loose"] * (is_loose and self.subject.is_place),
-                ]
+                notes += profile.notes
+                precision = self.subject.precision(profile.model.step.name, profile.dtype)
+                if self.subject.is_place and PRECISIONS[precision].rounds_each_step:
+                    notes.append(f"the step is declared {precision}")
         if self.subject.name != SCALER_SUITE or not profiles:
             progress.note(*notes)
             for profile in profiles:
@@ -231,9 +230,12 @@ class SequenceCheck(Check[AnySequence]):
         subject, case = self.subject, _ran(failing).case
         if isinstance(case, SavedSequence) or subject.is_scaler or not failing.finding.is_wrong_number:
             return False
-        if not is_half(subject.dtype) or subject.precision(case.model.step.name, subject.dtype) == "loose":
+        declared = subject.precision(case.model.step.name, subject.dtype)
+        wider = wider_precision(subject.dtype)
+        # A step has no matrix product, so only rounding can make a difference.
+        if wider is None or wider == declared or not PRECISIONS[wider].rounds_each_step:
             return False
-        outcome = self._run(replace(subject, precision=lambda op, dtype: "loose"), case)
+        outcome = self._run(replace(subject, precision=lambda op, dtype: wider), case)
         return not (outcome.findings or outcome.declined)
 
     def describe(self, failing: Failing[AnySequence]) -> str:

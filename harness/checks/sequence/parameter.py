@@ -12,6 +12,7 @@ from ...core.finding import OUTPUT, STATE, Comparison, Finding, Wrong
 from ...core.formats import FORMATS, Array, cast
 from ...core.seam import Buffer
 from ...known.facts import COUNTER
+from ...oracle.arithmetic import PRECISIONS
 from ...oracle.model import ErrorModel, Estimate
 from ...oracle.numpy import Tracked
 from ...oracle.trace import Trace
@@ -34,7 +35,7 @@ class Step:
     def expected(self, precision: str, formula: Callable[..., Any] | None = None) -> dict[str, Expected]:
         """By the names in `before`, and those of the counters. `formula` replaces the reference."""
         expected, master = self._traced(precision, formula), self.before[MASTER]
-        if precision == "loose" and master.dtype != self.before[PARAM].dtype:
+        if PRECISIONS[precision].rounds_each_step and master.dtype != self.before[PARAM].dtype:
             # The update may be rounded loosely, but not the weights: that is what master weights are for.
             from_zero = replace(self, before={**self.before, MASTER: np.zeros_like(master)})
             update, strict = (

@@ -8,7 +8,7 @@ from ...core.catalogue import SCALER_SUITE
 from ...core.errors import UsageError, require_one_of
 from ...engine.saved import address_of
 from ...engine.subject import Subject, declared_precision, on_place
-from ...oracle.model import MARGINS
+from ...oracle.arithmetic import PRECISIONS
 from ...places.backend import Backend
 from ...places.calls import Call, Observation, Start
 from ...places.driver import Driver
@@ -57,7 +57,7 @@ def class_subject(
     floor: bool | None = None,
 ) -> OptimizerSubject:
     """A class runs in this process. One that is given by its address runs in a worker."""
-    require_one_of("precision", precision, MARGINS)
+    require_one_of("precision", precision, PRECISIONS)
     is_scaler, caller = suite == SCALER_SUITE, None
     role = "make_scaler" if is_scaler else "make"
     drive: Callable[[Start | Call], Observation]

@@ -184,10 +184,8 @@ def _reduce(name: str, x: Tracked, axis: Any = None, *, keepdims: bool = False, 
     rows = x.as_rows(axes)
     if initial is not None and (initial != -np.inf or rows.shape[-1] == 0):
         rows = rows.apply("concatenate", np.full((*rows.shape[:-1], 1), initial), axis=-1)
-    if not keepdims:
-        return rows.apply(name)
-    shape = [1 if i in axes else size for i, size in enumerate(x.shape)]
-    return rows.apply(name).apply("reshape", shape=shape, copy=True)
+    flat, shape = rows.apply(name), [1 if i in axes else size for i, size in enumerate(x.shape)]
+    return flat.apply("reshape", shape=shape, copy=True) if keepdims else flat
 
 
 def _join(name: str, arrays: Sequence[Tracked], axis: int | None = 0, **options: Any) -> Tracked:

@@ -3,6 +3,7 @@
 import math
 import string
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -58,11 +59,8 @@ def _pad(x: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any
     return np.concatenate([x.ravel(), np.ravel(constant_values)])[numbers]
 
 
-def _splitter(split: Any) -> Callable[..., list[Any]]:
-    def parts(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-        return [x.take(part, axis=axis) for part in split(np.arange(x.shape[axis]), indices_or_sections)]
-
-    return parts
+def _split(split: Any, x: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    return [x.take(part, axis=axis) for part in split(np.arange(x.shape[axis]), indices_or_sections)]
 
 
 def _broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
@@ -194,8 +192,8 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     np.vstack: lambda xs, **kw: np.concatenate([_at_least(2, x) for x in xs], **kw),
     np.flip: _flip,
     np.pad: _pad,
-    np.split: _splitter(np.split),
-    np.array_split: _splitter(np.array_split),
+    np.split: partial(_split, np.split),
+    np.array_split: partial(_split, np.array_split),
     np.tril: lambda x, k=0: np.where(np.tri(x.shape[-2], x.shape[-1], k, bool), x, 0),
     np.triu: lambda x, k=0: np.where(np.tri(x.shape[-2], x.shape[-1], k - 1, bool), 0, x),
     np.broadcast_arrays: _broadcast_arrays,

@@ -1,1 +1,0 @@
-from .numpy import Tracked as Tracked
