@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .inputs.case import Case
     from .inputs.draws import cases
     from .places.backend import Backend, Convention
+    from .places.hardware import Device
     from .places.training import Training
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Case",
     "ConformanceError",
     "Convention",
+    "Device",
     "Op",
     "OpTest",
     "OpType",
@@ -70,6 +72,7 @@ _HOMES = {
     "inputs.case": ("Case",),
     "inputs.draws": ("cases",),
     "places.backend": ("Backend", "Convention"),
+    "places.hardware": ("Device",),
     "places.training": ("Training",),
     "api.optimizers": ("check_optimizer", "check_scaler"),
 }

@@ -17,12 +17,12 @@ from ..core.result import Failure
 from ..core.seam import HANG, MEMORY
 from ..core.text import command_line
 from ..places import isolation
-from ..places.lookup import open_place, parsed, place_names
+from ..places.lookup import open_place, parsed
 from ..places.process import Died
 from ..places.scripts import orders
 from ..places.scripts.orders import CannotWrite, Claim, Script, Target, WriteScript
 from ..places.scripts.writing import script_for
-from ..places.worker import memory_limit, worker_for
+from ..places.worker import memory_limit, places_with_workers, worker_for
 from .check import C, Check, Fault, Record, ScriptPlan
 from .saved import FOLDER
 from .subject import Subject
@@ -105,7 +105,7 @@ def _ask(place: str, order: WriteScript) -> Script:
         answer = script_for(open_place(place), open_place(place).kernels(), order)
     else:
         # The worker of a place with which this one is being compared must keep running.
-        worker = worker_for(place, beside=place_names())
+        worker = worker_for(place, beside=places_with_workers())
         answer = worker.ask(order, max(isolation.timeout(), 60), memory_limit())
     if isinstance(answer, str):
         raise CannotWrite(answer)

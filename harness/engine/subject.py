@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from ..core.result import Result
 from ..oracle.arithmetic import PRECISIONS
+from ..places.hardware import Device
 from ..places.lookup import Installation, backend_classes, installation_of, open_place, parsed, worker_options
 from ..places.wire import basic_versions
 from ..places.worker import Caller, running_worker
@@ -29,6 +30,10 @@ class Subject:
     @property
     def title(self) -> str:
         return f"{self.name} {self.dtype} on {self.label}"
+
+    @property
+    def traits(self) -> Device:
+        return backend_classes()[self.arrays].traits(self.device)
 
     @property
     def is_isolated(self) -> bool:

@@ -10,7 +10,7 @@ from ..core.errors import UsageError, require_one_of
 from ..core.files import blaming, content_of, parsed, text_at, with_plain_keys, words_at
 from ..core.finding import COTANGENT, Facts, Finding, Wrong
 from ..core.formats import float_name
-from ..places.lookup import place_names
+from ..places.lookup import known_place
 from .conditions import Condition, parse_condition
 from .facts import checkable_names, vocabulary_of
 
@@ -150,7 +150,7 @@ def _entry(table: Mapping[str, Any], source: str) -> Entry:
             tuple(_fails(words, ops) for words in words_at(table, "fails")),
             parse_condition(text_at(table, "when"), ops),
             text_at(table, "fault").lower() or None,
-            tuple(require_one_of("place", place, place_names()) for place in words_at(table, "places")),
+            tuple(map(known_place, words_at(table, "places"))),
             tuple(map(float_name, words_at(table, "dtypes"))),
             text_at(table, "message").replace("\N{NO-BREAK SPACE}", " "),  # as pasted from a web page
             _bound(table, "at_most", "a multiple of the allowed error", above=1),

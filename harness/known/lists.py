@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.files import blaming, content_of
-from ..places.lookup import place_names, version_of
+from ..places.lookup import is_place, version_of
 from .entry import Entry, entries_in, read_entries
 from .filter import KnownFilter
 
@@ -37,7 +37,7 @@ def filter_for(known: Known | None, place: str, op: str, dtype: str) -> KnownFil
     """For one search. `place` may be the name of a user's kernel, to which no bundled list applies."""
     if known is None:
         return KnownFilter()
-    is_bundled = known.bundled and place in place_names()
+    is_bundled = known.bundled and is_place(place)
     bundled, notes = _bundled_for(place.partition(":")[0], version_of(place)) if is_bundled else ([], ())
     entries = [entry for entry in (*known.entries, *bundled) if entry.applies_to(place, op, dtype)]
     return KnownFilter(entries, notes, drafts=True)

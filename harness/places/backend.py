@@ -139,7 +139,8 @@ class Backend(ABC):
     @classmethod
     def device_model(cls, device: str) -> str | None:
         """For reports. It is asked in the harness's process, and so should not import the framework."""
-        return cpu_model() if device in cls.emulated else cls.traits(device).model()
+        model = cpu_model if device in cls.emulated else cls.traits(device).model
+        return model() if model else None
 
     @classmethod
     def notes(cls, device: str, mode: str) -> tuple[str, ...]:

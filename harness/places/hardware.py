@@ -70,7 +70,7 @@ class Device:
     # A kernel that is given its arrays may answer on any device, and a test never skips for want of it.
     is_host: bool = False
     assertion_spoils_process: bool = False  # after one in a kernel, no further call in that process works
-    model: Callable[[], str | None] = lambda: None  # the name of the hardware, without the framework
+    model: Callable[[], str | None] | None = None  # names the hardware, without importing the framework
 
 
 HOST = Device(is_host=True, model=cpu_model)

@@ -14,7 +14,7 @@ from ..core.seam import Raised, Reply, Request
 from . import isolation
 from .calls import Call, Observation, Start
 from .hardware import machine_memory
-from .lookup import Installation, arrays_installation, installation_of, parsed
+from .lookup import Installation, arrays_installation, installation_of, is_place, parsed
 from .process import SECONDS_TO_START, Died, Hung, Process, Swelled, default_limit
 from .user_code import Address
 from .wire import Load, Open, Run, TakeLaunches
@@ -118,6 +118,10 @@ _workers: dict[str, Worker] = {}
 
 def running_worker(place: str) -> Worker | None:
     return _workers[place] if place in _workers and _workers[place].is_running else None
+
+
+def places_with_workers() -> list[str]:
+    return list(filter(is_place, _workers))
 
 
 def worker_for(place: str, beside: Collection[str] = ()) -> Worker:

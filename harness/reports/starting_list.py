@@ -7,7 +7,7 @@ import tomli_w
 
 from ..core.result import Draft, Report
 from ..known.entry import FORMAT
-from ..places.lookup import place_names
+from ..places.lookup import is_place
 
 _PREAMBLE = f"""\
 # Each condition is fitted to the cases of one run. Replace it with the cause, and say why in the reason.
@@ -33,7 +33,7 @@ def _entry(place: str, op: str, found: list[tuple[str, Draft, str]]) -> str:
     reason = "; ".join([headline.partition(f" on {place}: ")[2], *rest[:1]])
     table = {
         "op": op,
-        "places": [place] if place in place_names() else None,
+        "places": [place] if is_place(place) else None,
         "dtypes": list(dict.fromkeys(dtypes)),
         "fails": list(draft.fails),
         "message": draft.message,

@@ -12,7 +12,7 @@ from ..api.places import checked_pair
 from ..core.catalogue import AUTOCAST_SUITE, catalogue, suite_names
 from ..core.errors import UsageError, require_one_of
 from ..core.formats import DEFAULT_DTYPES, HALVES, float_name
-from ..places.lookup import DEFAULT_PLACE, check_place, place_names, require_use_for_python
+from ..places.lookup import DEFAULT_PLACE, check_place, known_place, require_use_for_python
 
 Target = tuple[str, str, str]  # a place, an op or a suite, and a dtype
 Shard = tuple[int, int]  # which one, from 1, and of how many
@@ -43,7 +43,7 @@ class Selection:
         Beside the place `against`, only ops can be compared.
         """
         for place in (*places, *([against] if against else ())):
-            require_one_of("place", place, place_names())
+            known_place(place)
         if against and (suites := [name for name in ops if name in suite_names()]):
             raise UsageError(f"{suites[0]} is a suite, and only ops can be compared; run it on each place")
         known = [*catalogue(), *(() if against else suite_names())]

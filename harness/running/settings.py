@@ -136,12 +136,14 @@ def _names(table: Table, key: str) -> tuple[str, ...]:
     # These load NumPy, which must wait until the number of its threads is set.
     from ..core.formats import float_name
     from ..known.facts import checkable_names
-    from ..places.lookup import place_names
+    from ..places.lookup import known_place, place_names
 
     if key == "dtypes":
         return tuple(map(float_name, words_at(table, key)))
     spelt = {name.lower(): name for name in (place_names() if key == "places" else checkable_names())}
-    return tuple(spelt[require_one_of(key[:-1], word, spelt)] for word in words_at(table, key))
+    if key == "places":
+        return tuple(spelt.get(word) or known_place(word) for word in words_at(table, key))
+    return tuple(spelt[require_one_of("op", word, spelt)] for word in words_at(table, key))
 
 
 def _effort(table: Table, key: str) -> str:

@@ -1,15 +1,18 @@
 """A backend says which devices it has and what they are like. These are neither "cpu" nor "cuda"."""
 
+import json
 import re
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import pytest
+from command import exit_status_of
 
-from opproof.harness import ConformanceError, check_op
+from opproof import reference
+from opproof.harness import ConformanceError, Device, check_op
 from opproof.harness.backends.numpy import NumpyBackend
 from opproof.harness.places import lookup
-from opproof.harness.places.hardware import HOST, Device
 
 
 class Elsewhere(np.ndarray):
@@ -25,7 +28,7 @@ class Cards(NumpyBackend):
 
     places, array_devices = ("npu", "board"), ()
     in_process = ("npu", "npu:1", "board")
-    device_traits: ClassVar = {"board": HOST}
+    device_traits: ClassVar = {"board": Device(is_host=True)}
 
     @classmethod
     def find_place(cls, name):
@@ -40,7 +43,7 @@ class Cards(NumpyBackend):
         return "another card" if isinstance(array, Elsewhere) else None
 
     def kernels(self):
-        return {"relu": relu}
+        return {"relu": relu, "abs": np.negative}
 
 
 @pytest.fixture(autouse=True)
@@ -73,3 +76,21 @@ def test_only_a_kernel_on_the_host_may_answer_elsewhere():
     assert checked("relu", moving, "board").status == "passed"
     with pytest.raises(ConformanceError, match="y is on another card, not npu"):
         checked("relu", moving, "npu")
+
+
+def test_the_command_and_a_list_of_known_failures_take_such_a_place():
+    options = ["--place=cards:npu:1", "--op=relu", "--op=abs", "--dtype=float32", "--effort=quick"]
+    assert exit_status_of("run", *options, "--write-known", "known.toml") == 1
+    assert "cards:npu:1" in Path("known.toml").read_text()
+    assert exit_status_of("run", *options, "--known", "known.toml", "--json", "report.json") == 0
+    results = json.loads(Path("report.json").read_text())["results"]
+    assert {(each["op"], each["status"], each["device"]) for each in results} == {
+        ("relu", "passed", "Card npu:1"),
+        ("abs", "known", "Card npu:1"),
+    }
+
+
+@pytest.mark.parametrize(("device", "is_spared"), [("npu", True), ("board", False)])
+def test_a_bad_index_is_not_tried_where_an_assertion_would_spoil_the_process(device, is_spared):
+    notes = checked("embedding", reference.embedding, device).notes
+    assert any("would spoil this process" in note for note in notes) == is_spared

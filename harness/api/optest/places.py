@@ -121,11 +121,11 @@ def own_places(*, with_modes: bool = True) -> list[str]:
 
 def subject_on(place: str, setup: Setup, beside: Collection[str] = ()) -> KernelSubject | Result:
     """Or the result that says why there is none. A test that asks for a GPU is skipped without one."""
-    op, dtype, (_, device, _) = setup.op, setup.sample.dtype, parsed(place)
+    op, dtype, (backend, device, _) = setup.op, setup.sample.dtype, parsed(place)
 
     absent = partial(unsupported, on_place(place, op.name, dtype))
 
-    if device != "cpu" and (reason := why_unavailable(place)):
+    if not backend.traits(device).is_host and (reason := why_unavailable(place)):
         return absent(f"cannot run on {place}: {reason}")
     if not setup.kernel:
         return place_subject(op, dtype, place, beside=beside) or absent(f"{place} has no {op.name}")
@@ -143,7 +143,7 @@ def _python_api(setup: Setup, place: str) -> KernelSubject | None:
     None if it was written for the CPU, and the place is another device.
     """
     assert setup.kernel
-    own, device, *_ = place.split(":")
+    own, (own_backend, device, _) = place.partition(":")[0], parsed(place)
     imported = [name for name, backend in backend_classes().items() if backend.requires in sys.modules]
     others = ["numpy", *imported] if place in own_places() else []
     errors, wrong_type = [], None
@@ -162,7 +162,7 @@ def _python_api(setup: Setup, place: str) -> KernelSubject | None:
             )
         else:
             return subject
-    if device != "cpu":
+    if not own_backend.traits(device).is_host:
         return None
     if wrong_type is None:
         raise UsageError("\n  ".join(["python_api cannot be called", *errors]))

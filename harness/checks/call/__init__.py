@@ -82,7 +82,7 @@ class CallCheck(Check[Call]):
     def _invalid_calls(self, progress: Progress) -> Iterator[Case]:
         """A kernel with limits gets its own plain call, spoilt, if that is still invalid."""
         subject, op, space = self.subject, self.subject.op, self.scope.space
-        shares_a_gpu = subject.device == "cuda" and not subject.is_isolated
+        shares_a_device = subject.traits.assertion_spoils_process and not subject.is_isolated
         declared = replace(space, base={}).invalid_cases()
         for usual, within_limits in zip(declared, space.invalid_cases(), strict=True):
             case = within_limits if is_rejected(op, within_limits) else usual
@@ -90,7 +90,7 @@ class CallCheck(Check[Call]):
                 progress.note(f"`where` leaves out an invalid call: {case.invalid}")
             elif subject.caller and subject.caller.refusal():
                 return
-            elif shares_a_gpu and any(op.role(name) == "index" for name in op.invalid[case.invalid]):
+            elif shares_a_device and any(op.role(name) == "index" for name in op.invalid[case.invalid]):
                 progress.note(
                     f"not tried, since a device-side assertion would spoil this process: {case.invalid}"
                 )

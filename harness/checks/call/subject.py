@@ -14,7 +14,7 @@ from ...inputs.sample import Sample
 from ...oracle.arithmetic import PRECISIONS
 from ...places.backend import Convention, Kernel
 from ...places.isolation import options_for
-from ...places.lookup import check_place, open_arrays, open_place, parsed
+from ...places.lookup import backend_classes, check_place, open_arrays, open_place, parsed
 from ...places.runner import Runner
 from ...places.user_code import Address
 from ...places.worker import Caller, worker_for, worker_with
@@ -134,11 +134,12 @@ def kernel_subject(
         run = Runner(backend, kernel, callables.get("vjp"))
         name, device = getattr(kernel, "__name__", type(kernel).__name__), backend.device
         options = {f"--{role}": address_of(function) or UNNAMED for role, function in callables.items()}
+    is_host = backend_classes()[arrays].traits(device).is_host
     return KernelSubject(
         name=op.name,
         op=op,
         dtype=dtype,
-        label=f"{arrays} kernel {name}{'' if device == 'cpu' else f' on {device}'}",
+        label=f"{arrays} kernel {name}{'' if is_host else f' on {device}'}",
         device=device,
         run=run,
         arrays=arrays,
