@@ -7,10 +7,9 @@ import tokenize
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..backend import Backend, Kernel
+from .bodies import call_body, sequence_body
 from .dialect import Dialect
 from .lifting import Lifter
-from .many_calls import sequence_body
-from .one_call import call_body
 from .operands import Operands
 from .orders import CannotWrite, OneCall, Script, WriteScript
 
