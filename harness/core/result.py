@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from .text import inert
 
@@ -272,13 +272,6 @@ class Report:
         }
         fields = {"format": FORMAT, "complete": self.complete, **asdict(self), **idle}
         return json.dumps(fields, indent=2, allow_nan=False) + "\n"
-
-
-def result_from_dict(fields: Mapping[str, Any]) -> Result:
-    """The inverse of `asdict`, for results that have crossed from another process."""
-    import msgspec  # here, since only a run of the suite needs it
-
-    return msgspec.convert(fields, Result)
 
 
 class ConformanceError(AssertionError):

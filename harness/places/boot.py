@@ -42,11 +42,11 @@ def main(socket: str, lifeline: str, lent: str) -> None:
     sys.meta_path = [Lent(overriding), *sys.meta_path, Lent(missing)]
     del sys.argv[1:]
 
-    from .watchdog import fork_under_watchdog
+    from opproof.harness.places.watchdog import fork_under_watchdog
 
     fork_under_watchdog(int(lifeline), int(socket))
 
-    from .server import serve
+    from opproof.harness.places.server import serve
 
     serve(int(socket))
 

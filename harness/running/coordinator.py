@@ -10,12 +10,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from ..core.catalogue import suite_names
 from ..core.errors import UsageError, require_one_of
 from ..core.files import write_atomically
-from ..core.result import Report, Result, result_from_dict
+from ..core.result import Report, Result
 from ..core.text import tell
 from ..engine.saved import FOLDER, saved_for
 from ..inputs.draws import DRAWS
@@ -88,7 +89,7 @@ class Coordinator:
     def record(self, text: str) -> None:
         """A result, as JSON. Where several workers run one target, a failure on any of them stands."""
         fields: dict[str, Any] = json.loads(text)
-        result = result_from_dict(fields)
+        result = msgspec.convert(fields, Result)
         target = result.place, result.op, result.dtype
         if target not in self._results or not self._results[target].failures:
             self._results[target] = result

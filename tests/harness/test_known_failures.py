@@ -7,6 +7,7 @@ import tomllib
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import tomli_w
@@ -17,7 +18,7 @@ from opproof.harness.backends.numpy import NumpyBackend
 from opproof.harness.checks.call import CallCheck
 from opproof.harness.checks.call.subject import kernel_subject, place_subject
 from opproof.harness.core.catalogue import find_op
-from opproof.harness.core.result import Report, result_from_dict
+from opproof.harness.core.result import Report, Result
 from opproof.harness.core.seam import Raised, Reply
 from opproof.harness.engine.search import search
 from opproof.harness.known.lists import load_known
@@ -293,10 +294,10 @@ def test_a_starting_file_keeps_an_exception_s_text_as_text(place):
 def test_results_cross_as_json_and_older_ones_still_load(place):
     result = run(place(loses_nan_and_a_long_tail), listed(NAN))
     stored = json.loads(json.dumps(asdict(result)))
-    crossed = result_from_dict(stored)
+    crossed = msgspec.convert(stored, Result)
     assert (crossed.known, crossed.failures) == (result.known, result.failures)
     del stored["known"], stored["failures"][0]["draft"]
-    older = result_from_dict(stored)
+    older = msgspec.convert(stored, Result)
     assert (older.known, older.failures[0].draft) == ((), None)
 
 
