@@ -1,14 +1,23 @@
 """The two tiers. `make test` runs what is not marked `full`, and `make test-full` then runs what is."""
 
+import re
+
 import pytest
 
-QUICK = "not full"
+_QUICK = "not full"
+_MARKED_WHOLE = re.compile(r"^pytestmark = \[?pytest\.mark\.full\b", re.MULTILINE)
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "full: too slow for `make test`, or needs more than PyTorch and a C compiler"
+    )
 
 
 def pytest_ignore_collect(collection_path, config):
     """A file that is marked as a whole may import a framework which the quick tier has not installed."""
-    if config.option.markexpr == QUICK and collection_path.match("test_*.py"):
-        return "\npytestmark = pytest.mark.full\n" in collection_path.read_text() or None
+    if config.option.markexpr == _QUICK and collection_path.match("test_*.py"):
+        return True if _MARKED_WHOLE.search(collection_path.read_text()) else None
     return None
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from opproof.harness import ConformanceError, check_op
 
+pytestmark = pytest.mark.full
+
 
 def softplus_with(slope):
     @jax.custom_vjp

@@ -12,6 +12,8 @@ from torch.nn import functional
 
 from opproof import impl
 
+pytestmark = pytest.mark.full
+
 MODES = [(None, "float32"), ("O1", "float16"), ("O1", "bfloat16"), ("O2", "float16"), ("O2", "bfloat16")]
 
 

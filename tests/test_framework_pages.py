@@ -10,6 +10,8 @@ from op_tables import FAMILY_HEADER, SUPPORT_HEADER, UNASKED, UPDATE, columns, f
 from opproof.harness.api.places import support_table
 from opproof.harness.places.lookup import why_unavailable
 
+pytestmark = pytest.mark.full
+
 ROOT = Path(__file__).parents[1]
 LISTS = sorted(ROOT.glob("suites/known/*.toml"))
 

@@ -19,7 +19,13 @@ def pytest_generate_tests(metafunc):
         if name in metafunc.fixturenames:
             is_deep = metafunc.config.getoption("deep")
             runs = [
-                pytest.param(variant, dtype, seed, id=f"{variant.name}-{dtype}-{seed}")
+                pytest.param(
+                    variant,
+                    dtype,
+                    seed,
+                    id=f"{variant.name}-{dtype}-{seed}",
+                    marks=() if position % 10 == 0 else pytest.mark.full,
+                )
                 for position, variant in enumerate(variants)
                 for dtype in (variant.dtypes if is_deep else [variant.dtypes[position % len(variant.dtypes)]])
                 for seed in range(5 if is_deep else 1)

@@ -1,4 +1,4 @@
-"""The suites at quick effort on the places that `make test` does not cover otherwise, with the bundled lists.
+"""The suites at quick effort on each place, with the bundled lists.
 
 Each op runs in one dtype, a different one for the next op. `make frameworks` and `make deep` run the rest.
 """
@@ -14,6 +14,7 @@ EVERY_DTYPE = list(DEFAULT_DTYPES)
 SAMPLE = ["layer_norm", "softmax", "matmul", "adam", "optimizer.sgd"]
 # By place: the dtypes that most of its ops have, and the ops, where not all of them.
 PLANS = {
+    "impl:cpu": (EVERY_DTYPE, []),
     "impl:cpu:static": (EVERY_DTYPE, []),
     "impl:cpu:decomposed": (EVERY_DTYPE, [name for name in RULES if not name.endswith("_backward")]),
     "torch:cpu": (EVERY_DTYPE, []),
@@ -23,7 +24,12 @@ PLANS = {
     "paddle:cpu:static": (["float32", "float64"], SAMPLE[:-1]),
     "onnxruntime:cpu": (["float32", "float16"], []),
 }
-TARGETS = [(place, *chosen) for place, plan in PLANS.items() for chosen in one_dtype_each(*plan).items()]
+TARGETS = [
+    pytest.param(place, name, dtype, marks=() if is_quick else pytest.mark.full)
+    for place, plan in PLANS.items()
+    for name, dtype in one_dtype_each(*plan).items()
+    for is_quick in [place == "impl:cpu" or (place == "torch:cpu" and name in SAMPLE)]
+]
 
 
 @pytest.mark.parametrize(("place", "name", "dtype"), TARGETS)

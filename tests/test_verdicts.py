@@ -4,9 +4,16 @@ import pytest
 from kernels import HONEST, PLANTED
 from quick_checks import first_failures
 
+from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import DEFAULT_DTYPES
 
 PLANTED_SEEDS, HONEST_SEEDS = 5, 20
+# The last op of each family of references that has planted bugs.
+QUICK_OPS = {find_op(variant.op).reference.__module__: variant.op for variant in PLANTED}.values()
+
+
+def tier(op, dtype, position):
+    return () if op in QUICK_OPS and dtype == DEFAULT_DTYPES[position % 2] else pytest.mark.full
 
 
 def pytest_generate_tests(metafunc):
@@ -14,7 +21,9 @@ def pytest_generate_tests(metafunc):
     for name, variants, seeds in (("planted", PLANTED, PLANTED_SEEDS), ("honest", HONEST, HONEST_SEEDS)):
         if name in metafunc.fixturenames:
             runs = [
-                pytest.param(group, op, dtype, seed, id=f"{seed}-{op}-{dtype}")
+                pytest.param(
+                    group, op, dtype, seed, id=f"{seed}-{op}-{dtype}", marks=tier(op, dtype, position)
+                )
                 for seed in range(seeds if is_deep else 1)
                 for position, op in enumerate(dict.fromkeys(variant.op for variant in variants))
                 for dtype in (

@@ -14,6 +14,8 @@ from opproof.harness.core.catalogue import find_op
 from opproof.harness.engine.evidence import Progress
 from opproof.harness.inputs.plan import planned
 
+pytestmark = pytest.mark.full
+
 jax = pytest.importorskip("jax")
 optax = pytest.importorskip("optax")
 

@@ -10,6 +10,8 @@ import pytest
 from opproof.harness.api.places import search_on
 from opproof.harness.places.lookup import why_unavailable
 
+pytestmark = pytest.mark.full
+
 PLACE = "mindspore:cpu"
 
 

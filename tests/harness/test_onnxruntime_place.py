@@ -9,6 +9,8 @@ from opproof.harness import check_result
 from opproof.harness.api.places import search_on
 from opproof.harness.places.lookup import open_place
 
+pytestmark = pytest.mark.full
+
 PLACE = "onnxruntime:cpu"
 
 

@@ -20,6 +20,8 @@ from opproof.harness.core.seam import Request
 from opproof.harness.places import wire
 from opproof.harness.places.lookup import backend_classes, version_of, why_unavailable
 
+pytestmark = pytest.mark.full
+
 PLACES = Path(wire.__file__).parent
 BACKEND = """
 from opproof.harness.backends.numpy import NumpyBackend

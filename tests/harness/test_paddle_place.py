@@ -5,7 +5,11 @@ import subprocess
 import sys
 from functools import cache
 
+import pytest
+
 from opproof.harness.api.places import search_on
+
+pytestmark = pytest.mark.full
 
 # In a process of its own, since importing Paddle installs signal handlers and sets OMP_NUM_THREADS.
 OWN_KERNELS = """

@@ -11,7 +11,7 @@ from opproof.harness.core.result import Report
 from opproof.harness.reports.files import ReportFiles
 
 CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = [pytest.mark.full, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")]
 
 # WCAG's contrast ratio for each element that holds text, against the nearest background behind it.
 LEAST_CONTRAST = """() => {

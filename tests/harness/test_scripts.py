@@ -36,6 +36,8 @@ from opproof.harness.places.scripts import orders
 from opproof.harness.places.scripts.orders import ManyCalls, Near, OneCall, Target
 from opproof.harness.places.worker import stop_workers
 
+pytestmark = pytest.mark.full
+
 # Each script runs in a fork of a process that has imported the framework, which saves seconds for each.
 RUNNER = """
 import gc, json, os, runpy, sys, traceback
@@ -280,7 +282,7 @@ def test_fused_sgd_whose_first_step_overflows():
     Path("unfused.py").write_text(fused.read_text().replace("fused=True", "fused=False"))
     (status, printed), (unfused_status, _) = run([fused, "unfused.py"], "torch")
     assert (status, unfused_status) == (1, 0)
-    assert "p0.momentum_buffer is [nan nan]" in printed
+    assert "p0.momentum_buffer is [nan]" in printed
 
 
 def test_an_autocast_cache_that_forgets_the_dtype(request):

@@ -15,6 +15,8 @@ from opproof.impl import emulated
 from opproof.impl.devices import CUDA, EMULATED, device_of
 from opproof.impl.emulated.arrays import FUNCTIONS
 
+pytestmark = pytest.mark.full
+
 cupy = pytest.importorskip("cupy")
 
 NODES = [

@@ -1,12 +1,15 @@
 """ResNet-18 on published weights, which are downloaded once into Hugging Face's cache."""
 
 import numpy as np
+import pytest
 import safetensors.torch
 import torch
 from huggingface_hub import hf_hub_download
 from torch_resnet import resnet_logits
 
 from opproof import impl
+
+pytestmark = pytest.mark.full
 
 
 def test_resnet18_gives_the_logits_of_pytorch_on_the_weights_of_timm(rng):
