@@ -1,4 +1,4 @@
-"""The ways in which `impl` can run a program. Each takes trials of one program, and gives a run of each."""
+"""The ways in which `impl` can run a program. Each takes cases of one program, and gives a run of each."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,41 +11,41 @@ from opproof.impl import Tensor, ops, static
 from opproof.impl.tracing.values import TRIALS
 
 from ._random_programs import Step
-from ._random_programs_trial import Run, Trial
+from ._random_programs_case import ProgramCase, Run
 
 Shapes: TypeAlias = Sequence[tuple[int | None, ...]]
 """Of the inputs, with None for a dynamic size."""
 
 
-def eager(trial: Trial) -> Run:
-    tensors = _tensors(trial)
-    return _differentiated(trial, _function(trial)(*tensors), tensors, trial.wanted)
+def eager(case: ProgramCase) -> Run:
+    tensors = _tensors(case)
+    return _differentiated(case, _function(case)(*tensors), tensors, case.wanted)
 
 
-def captured(*trials: Trial, shapes: Shapes | None = None, decompose: bool = False) -> list[Run]:
-    """With `to_static`. With dynamic `shapes` it holds no input, and one capture serves all the trials."""
-    first, *others = map(_tensors, trials)
-    fed, function = _holding(trials[0], first, holds=shapes is None)
-    specs = None if shapes is None else _specs(trials[0], shapes, fed)
+def captured(*cases: ProgramCase, shapes: Shapes | None = None, decompose: bool = False) -> list[Run]:
+    """With `to_static`. With dynamic `shapes` it holds no input, and one capture serves all the cases."""
+    first, *others = map(_tensors, cases)
+    fed, function = _holding(cases[0], first, holds=shapes is None)
+    specs = None if shapes is None else _specs(cases[0], shapes, fed)
     function = static.to_static(function, specs, decompose=decompose)
     return [
-        _differentiated(trial, function(*(tensors[at] for at in fed)), tensors, trial.wanted)
-        for trial, tensors in zip(trials, (first, *others), strict=True)
+        _differentiated(case, function(*(tensors[at] for at in fed)), tensors, case.wanted)
+        for case, tensors in zip(cases, (first, *others), strict=True)
     ]
 
 
-def executed(trial: Trial, shapes: Shapes) -> Run:
+def executed(case: ProgramCase, shapes: Shapes) -> Run:
     """From placeholders, with the backward pass in the program if its cotangents can be declared."""
-    inputs, program = trial.program.inputs, static.Program()
+    inputs, program = case.program.inputs, static.Program()
     with static.program_guard(program):
         variables = [
             static.data(each.name, shape, each.dtype, stop_gradient=not each.is_wanted)
             for each, shape in zip(inputs, shapes, strict=True)
         ]
-        outputs = _function(trial)(*variables)
-        feed = {each.name: array.copy() for each, array in zip(inputs, trial.arrays, strict=True)}
-        terms, wanted = [], trial.wanted if all(map(_can_be_declared, outputs)) else []
-        for at, (output, cotangent) in enumerate(zip(outputs, trial.cotangents, strict=True)):
+        outputs = _function(case)(*variables)
+        feed = {each.name: array.copy() for each, array in zip(inputs, case.arrays, strict=True)}
+        terms, wanted = [], case.wanted if all(map(_can_be_declared, outputs)) else []
+        for at, (output, cotangent) in enumerate(zip(outputs, case.cotangents, strict=True)):
             if wanted and cotangent is not None and not output.stop_gradient:
                 shape = [size if isinstance(size, int) else None for size in output.shape]
                 terms.append((output * static.data(f"d{at}", shape, output.dtype)).sum())
@@ -65,24 +65,24 @@ def _can_be_declared(output: Tensor) -> bool:
     return all(isinstance(size, int) or tuple(map(size.at, range(len(TRIALS)))) == TRIALS for size in sizes)
 
 
-def exported(trial: Trial, shapes: Shapes, *, decompose: bool = False) -> Run:
+def exported(case: ProgramCase, shapes: Shapes, *, decompose: bool = False) -> Run:
     """Written to a file and loaded. Gradients are those of the fed inputs, and none if it is decomposed."""
-    tensors = _tensors(trial, differentiable=not decompose)
-    fed, function = _holding(trial, tensors, holds=True, shapes=shapes)
-    specs = _specs(trial, shapes, fed, differentiable=not decompose)
+    tensors = _tensors(case, differentiable=not decompose)
+    fed, function = _holding(case, tensors, holds=True, shapes=shapes)
+    specs = _specs(case, shapes, fed, differentiable=not decompose)
     with TemporaryDirectory() as folder:
         path = Path(folder) / "program"
         static.export(
             static.to_static(function, decompose=True) if decompose else function, path, input_spec=specs
         )
         loaded = static.load(path)
-    wanted = [] if decompose else [at for at in trial.wanted if at in fed]
-    return _differentiated(trial, loaded(*(tensors[at] for at in fed)), tensors, wanted)
+    wanted = [] if decompose else [at for at in case.wanted if at in fed]
+    return _differentiated(case, loaded(*(tensors[at] for at in fed)), tensors, wanted)
 
 
-def _function(trial: Trial) -> Callable[..., tuple[Any, ...]]:
-    function: Callable[..., Any] = partial(trial.program.run, _call)
-    for each in trial.maps:
+def _function(case: ProgramCase) -> Callable[..., tuple[Any, ...]]:
+    function: Callable[..., Any] = partial(case.program.run, _call)
+    for each in case.maps:
         function = impl.vmap(function, each.in_axes, each.out_axes)
     return function
 
@@ -91,21 +91,21 @@ def _call(step: Step, operands: list[Any]) -> Any:
     return getattr(ops, step.op.name)(*operands, **step.attrs)
 
 
-def _tensors(trial: Trial, *, differentiable: bool = True) -> list[Tensor]:
+def _tensors(case: ProgramCase, *, differentiable: bool = True) -> list[Tensor]:
     return [
         impl.to_tensor(array, stop_gradient=not (differentiable and each.is_wanted))
-        for each, array in zip(trial.program.inputs, trial.arrays, strict=True)
+        for each, array in zip(case.program.inputs, case.arrays, strict=True)
     ]
 
 
 def _holding(
-    trial: Trial, tensors: list[Tensor], *, holds: bool, shapes: Shapes | None = None
+    case: ProgramCase, tensors: list[Tensor], *, holds: bool, shapes: Shapes | None = None
 ) -> tuple[list[int], Callable[..., Any]]:
     """The positions of the inputs that are fed, and a function of those alone."""
-    function = _function(trial)
+    function = _function(case)
     fed = [
         at
-        for at, each in enumerate(trial.program.inputs)
+        for at, each in enumerate(case.program.inputs)
         if not (holds and each.is_held) or (shapes and None in shapes[at])
     ]
 
@@ -116,9 +116,9 @@ def _holding(
 
 
 def _specs(
-    trial: Trial, shapes: Shapes, fed: list[int], *, differentiable: bool = True
+    case: ProgramCase, shapes: Shapes, fed: list[int], *, differentiable: bool = True
 ) -> list[static.InputSpec]:
-    inputs = trial.program.inputs
+    inputs = case.program.inputs
     return [
         static.InputSpec(
             shapes[at], inputs[at].dtype, stop_gradient=not (differentiable and inputs[at].is_wanted)
@@ -127,11 +127,13 @@ def _specs(
     ]
 
 
-def _differentiated(trial: Trial, outputs: Sequence[Tensor], tensors: list[Tensor], wanted: list[int]) -> Run:
+def _differentiated(
+    case: ProgramCase, outputs: Sequence[Tensor], tensors: list[Tensor], wanted: list[int]
+) -> Run:
     # An output of another form has its own fault to report.
     seeds = [
         (output, Tensor(cotangent))
-        for output, cotangent in zip(outputs, trial.cotangents, strict=True)
+        for output, cotangent in zip(outputs, case.cotangents, strict=True)
         if cotangent is not None and (cotangent.shape, cotangent.dtype) == (output.shape, output.dtype)
     ]
     gradients = impl.grad([y for y, _ in seeds], [tensors[at] for at in wanted], [dy for _, dy in seeds])

@@ -16,9 +16,9 @@ from opproof.impl import decomposition, ops, static
 from opproof.impl.batching import rules as batching
 from opproof.impl.batching.wholes import WholeCall
 
+from ._random_programs_case import ProgramCase
 from ._random_programs_checking import check_program
 from ._random_programs_drawing import DRAWN_OPS, draw_program
-from ._random_programs_trial import Trial
 
 _PROGRAMS = {"quick": 1, "standard": 1, "deep": 8}  # for each op, that count as evidence
 _DTYPES = ("float32", "float16", "float64", "bfloat16")
@@ -44,10 +44,10 @@ def check_programs_around(op: Op, count: int = 1, seed: int = 0) -> None:
         dtype = _DTYPES[(DRAWN_OPS.index(op) + seed + turn) % len(_DTYPES)]
         for attempt in range(_TRIES):
             rng = np.random.default_rng([seed, zlib.crc32(op.name.encode()), turn, attempt])
-            trial = Trial.draw(draw_program(op, dtype, rng), rng)
+            case = ProgramCase.draw(draw_program(op, dtype, rng), rng)
             with _rules_reached() as reached:
-                check_program(trial, rng)
-            if needed <= reached and trial.judged_share() >= _MOSTLY:
+                check_program(case, rng)
+            if needed <= reached and case.judged_share() >= _MOSTLY:
                 break
         else:
             pytest.fail(f"no {dtype} program of {_TRIES} was mostly judged and reached {sorted(needed)}")

@@ -1,7 +1,10 @@
 """A place's suites at quick effort, for tests of what they find there."""
 
+from dataclasses import replace
+
 from opproof.harness.api.places import search_on
 from opproof.harness.core.catalogue import AUTOCAST_SUITE, catalogue
+from opproof.harness.known.lists import known_from, read_lists
 from opproof.harness.running.selection import Selection
 from opproof.impl import ops as impl_ops
 
@@ -25,3 +28,7 @@ def one_dtype_each(dtypes, ops=()):
         name: "bfloat16" if name == AUTOCAST_SUITE else dtypes[position % len(dtypes)]
         for position, name in enumerate(Selection.of([], ops, []).ops)
     }
+
+
+def load_known(paths, *, bundled):
+    return replace(known_from(read_lists(map(str, paths)), no_known=False), bundled=bundled)

@@ -4,10 +4,9 @@ Each op runs in one dtype, a different one for the next op. `make frameworks` an
 """
 
 import pytest
-from quick_places import impl_lacks, messages, one_dtype_each, quick
+from quick_places import impl_lacks, load_known, messages, one_dtype_each, quick
 
 from opproof.harness.core.formats import DEFAULT_DTYPES
-from opproof.harness.known.lists import load_known
 from opproof.impl.decomposition import RULES
 
 EVERY_DTYPE = list(DEFAULT_DTYPES)

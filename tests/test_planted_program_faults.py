@@ -109,13 +109,13 @@ def test_never_freeing_is_caught(monkeypatch):
 
 
 def test_programs_that_show_nothing_fail_the_suite(monkeypatch):
-    monkeypatch.setattr(suite.Trial, "judged_share", lambda trial: 0.5)
-    monkeypatch.setattr(suite, "check_program", lambda trial, rng: None)
+    monkeypatch.setattr(suite.ProgramCase, "judged_share", lambda case: 0.5)
+    monkeypatch.setattr(suite, "check_program", lambda case, rng: None)
     with pytest.raises(pytest.fail.Exception, match="mostly judged"):
         check("mse_loss")
 
 
 def test_a_rule_that_is_never_reached_fails_the_suite(monkeypatch):
-    monkeypatch.setattr(suite, "check_program", lambda trial, rng: None)
+    monkeypatch.setattr(suite, "check_program", lambda case, rng: None)
     with pytest.raises(pytest.fail.Exception, match=r"reached .*'vmap', 'exp'"):
         check("exp")

@@ -56,7 +56,9 @@ def compare_places(
     how: dict[str, Any] = {"precision": precision, "where": where, "effort": effort, "seed": seed}
     results = (result for name in names for result in compare_on(places, declaration, name, **how))
     report = Report(tuple(results), seed, effort)
-    return verdict_of(report, f"nothing to compare: no case ran on both places\n{report}")
+    return verdict_of(
+        report, f"nothing to compare: no case that a wrong kernel could fail ran on both places\n{report}"
+    )
 
 
 def compare_on(

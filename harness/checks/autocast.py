@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..core.catalogue import AUTOCAST_SUITE, catalogue
-from ..core.finding import GRADIENT, OUTPUT, Facts, Finding, LazyFacts, Outcome, Wrong
+from ..core.finding import Facts, Finding, LazyFacts, Outcome, Wrong
 from ..core.formats import FORMATS, cast
 from ..core.op import Op
-from ..core.seam import Buffer, Region, Reply, Request
+from ..core.seam import GRADIENT, OUTPUT, Buffer, Region, Reply, Request
 from ..engine.check import Check, Diagnosis, Explore, Failing, Fault, Record, ScriptPlan
 from ..engine.evidence import Progress, Totals
 from ..engine.subject import on_place
@@ -134,7 +134,7 @@ class AutocastCheck(Check[AutocastCase]):
 
         target = ["--place", place, "--op", AUTOCAST_SUITE, "--dtype", self.subject.dtype]
         command = ["opproof", "run", *target, "--seed", str(self._seed), *self.subject.rerun_options]
-        return Record(script=script, rerun=command)
+        return Record(script=script, command=command)
 
 
 def _way(finding: Finding) -> tuple[object, ...]:

@@ -54,9 +54,9 @@ class _Side(CallCheck):
         gradients = tuple(name for name in ours.space.gradients if name in theirs.space.gradients)
         space = replace(ours.space, gradients=gradients, base={**theirs.space.base, **ours.space.base})
         self.scope, self.other.scope = replace(ours, space=space), replace(theirs, space=space)
+        progress.note(*ours.notes, *theirs.notes)
         cases = list(all_cases(space, self.effort, self.seed))
         yield from thinned([self.scope, self.other.scope], cases, progress, self.effort, self.seed)
-        progress.note(*ours.notes, *theirs.notes)
 
     def record(self, fault: Fault[Call], *, may_run: bool) -> Record:
         record = super().record(fault, may_run=may_run)

@@ -1,4 +1,4 @@
-"""What one case showed, as data. Every message is made from these values, and none is parsed back."""
+"""What one case showed, as data. Messages are made from these values, and decide nothing."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,13 +8,11 @@ from typing import Any, TypeAlias
 
 from .formats import Shape
 from .result import Picture
-from .seam import Raised, Reply
+from .seam import COTANGENT, GRADIENT, INPUT, OUTPUT, STATE, Raised, Reply
 
 Facts: TypeAlias = Mapping[str, Any]  # of one call, by the names that a known failure's condition uses
 LazyFacts: TypeAlias = Callable[[], Facts]  # most searches have no use for them
 
-# The roles of an array. A sequence's parameter is an output of its step.
-OUTPUT, GRADIENT, STATE, INPUT, COTANGENT = "output", "gradient", "state", "input", "cotangent"
 # What a failure can be about, in the order of a report.
 CHECKS = (OUTPUT, GRADIENT, STATE, "memory", "determinism", "error")
 # A failure by less than this factor comes and goes with the data, so it says little about its cause.

@@ -8,6 +8,10 @@ import numpy as np
 
 from .formats import DTYPES, Array, Shape, name_of
 
+# The roles of an array. A sequence's parameter is an output of its step.
+OUTPUT, GRADIENT, STATE, INPUT, COTANGENT = "output", "gradient", "state", "input", "cotangent"
+HANG, MEMORY = "hang", "memory"  # causes of a death
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -91,9 +95,6 @@ class Foreign:
     """Something that a kernel returned in place of an array."""
 
     type_name: str
-
-
-HANG, MEMORY = "hang", "memory"
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,8 @@ class Record:
     advice: str = ""
     save: Callable[[], Path] | None = None
     script: Callable[[], ScriptPlan] | None = None
-    # The options of `opproof replay`, or None if it cannot run this. With nothing to save, a whole command.
-    rerun: Sequence[str] | None = None
+    is_replayable: bool = False  # once saved: `opproof replay` knows its op or optimizer
+    command: Sequence[str] = ()  # that shows it again, if nothing is saved
 
 
 class Check(ABC, Generic[C]):

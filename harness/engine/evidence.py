@@ -46,7 +46,7 @@ class Totals:
         """From the line of the user's own that made the check."""
         self.note(note)
         level = 1
-        while sys._getframe(level - 1).f_globals["__name__"].startswith("opproof.harness."):
+        while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("opproof.harness."):
             level += 1
         warnings.warn(note, stacklevel=level)
 

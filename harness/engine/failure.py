@@ -55,21 +55,28 @@ def described(check: Check[C], fault: Fault[C], record: Record) -> Failure:
     return Failure(finding.check, message, fault.cases, case=description, picture=picture or finding.picture)
 
 
-def kept(failure: Failure, record: Record, subject: Subject) -> Failure:
-    """Saves the case, and for a framework writes a script that shows it."""
-    command = record.rerun
+def kept(failure: Failure, record: Record, subject: Subject, earlier: Path | None) -> Failure:
+    """Saves the case, and for a framework writes a script that shows it. `earlier` held it already."""
+    command, path = record.command, earlier
     if record.save:
         try:
             path = record.save()
         except (OSError, UsageError) as error:
-            return _with_line(failure, f"not saved: {error}")
+            if not (path := earlier):
+                return _with_line(failure, f"not saved: {error}")
         failure = replace(failure, saved=str(path))
-        command = None if command is None else ["opproof", "replay", str(path), *command]
+        command = ["opproof", "replay", str(path), *subject.rerun_options] if record.is_replayable else ()
     else:
         digest = hashlib.sha256(repr((command, failure.message)).encode()).hexdigest()
         path = FOLDER / f"{subject.name}-{digest[:8]}.py"
     if record.script and subject.is_place:
         failure = with_script(failure, subject.label, path.with_suffix(".py"), record.script)
+    if earlier:
+        # Or else the same command would fail in this folder and pass in another, for no visible reason.
+        # A case that was renamed, or that an earlier release wrote, has just been saved under a second name.
+        files = " and ".join(dict.fromkeys(map(str, (earlier, path))))
+        why = "found by an earlier run, and not by this search"
+        failure = _with_line(failure, f"{why}; every run tries it until you remove {files}")
     if command:
         return failure.with_rerun(command_line(command))
     return _with_line(failure, f"saved: {path}") if record.save else failure

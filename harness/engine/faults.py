@@ -45,9 +45,7 @@ class Faults(Generic[C]):
         return [*grouped, *self._lone]
 
     def draft(self, fault: Fault[C]) -> Draft | None:
-        """An entry for a list of known failures, if the search has any use for one."""
-        if not self._known.drafts:
-            return None
+        """An entry for a list of known failures. One that must be fitted is, only if the search has lists."""
         if (when := self._check.singled_out(fault.smallest)) is not None:
             return draft_for(fault.smallest.outcome.findings, when)
         if not fault.sightings:

@@ -27,7 +27,6 @@ _UNUSABLE = "the device is unusable in this process, so the search has ended, an
 class Retried:
     """A saved failure that still fails."""
 
-    path: Path
     finding: Finding
     failure: Callable[[], Failure]  # explaining it takes more calls, and is seldom needed
 
@@ -156,9 +155,9 @@ class _Search(Generic[C]):
 
         def failure() -> Failure:
             self._faults.add(case, outcome, may_run=True)
-            return self._failure(self._faults.in_order()[0])
+            return self._failure(self._faults.in_order()[0], earlier=path)
 
-        return Retried(path, outcome.findings[0], failure)
+        return Retried(outcome.findings[0], failure)
 
     def result(self, retried: Sequence[Retried] = ()) -> Result:
         subject, totals, faults = self._subject, self.totals, self._faults.in_order()
@@ -169,8 +168,10 @@ class _Search(Generic[C]):
         for saved in retried:
             if not any(_shows(finding, saved.finding) for finding in findings):
                 findings.append(saved.finding)
-                failures.append(_explained(saved))
+                failures.append(saved.failure())
                 self._only_crashes &= saved.finding.is_crash
+        if totals.cases and not (failures or has_evidence(totals, is_given=self._is_given)):
+            totals.note("zeros would have passed in every case")
         result = Result(
             subject.label,
             subject.name,
@@ -204,22 +205,13 @@ class _Search(Generic[C]):
             return "known"
         return "passed" if has_evidence(self.totals, is_given=self._is_given) else "unsupported"
 
-    def _failure(self, fault: Fault[C]) -> Failure:
+    def _failure(self, fault: Fault[C], earlier: Path | None = None) -> Failure:
         record = self._check.record(fault, may_run=self._may_run)
-        failure = replace(described(self._check, fault, record), draft=self._faults.draft(fault))
-        return kept(failure, record, self._subject) if self._saves else failure
+        draft = None if self._is_given else self._faults.draft(fault)
+        failure = replace(described(self._check, fault, record), draft=draft)
+        return kept(failure, record, self._subject, earlier) if self._saves else failure
 
 
 def _shows(found: Finding, saved: Finding) -> bool:
     """One fault may show in another output on another case, so only errors are told apart further."""
     return found.check == saved.check and (saved.check != "error" or found.identity == saved.identity)
-
-
-def _explained(saved: Retried) -> Failure:
-    """Or else the same command would fail in this folder and pass in another, for no visible reason."""
-    failure = saved.failure()
-    # A case that was renamed, or that an earlier release wrote, has just been saved under a second name.
-    files = " and ".join(dict.fromkeys(filter(None, (str(saved.path), failure.saved))))
-    line = f"found by an earlier run, and not by this search; every run tries it until you remove {files}"
-    ending = f"\n  rerun: {failure.rerun}" if failure.rerun else ""
-    return replace(failure, message=f"{failure.message.removesuffix(ending)}\n  {line}{ending}")

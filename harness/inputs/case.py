@@ -9,10 +9,9 @@ import numpy as np
 
 from ..core.choices import Choices, Dimension, Discrete, Kind, Picker
 from ..core.errors import UsageError
-from ..core.finding import COTANGENT
 from ..core.formats import FORMATS, Array, Shape, is_half
 from ..core.op import Op
-from ..core.seam import Buffer
+from ..core.seam import COTANGENT, Buffer
 from .layouts import LAYOUTS, UNSQUEEZED, layouts_for, repeats_elements
 from .operand import Operand
 from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, UNIT_SCALE, entry_patterns

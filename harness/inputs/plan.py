@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core.choices import Choices, Dimension, Kind
 from ..core.errors import UsageError
-from ..core.finding import COTANGENT
+from ..core.seam import COTANGENT
 from .case import Case, Space
 from .layouts import UNSQUEEZED
 from .patterns import family_of

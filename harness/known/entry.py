@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from ..core.errors import UsageError, require_one_of
 from ..core.files import blaming, content_of, parsed, text_at, with_plain_keys, words_at
-from ..core.finding import COTANGENT, Facts, Finding, Wrong
+from ..core.finding import Facts, Finding, Wrong
 from ..core.formats import float_name
+from ..core.seam import COTANGENT
 from ..places.lookup import known_place
 from .conditions import Condition, parse_condition
 from .facts import checkable_names, vocabulary_of

@@ -20,10 +20,9 @@ from ..core.catalogue import (
     scaler_model,
     suite_names,
 )
-from ..core.finding import COTANGENT
 from ..core.formats import DTYPES, Array, Shape
 from ..core.op import Op
-from ..core.seam import Buffer
+from ..core.seam import COTANGENT, Buffer
 from ..inputs.case import Space
 from ..inputs.layouts import LAYOUTS, arrange
 from ..places.calls import VERBS

@@ -1,7 +1,7 @@
 """The lists of a run: the user's own, and those that packages bundle for a version of a framework."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -22,15 +22,6 @@ _BUNDLED_NAME = re.compile(r"(?P<framework>.+?)-(?P<version>\d.*)\.toml")
 class Known:
     entries: tuple[Entry, ...] = ()
     bundled: bool = False
-
-
-NOTHING_KNOWN = Known()
-
-
-def load_known(paths: Sequence[Path], *, bundled: bool) -> Known:
-    """A bundled list is read when a place first needs it. Raises UsageError for a file with a mistake."""
-    entries = (entry for path in dict.fromkeys(paths) for entry in read_entries(Path(path), str(path)))
-    return Known(tuple(entries), bundled)
 
 
 def filter_for(known: Known | None, place: str, op: str, dtype: str) -> KnownFilter:

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.finding import GRADIENT, INPUT
-from ..core.seam import Buffer
+from ..core.seam import GRADIENT, INPUT, Buffer
 from . import calls
 from .calls import Call, Gradient, Held, Observation, Start
 from .guards import Guarded, fetch, raised_by

@@ -236,3 +236,11 @@ def test_the_seed_alone_fixes_the_drawn_sequences(tmp_path):
     assert sequences == drawn("0", "constants") != drawn("1")
     for call in ("unscale_", "clamp", "scaler.update()", "save the state", "learning rate", "optimizer 1"):
         assert any(call in sequence for sequence in sequences), call
+
+
+def test_a_class_that_declines_without_a_word_is_no_pass():
+    def make(params, **hyper):
+        raise NotImplementedError
+
+    with pytest.raises(ValueError, match="nothing to check: NotImplementedError"):
+        check_optimizer("sgd", make, dtypes="float32", effort="quick")

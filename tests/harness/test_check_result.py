@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from plain_kernels import softmax
+from quick_checks import complaint
 
 from opproof import impl
 from opproof.harness import ConformanceError, check_result
@@ -95,3 +96,12 @@ def test_a_pass_on_thin_evidence_warns():
 def test_a_switch_must_be_a_boolean():
     with pytest.raises(ValueError, match="approximate of gelu must be True or False, not 'none'"):
         check_result("gelu", x, x, approximate="none")
+
+
+def test_a_failure_against_a_bare_function_offers_no_command():
+    assert "rerun" not in complaint(np.exp, np.ones(3), np.ones(3))
+
+
+def test_a_thin_pass_is_flagged_in_code_that_has_no_module():
+    with pytest.warns(UserWarning, match="zeros would pass"):
+        exec("check_result('relu', 0 * x, -x)", {"check_result": check_result, "x": np.ones(3)})

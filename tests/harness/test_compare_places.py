@@ -171,3 +171,15 @@ def test_optest_says_which_place_is_wrong(monkeypatch):
     monkeypatch.setattr("opproof.impl.ops.exp", impl.ops.expm1)
     with pytest.raises(ConformanceError, match=r"(?s)on impl:cpu: output y is wrong.*torch:cpu is right"):
         across("exp", ("impl:cpu", "torch:cpu"))
+
+
+def test_places_that_agree_only_where_zeros_would_pass_are_no_pass():
+    with pytest.raises(ValueError, match="zeros would have passed in every case"):
+        compare_places(
+            "relu",
+            "impl:cpu",
+            "impl:cpu:static",
+            dtypes="float32",
+            effort="quick",
+            where=lambda case: 0 in case.shapes["x"],
+        )

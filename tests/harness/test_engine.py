@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from opproof.harness.core.finding import OUTPUT, Comparison, Finding, Outcome, Verdict, Wrong
+from opproof.harness.core.finding import Comparison, Finding, Outcome, Verdict, Wrong
 from opproof.harness.core.result import STATUSES
+from opproof.harness.core.seam import OUTPUT
 from opproof.harness.engine.check import Check, Record
 from opproof.harness.engine.search import compare, search
 from opproof.harness.engine.subject import Subject

@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 import pytest
 from command import exit_status_of
+from quick_places import load_known
 
 from opproof.harness import check_op
 from opproof.harness.api.ops import check_file
@@ -22,7 +23,6 @@ from opproof.harness.api.replay import replay_file
 from opproof.harness.checks.sequence.saved import load, save
 from opproof.harness.core.errors import UsageError
 from opproof.harness.core.seam import Buffer, Request, Tiling
-from opproof.harness.known.lists import load_known
 from opproof.harness.places import worker
 from opproof.harness.places.user_code import Address
 from opproof.harness.places.worker import Caller

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import pytest
 import tomli_w
+from quick_places import load_known
 
 from opproof.harness.api.places import compare_on, search_on
 from opproof.harness.backends.impl.training import ImplTraining
@@ -21,7 +22,6 @@ from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.result import Report, Result
 from opproof.harness.core.seam import Raised, Reply
 from opproof.harness.engine.search import search
-from opproof.harness.known.lists import load_known
 from opproof.harness.places import lookup
 from opproof.harness.reports.starting_list import starting_file
 from opproof.harness.reports.terminal import print_summary

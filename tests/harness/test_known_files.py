@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from quick_places import load_known
 
 from opproof.harness.checks.call import call_facts
 from opproof.harness.core import files
@@ -15,7 +16,6 @@ from opproof.harness.inputs.sample import given_sample
 from opproof.harness.known import entry as reading
 from opproof.harness.known import lists
 from opproof.harness.known.facts import checkable_names
-from opproof.harness.known.lists import load_known
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = (ROOT / "tests/formats/known-1.toml").read_text(encoding="utf-8")

@@ -11,6 +11,7 @@ import pytest
 from command import exit_status_of
 from plain_kernels import relu, relu_vjp
 from quick_checks import failures, quick
+from quick_places import load_known
 
 from opproof.harness import ConformanceError, check_optimizer
 from opproof.harness.api.places import check_on, search_on
@@ -21,7 +22,6 @@ from opproof.harness.core.seam import Buffer
 from opproof.harness.engine.saved import owner_name, saved_for, saving_for
 from opproof.harness.engine.search import retry
 from opproof.harness.inputs.sample import Sample
-from opproof.harness.known.lists import load_known
 from opproof.harness.reports.starting_list import starting_file
 from opproof.harness.running.searcher import saved_first
 

@@ -21,10 +21,9 @@ from opproof.harness.checks.sequence import SequenceCheck
 from opproof.harness.checks.sequence.case import CallSequence, Event, Parameter
 from opproof.harness.checks.sequence.subject import place_optimizers
 from opproof.harness.core.catalogue import catalogue, find_op, optimizer_models
-from opproof.harness.core.finding import GRADIENT, INPUT, OUTPUT, STATE
 from opproof.harness.core.formats import cast
 from opproof.harness.core.result import Failure, Report
-from opproof.harness.core.seam import Buffer, Region, Tiling
+from opproof.harness.core.seam import GRADIENT, INPUT, OUTPUT, STATE, Buffer, Region, Tiling
 from opproof.harness.engine.failure import with_script
 from opproof.harness.engine.search import judge, search
 from opproof.harness.inputs.case import Space

@@ -4,12 +4,12 @@ import re
 
 import pytest
 import torch
+from quick_places import load_known
 
 from opproof.harness import check_op
 from opproof.harness.api.places import search_on
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import DEFAULT_DTYPES
-from opproof.harness.known.lists import load_known
 
 COMPILED = "torch:cpu:compile"
 

@@ -2,9 +2,8 @@
 
 import re
 
-from quick_places import messages, quick
+from quick_places import load_known, messages, quick
 
-from opproof.harness.known.lists import load_known
 from opproof.harness.running.selection import Selection
 
 OPTIMIZERS = [f"optimizer.{name}" for name in ("sgd", "momentum", "adam", "adamw")]

@@ -9,9 +9,9 @@ from ...checks.call.judge import request_for
 from ...checks.call.subject import KernelSubject
 from ...checks.compare import compare
 from ...core.errors import UsageError
-from ...core.finding import GRADIENT, Comparison, Finding, Wrong
+from ...core.finding import Comparison, Finding, Wrong
 from ...core.formats import FORMATS, Array, cast
-from ...core.seam import Buffer, Foreign
+from ...core.seam import GRADIENT, Buffer, Foreign
 from ...inputs.sample import Sample, plain_outputs
 from ...oracle.model import ErrorModel
 from ...oracle.trace import Trace

@@ -12,9 +12,9 @@ from ...checks.call.reference import Expectations
 from ...checks.call.subject import KernelSubject
 from ...checks.compare import compare, findings_in
 from ...core.errors import UsageError
-from ...core.finding import COTANGENT, OUTPUT, Comparison, Finding, Outcome, Wrong
+from ...core.finding import Comparison, Finding, Outcome, Wrong
 from ...core.formats import Array, cast
-from ...core.seam import Buffer, Reply
+from ...core.seam import COTANGENT, OUTPUT, Buffer, Reply
 from ...inputs.operand import Operand
 from ...inputs.sample import Sample
 from ...oracle.verdict import Expected

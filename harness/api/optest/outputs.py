@@ -10,9 +10,9 @@ from ...checks.call.reference import Expectations
 from ...checks.call.subject import KernelSubject
 from ...checks.compare import compare, findings_in
 from ...core.errors import UsageError
-from ...core.finding import OUTPUT, Comparison, Finding, Outcome, Wrong
+from ...core.finding import Comparison, Finding, Outcome, Wrong
 from ...core.formats import Array
-from ...core.seam import Buffer, Foreign, Reply
+from ...core.seam import OUTPUT, Buffer, Foreign, Reply
 from ...oracle.verdict import Expected
 from . import tolerances
 from .slots import Setup

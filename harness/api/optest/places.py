@@ -13,9 +13,9 @@ from ...checks.call.judge import attempt, request_for
 from ...checks.call.subject import KernelSubject, kernel_subject, place_subject
 from ...checks.pair import Pair
 from ...core.errors import UsageError
-from ...core.finding import COTANGENT, Outcome
+from ...core.finding import Outcome
 from ...core.result import ConformanceError, Report, Result
-from ...core.seam import Foreign
+from ...core.seam import COTANGENT, Foreign
 from ...engine.check import Failing, Fault, Record
 from ...engine.evidence import Totals
 from ...engine.search import judge, unsupported
@@ -126,7 +126,8 @@ def subject_on(place: str, setup: Setup, beside: Collection[str] = ()) -> Kernel
     absent = partial(unsupported, on_place(place, op.name, dtype))
 
     if not backend.traits(device).is_host and (reason := why_unavailable(place)):
-        return absent(f"cannot run on {place}: {reason}")
+        # The settings of a place that never started are no reason to skip.
+        return replace(absent(), notes=(f"cannot run on {place}: {reason}",))
     if not setup.kernel:
         return place_subject(op, dtype, place, beside=beside) or absent(f"{place} has no {op.name}")
     return _python_api(setup, check_place(place)) or absent(f"python_api does not work on {place}'s arrays")

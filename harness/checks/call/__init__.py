@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ...core.catalogue import catalogue
-from ...core.finding import COTANGENT, GRADIENT, Facts, LazyFacts, Outcome, array_name
+from ...core.finding import Facts, LazyFacts, Outcome, array_name
 from ...core.op import Op
 from ...core.result import NO_HUGE_CALL
+from ...core.seam import COTANGENT, GRADIENT
 from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record
 from ...engine.evidence import Covered, Progress, Totals
 from ...engine.saved import FOLDER
@@ -60,13 +61,13 @@ class CallCheck(Check[Call]):
         return scope_of(self.subject, self.where)
 
     def plan(self, progress: Progress) -> Iterator[Call]:
+        progress.note(*self.scope.notes)
         if not self.scope.is_lacking:
             yield from self._valid_calls(progress)
         if progress.cases and (self.subject.is_isolated or not progress.has_failed):
             yield from self._invalid_calls(progress)
         if self.huge and progress.cases and not progress.has_failed:
             yield from self._huge_call(progress)
-        progress.note(*self.scope.notes)
 
     def _valid_calls(self, progress: Progress) -> Iterator[Case]:
         # An unwanted gradient reaches a kernel as a null pointer. A user's kernel may share this process, so
@@ -202,7 +203,7 @@ class CallCheck(Check[Call]):
             else "",
             save=partial(saved.save, case, FOLDER),
             script=partial(clues.script_of_sample, subject, sample, fault.finding),
-            rerun=subject.rerun_options if declared and declared.reference is subject.op.reference else None,
+            is_replayable=declared is not None and declared.reference is subject.op.reference,
         )
 
     def load(self, path: Path) -> Call | str:

@@ -4,8 +4,8 @@ import warnings
 from dataclasses import replace
 
 from ...core.errors import UsageError
-from ...core.finding import COTANGENT, GRADIENT, INPUT, OUTPUT, STATE, Finding, Wrong
-from ...core.seam import Buffer, Request
+from ...core.finding import Finding, Wrong
+from ...core.seam import COTANGENT, GRADIENT, INPUT, OUTPUT, STATE, Buffer, Request
 from ...engine.check import ScriptPlan
 from ...engine.failure import claim_for, found_again
 from ...inputs.sample import Sample

@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from ...core.finding import (
+from ...core.finding import Comparison, Finding, Miss, Outcome, Wrong
+from ...core.formats import FORMATS, Array, Shape, cast, widened
+from ...core.op import Op
+from ...core.seam import (
     COTANGENT,
     GRADIENT,
     INPUT,
     OUTPUT,
     STATE,
-    Comparison,
-    Finding,
-    Miss,
-    Outcome,
-    Wrong,
+    Buffer,
+    Damage,
+    Foreign,
+    Raised,
+    Reply,
+    Request,
 )
-from ...core.formats import FORMATS, Array, Shape, cast, widened
-from ...core.op import Op
-from ...core.seam import Buffer, Damage, Foreign, Raised, Reply, Request
 from ...inputs.case import Case
 from ...inputs.layouts import arrange
 from ...inputs.sample import Sample, expand

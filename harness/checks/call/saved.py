@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import UsageError
-from ...core.finding import COTANGENT
 from ...core.formats import FORMATS, Array
 from ...core.op import Op
-from ...core.seam import Buffer, Tiling
+from ...core.seam import COTANGENT, Buffer, Tiling
 from ...engine.saved import (
     check_shape,
     check_size,

@@ -7,7 +7,8 @@ from itertools import zip_longest
 from typing import Any
 
 from ...core.choices import Choices, Dimension, Kind
-from ...core.finding import COTANGENT, Finding, Outcome
+from ...core.finding import Finding, Outcome
+from ...core.seam import COTANGENT
 from ...engine.check import Diagnosis, Explore, Failing, Fault
 from ...inputs.case import Case
 from ...inputs.layouts import only_in_name

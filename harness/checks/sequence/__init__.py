@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from ...core.catalogue import OPTIMIZER_PREFIX, SCALER_SUITE, OptimizerModel, optimizer_models
 from ...core.errors import UsageError
-from ...core.finding import GRADIENT, INPUT, STATE, Finding, LazyFacts, Outcome, Wrong
+from ...core.finding import Finding, LazyFacts, Outcome, Wrong
+from ...core.seam import GRADIENT, INPUT, STATE
 from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record, ScriptPlan
 from ...engine.evidence import Covered, Progress, Totals
 from ...engine.failure import claim_for, found_again
@@ -119,7 +120,7 @@ class SequenceCheck(Check[AnySequence]):
 
     def _refusal(self, plainest: CallSequence) -> str | None:
         reason = self.attempt(plainest, lambda facts: True).declined
-        return reason and reason.removeprefix("NotImplementedError: ").splitlines()[0]
+        return reason and (reason.removeprefix("NotImplementedError: ").partition("\n")[0] or reason)
 
     def _without_state(self, profile: Profile) -> Iterator[CallSequence]:
         """Wrong state matches no slot. It shows in the parameters, while its error can be carried along."""
@@ -268,7 +269,7 @@ class SequenceCheck(Check[AnySequence]):
             advice=how_to_relax(subject.dtype, is_place=subject.is_place) if fault.passes_relaxed else "",
             save=partial(saving.save, sequence, FOLDER),
             script=partial(self._script, sequence, fault.finding),
-            rerun=subject.rerun_options if optimizer_models().get(model.name) is model else None,
+            is_replayable=optimizer_models().get(model.name) is model,
         )
 
     def _script(self, sequence: SavedSequence, finding: Finding) -> ScriptPlan:

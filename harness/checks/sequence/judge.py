@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.catalogue import PARAM, OptimizerModel
-from ...core.finding import GRADIENT, OUTPUT, Comparison, Finding, Wrong
+from ...core.finding import Comparison, Finding, Wrong
 from ...core.formats import Array
-from ...core.seam import Raised
+from ...core.seam import GRADIENT, OUTPUT, Raised
 from ...known.facts import GRAD
 from ...places import calls
 from ...places.calls import Call, Gradient, Observation, Start

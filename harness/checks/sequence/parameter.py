@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...core.catalogue import MASTER, PARAM, OptimizerModel
-from ...core.finding import OUTPUT, STATE, Comparison, Finding, Wrong
+from ...core.finding import Comparison, Finding, Wrong
 from ...core.formats import FORMATS, Array, cast
-from ...core.seam import Buffer
+from ...core.seam import OUTPUT, STATE, Buffer
 from ...known.facts import COUNTER
 from ...oracle.arithmetic import PRECISIONS
 from ...oracle.model import ErrorModel, Estimate

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...core.catalogue import scaler_model
-from ...core.finding import GRADIENT, OUTPUT, STATE, Finding, Wrong
+from ...core.finding import Finding, Wrong
 from ...core.formats import FORMATS, Array
-from ...core.seam import Buffer
+from ...core.seam import GRADIENT, OUTPUT, STATE, Buffer
 from ...known.facts import GRAD, LOSS, SCALE
 from ...oracle.model import ErrorModel
 from ...oracle.verdict import Expected

@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
 from typing import Any, cast
 
-from ...core.finding import COTANGENT, GRADIENT, INPUT, STATE
-from ...core.seam import Buffer, Region
+from ...core.seam import COTANGENT, GRADIENT, INPUT, STATE, Buffer, Region
 from .. import calls
 from ..backend import Kernel, as_tuple
 from ..calls import Call

@@ -28,14 +28,16 @@ class Undefined(Exception):
 
 
 @dataclass(frozen=True)
-class Trial:
+class ProgramCase:
     program: RandomProgram
     maps: tuple[Map, ...]  # innermost first
     arrays: list[Array]
     cotangents: list[Array | None]
 
     @staticmethod
-    def draw(program: RandomProgram, rng: np.random.Generator, *maps: Map, attempts: int = 50) -> "Trial":
+    def draw(
+        program: RandomProgram, rng: np.random.Generator, *maps: Map, attempts: int = 50
+    ) -> "ProgramCase":
         """On data for which every value is finite. Special values are for the ops' own cases."""
         shapes: list[Shape] = [each.shape for each in program.inputs]
         for each_map in maps:
@@ -50,7 +52,7 @@ class Trial:
                 cast(rng.standard_normal(np.shape(y)), output.dtype) if output.carries_gradient else None
                 for y, output in zip(outputs, program.outputs, strict=True)
             ]
-            return Trial(program, maps, arrays, cotangents)
+            return ProgramCase(program, maps, arrays, cotangents)
         raise Undefined(f"no data of {attempts} samples gives finite values in\n{program}")
 
     @cached_property
