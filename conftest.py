@@ -5,6 +5,7 @@ import re
 import pytest
 
 _QUICK = "not full"
+_SLOW_SUITES = ("test_conformance.py", "test_compiled_behaviours.py")
 _MARKED_WHOLE = re.compile(r"^pytestmark = \[?pytest\.mark\.full\b", re.MULTILINE)
 
 
@@ -23,8 +24,7 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The suites are marked here, since users run them too and know nothing of tiers."""
+    """The suites are marked here, since users run them too. So is whatever needs CUDA or its emulator."""
     for item in items:
-        is_conformance = item.path.name == "test_conformance.py"
-        if is_conformance or "cuda" in item.nodeid:
+        if item.path.name in _SLOW_SUITES or "cuda" in item.nodeid.lower():
             item.add_marker(pytest.mark.full)

@@ -78,6 +78,7 @@ def test_every_page_that_the_source_names_exists():
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_the_docs_runs(page):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from ..core.errors import UsageError
 from ..core.files import is_stream, require_writable, write_atomically
 from ..core.result import FORMAT, STATUSES, Picture, Report, Result
@@ -106,6 +104,8 @@ _LARGEST_COUNT = 2**63
 
 def parse_report(content: bytes) -> Report:
     """The UsageError's message follows the name of the file."""
+    import msgspec  # here, since every command loads this module
+
     try:
         fields = json.loads(content, parse_float=_finite, parse_constant=_finite)
     except (RecursionError, ValueError) as error:

@@ -40,6 +40,7 @@ def test_an_autocast_that_does_nothing_is_unsupported(plant):
     assert (result.status, result.cases) == ("unsupported", 0)
 
 
+@pytest.mark.full
 def test_an_op_on_the_wrong_list(plant):
     plant(lambda enabled, **keywords: auto_cast(enabled, custom_white_list=["exp"], **keywords))
     assert "exp of float32 operands, inside a region, at O1\n  y is bfloat16, expected float32" in messages()

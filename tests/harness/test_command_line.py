@@ -74,6 +74,7 @@ def own_backends(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
 
 
+@pytest.mark.full
 def test_pytorchs_channels_last_group_norm_fault_is_found_shrunk_and_replayed():
     target = ("--place", "torch:cpu", "--op", "group_norm", "--dtype", "float32")
     done = opproof("run", "--no-known", *target, "--json", "report.json")
@@ -103,6 +104,7 @@ def test_a_run_ignores_the_folders_test_settings_and_modules():
     assert "1 passed, 0 failed" in done.stdout
 
 
+@pytest.mark.full
 def test_results_are_the_same_on_two_workers_and_through_pytest():
     selection = ("--op", "relu", "--op", "sum", "--dtype", "bf16", "--effort", "quick", "--seed", "5")
     assert opproof("run", *selection, "--json", "one.json").returncode == 0
@@ -135,6 +137,7 @@ def test_a_crash_is_one_result_and_the_run_goes_on(own_backends):
     assert "chatter" not in done.stderr
 
 
+@pytest.mark.full
 def test_a_written_list_makes_its_failures_known_to_run_compare_and_pytest(own_backends):
     selection = ("--place", "sloppy:cpu", *ONE_QUICK)
     assert opproof("run", *selection, "--no-known", "--write-known", "my list.toml").returncode == 1
@@ -154,6 +157,7 @@ def test_check_holds_a_kernel_to_a_list_that_covers_one_of_its_two_faults():
         assert exit_status_of("check", "relu", "k.py:f", *ONE_QUICK[2:], "--known", "list.toml") == status
 
 
+@pytest.mark.full
 def test_the_printed_rerun_command_finds_a_users_kernel_again():
     Path("my tests").mkdir()
     kernel = Path("my tests/test_mine.py")
@@ -169,6 +173,7 @@ def test_the_printed_rerun_command_finds_a_users_kernel_again():
     assert opproof(*rerun).returncode == 0
 
 
+@pytest.mark.full
 def test_new_writes_a_test_that_passes_and_can_fail_and_is_never_overwritten():
     assert opproof("new", "my_norm").returncode == 0
     assert opproof("test_my_norm.py", program="pytest").returncode == 0

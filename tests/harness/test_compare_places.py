@@ -121,6 +121,7 @@ def test_a_comparison_of_nothing_is_an_error(arguments, cause):
         compare_places(*arguments, **QUICK)
 
 
+@pytest.mark.full
 def test_the_command_labels_the_emulator_and_lists_the_ops_that_ran_a_kernel():
     options = [
         "--op",

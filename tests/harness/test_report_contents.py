@@ -181,6 +181,7 @@ def test_another_interpreters_versions_come_first_and_the_harnesss_are_added_whe
     }
 
 
+@pytest.mark.full
 def test_a_replayed_failure_has_its_case_and_its_picture():
     pytest.importorskip("jax")  # which must not claim a NumPy array
     x = np.arange(1.0, 4.0)

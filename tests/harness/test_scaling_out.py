@@ -22,6 +22,8 @@ from opproof.harness.places.lookup import backend_classes
 from opproof.harness.reports.files import read_report
 from opproof.harness.running.selection import Selection, targets_of
 
+pytestmark = pytest.mark.full
+
 SCRIPTS = Path(sys.executable).parent
 QUICK = ("--place=toy:cpu", "--effort=quick", "--dtype=float32")
 # One target fails, one passes, and one is unsupported.

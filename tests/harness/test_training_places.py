@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
 from quick_places import load_known, messages, quick
 
 from opproof.harness.running.selection import Selection
+
+pytestmark = pytest.mark.full
 
 OPTIMIZERS = [f"optimizer.{name}" for name in ("sgd", "momentum", "adam", "adamw")]
 

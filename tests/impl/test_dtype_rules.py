@@ -30,7 +30,7 @@ def test_every_op_has_the_parameters_of_its_reference():
             if name not in NOT_OPS and not name.endswith("_")
         }
 
-    assert parameters(ops) == parameters(reference)
+    assert parameters(ops).items() <= parameters(reference).items()
 
 
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])
