@@ -26,5 +26,6 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(items):
     """The suites are marked here, since users run them too. So is whatever needs CUDA or its emulator."""
     for item in items:
-        if item.path.name in _SLOW_SUITES or "cuda" in item.nodeid.lower():
+        where = f"{item.nodeid} {getattr(item.cls, 'places', '')}"
+        if item.path.name in _SLOW_SUITES or "cuda" in where.lower():
             item.add_marker(pytest.mark.full)

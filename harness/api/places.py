@@ -57,7 +57,7 @@ def compare_places(
     results = (result for name in names for result in compare_on(places, declaration, name, **how))
     report = Report(tuple(results), seed, effort)
     return verdict_of(
-        report, f"nothing to compare: no case that a wrong kernel could fail ran on both places\n{report}"
+        report, f"nothing to compare: no case ran on both places that a wrong kernel could fail\n{report}"
     )
 
 

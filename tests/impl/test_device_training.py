@@ -125,6 +125,7 @@ def test_one_scaler_serves_optimizers_on_two_places(device):
     assert (scaler.found_inf, scaler.get_loss_scaling()) == (True, 4)
 
 
+@pytest.mark.full
 @each_kind
 @each_path
 def test_a_steady_mixed_precision_iteration_never_waits_for_the_device(kind, path):
