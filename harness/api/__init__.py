@@ -43,11 +43,11 @@ def own_results(
             return
 
 
-def verdict_of(report: Report, nothing_judged: str) -> Report:
-    """The report, if it is a pass."""
+def verdict_of(report: Report, refusal: Callable[[Report], Exception]) -> Report:
+    """The report, if it is a pass. `refusal` makes the error for one in which nothing was judged."""
     __tracebackhide__ = True
     if report.failures:
         raise ConformanceError(report)
     if not report.passed:
-        raise UsageError(nothing_judged)
+        raise refusal(report)
     return report

@@ -27,8 +27,6 @@ from ..places.lookup import backend_classes
 from ..places.user_code import Address
 from . import checked_request, own_results, verdict_of
 
-NO_EVIDENCE = "nothing to check: `where` or NotImplementedError left no case that a wrong kernel could fail"
-
 
 def check_op(
     op: str | Op,
@@ -61,7 +59,12 @@ def check_op(
         return CallCheck(subject, where=where, effort=effort, seed=seed, huge=huge)
 
     report = Report(tuple(own_results(check_in, kernel, names)), seed, effort)
-    return verdict_of(report, f"{NO_EVIDENCE}\n{report}")
+    return verdict_of(report, nothing_to_check)
+
+
+def nothing_to_check(report: Report) -> UsageError:
+    cause = "`where` or NotImplementedError left no case that a wrong kernel could fail"
+    return UsageError(f"nothing to check: {cause}\n{report}")
 
 
 def check_file(
@@ -121,7 +124,9 @@ def check_result(
     check = (_FunctionCheck if callable(op) else CallCheck)(subject.at(precision))
     (result,) = judge([check], [Given(sample, sample.describe(declaration))])
     # Nothing says which device computed the data.
-    return verdict_of(Report((replace(result, device=None),)), "nothing was judged")
+    return verdict_of(
+        Report((replace(result, device=None),)), lambda report: UsageError("nothing was judged")
+    )
 
 
 class _FunctionCheck(CallCheck):

@@ -47,7 +47,7 @@ def check_optimizer(
         subject = class_subject(OPTIMIZER_PREFIX + model.name, dtype, make, **how)
         return SequenceCheck(subject, [model], dtypes=names, where=where, effort=effort, seed=seed)
 
-    return _verdict(Report(tuple(own_results(check_in, make, names)), seed, effort))
+    return verdict_of(Report(tuple(own_results(check_in, make, names)), seed, effort), _nothing_to_check)
 
 
 def check_scaler(
@@ -72,7 +72,7 @@ def check_scaler(
         subject = class_subject(SCALER_SUITE, dtype, make, arrays=arrays, device=device, floor=floor)
         return SequenceCheck(subject, optimizer_models().values(), dtypes=names, effort=effort, seed=seed)
 
-    return _verdict(Report(tuple(own_results(check_in, make, names)), seed, effort))
+    return verdict_of(Report(tuple(own_results(check_in, make, names)), seed, effort), _nothing_to_check)
 
 
 def _find_model(name: str | OptimizerModel) -> OptimizerModel:
@@ -85,7 +85,6 @@ def _find_model(name: str | OptimizerModel) -> OptimizerModel:
     ]
 
 
-def _verdict(report: Report) -> Report:
-    __tracebackhide__ = True
+def _nothing_to_check(report: Report) -> UsageError:
     reasons = dict.fromkeys(note for result in report.results for note in result.notes)
-    return verdict_of(report, f"nothing to check: {'; '.join(reasons) or '`where` refuses every parameter'}")
+    return UsageError(f"nothing to check: {'; '.join(reasons) or '`where` refuses every parameter'}")

@@ -55,9 +55,12 @@ def compare_places(
     places = checked_pair(first, second)
     how: dict[str, Any] = {"precision": precision, "where": where, "effort": effort, "seed": seed}
     results = (result for name in names for result in compare_on(places, declaration, name, **how))
-    report = Report(tuple(results), seed, effort)
-    return verdict_of(
-        report, f"nothing to compare: no case ran on both places that a wrong kernel could fail\n{report}"
+    return verdict_of(Report(tuple(results), seed, effort), _nothing_to_compare)
+
+
+def _nothing_to_compare(report: Report) -> UsageError:
+    return UsageError(
+        f"nothing to compare: no case ran on both places that a wrong kernel could fail\n{report}"
     )
 
 

@@ -14,6 +14,7 @@ from ..core.seam import Buffer, Reply
 from ..engine.check import Failing, Fault, Record
 from ..engine.evidence import Progress
 from ..inputs.draws import all_cases
+from ..known.filter import open_gate
 from .call import Call, CallCheck, Given
 from .call.subject import KernelSubject
 from .call.thinning import thinned
@@ -64,7 +65,7 @@ class _Side(CallCheck):
 
     def _remark(self, failing: Failing[Call]) -> str:
         """What the other place does with a case on which this one is wrong, whatever is listed for it."""
-        other, outcome = self.other.subject.label, self.other.attempt(failing.case, lambda facts: True)
+        other, outcome = self.other.subject.label, self.other.attempt(failing.case, open_gate)
         if outcome.declined:
             return f"{other} does not take this case"
         if not outcome.findings:

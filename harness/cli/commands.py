@@ -75,7 +75,7 @@ def check(
     precision: Annotated[str, Option(help="strict, loose or tf32.")] = "strict",
 ) -> None:
     """Check a kernel of your own, in a process that it may crash."""
-    from ..api.ops import NO_EVIDENCE, check_file
+    from ..api.ops import check_file, nothing_to_check
     from ..known.lists import known_from, read_lists
     from ..places.user_code import Address
     from ..running.settings import Settings
@@ -99,7 +99,7 @@ def check(
         known=known_from(read_lists(settings.known), no_known=settings.no_known),
     )
     if report.complete and not (report.failures or report.passed):
-        raise UsageError(f"{NO_EVIDENCE}\n{report}")
+        raise nothing_to_check(report)
     problems = _write(report, files)
     print(report)
     _finish(report, problems + ["interrupted"] * (not report.complete))

@@ -24,9 +24,7 @@ class Faults(Generic[C]):
         return self._known.explored(partial(self._check.attempt, case))
 
     def add(self, case: C, outcome: Outcome, *, may_run: bool) -> None:
-        """Without `may_run`, the case is reported as it is."""
-        if not outcome.findings:
-            return
+        """A case that failed. Without `may_run`, it is reported as it is."""
         first = Failing(case, outcome, outcome.findings[0])
         if self._check.singled_out(first) is not None:
             self._lone.append(
@@ -45,7 +43,7 @@ class Faults(Generic[C]):
         return [*grouped, *self._lone]
 
     def draft(self, fault: Fault[C]) -> Draft | None:
-        """An entry for a list of known failures. One that must be fitted is, only if the search has lists."""
+        """An entry for a list of known failures. Only a search with lists keeps the cases to fit one to."""
         if (when := self._check.singled_out(fault.smallest)) is not None:
             return draft_for(fault.smallest.outcome.findings, when)
         if not fault.sightings:

@@ -139,7 +139,8 @@ class _Search(Generic[C]):
             totals.note(outcome.declined)
         if outcome.crashed and not self._subject.is_isolated:
             self._may_run, totals.is_over = False, True
-            totals.notes.update(dict.fromkeys([_UNUSABLE] * bool(outcome.findings)))
+            if outcome.findings:
+                totals.note(_UNUSABLE)
         if outcome.findings:
             totals.has_failed, totals.is_over = True, not self._may_run
             self._only_crashes &= all(finding.is_crash for finding in outcome.findings)

@@ -21,6 +21,11 @@ _CUT_SHORT = "gradients and state are not checked where an output fails as an en
 _CONFIRMATIONS = 3
 
 
+def open_gate(facts: Sequence[LazyFacts]) -> bool:
+    """For a call that is made whatever is listed."""
+    return True
+
+
 class KnownFilter:
     def __init__(self, entries: Sequence[Entry] = (), notes: Sequence[str] = (), *, drafts: bool = False):
         """With `drafts`, a search also words an entry for each failure that is not listed."""

@@ -2,7 +2,7 @@
 
 import sys
 import unittest
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from ...checks.call.subject import KernelSubject, kernel_subject, place_subject
 from ...checks.pair import Pair
 from ...core.errors import UsageError
 from ...core.finding import Outcome
-from ...core.result import ConformanceError, Report, Result
+from ...core.result import Report, Result
 from ...core.seam import COTANGENT, Foreign
 from ...engine.check import Failing, Fault, Record
 from ...engine.evidence import Totals
@@ -32,6 +32,7 @@ from ...places.lookup import (
     place_names,
     why_unavailable,
 )
+from .. import verdict_of
 from .differences import by_differences
 from .gradients import RANDOM_COTANGENTS
 from .slots import CPUPlace, CUDAPlace, Setup
@@ -49,26 +50,22 @@ def on_each(places: Sequence[Place], setup: Setup, check: Judging) -> Report:
         for name in own_places(with_modes=not setup.kernel)  # a mode does not change a user's own callable
         if not (_is_emulated(name) or why_unavailable(name))
     ]
-    return _verdict(_result(name, setup, check) for name in names)
+    report = Report(tuple(_result(name, setup, check) for name in names))
+    return verdict_of(report, _skip)
 
 
-def _verdict(results: Iterable[Result]) -> Report:
-    __tracebackhide__ = True
-    report = Report(tuple(results))
-    if report.failures:
-        raise ConformanceError(report)
-    if not report.passed:
-        raise unittest.SkipTest("; ".join(note for result in report.results for note in result.notes))
-    return report
+def _skip(report: Report) -> unittest.SkipTest:
+    return unittest.SkipTest("; ".join(note for result in report.results for note in result.notes))
 
 
 def _result(place: str, setup: Setup, check: Judging) -> Result:
     subject = subject_on(place, setup)
     if isinstance(subject, Result):
         return subject
-    return judge([_TestCheck(subject, setup, partial(check, subject, place))], [_given(setup, setup.sample)])[
-        0
-    ]
+    (result,) = judge(
+        [_TestCheck(subject, setup, partial(check, subject, place))], [_given(setup, setup.sample)]
+    )
+    return result
 
 
 def _given(setup: Setup, sample: Sample) -> Given:
@@ -186,7 +183,8 @@ def across(places: Sequence[Place], setup: Setup) -> Report:
         )
     names = [str(place) for place in places]
     first, *others = dict.fromkeys(names if len(set(names)) > 1 else [*names, *own_places(with_modes=False)])
-    return _verdict(result for other in others for result in _compared(setup, (first, other)))
+    report = Report(tuple(result for other in others for result in _compared(setup, (first, other))))
+    return verdict_of(report, _skip)
 
 
 def _compared(setup: Setup, places: tuple[str, str]) -> list[Result]:

@@ -17,7 +17,7 @@ from ...engine.failure import claim_for, found_again
 from ...engine.saved import FOLDER
 from ...inputs.draws import derive_seed
 from ...known.facts import GRAD
-from ...known.filter import Gate
+from ...known.filter import Gate, open_gate
 from ...oracle.arithmetic import PRECISIONS, wider_precision
 from ...places import calls
 from ...places.calls import Call, Observation, Start
@@ -119,7 +119,7 @@ class SequenceCheck(Check[AnySequence]):
                 )
 
     def _refusal(self, plainest: CallSequence) -> str | None:
-        reason = self.attempt(plainest, lambda facts: True).declined
+        reason = self.attempt(plainest, open_gate).declined
         return reason and (reason.removeprefix("NotImplementedError: ").partition("\n")[0] or reason)
 
     def _without_state(self, profile: Profile) -> Iterator[CallSequence]:
@@ -146,7 +146,7 @@ class SequenceCheck(Check[AnySequence]):
         self._wrong += bool(outcome.findings)
         return outcome
 
-    def _run(self, subject: OptimizerSubject, case: AnySequence, gate: Gate = lambda facts: True) -> Outcome:
+    def _run(self, subject: OptimizerSubject, case: AnySequence, gate: Gate = open_gate) -> Outcome:
         facts = SequenceFacts(subject.drive, gate)
         subject = replace(subject, drive=facts)
         if isinstance(case, SavedSequence):
