@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .core.catalogue import OptimizerModel
     from .core.choices import Picker
     from .core.op import Op
-    from .core.result import ConformanceError, Report
+    from .core.result import ConformanceError, InconclusiveError, Report
     from .inputs.case import Case
     from .inputs.draws import cases
     from .places.backend import Backend, Convention
@@ -36,6 +36,7 @@ __all__ = [
     "ConformanceError",
     "Convention",
     "Device",
+    "InconclusiveError",
     "Op",
     "OpTest",
     "OpType",
@@ -68,7 +69,7 @@ _HOMES = {
     "core.catalogue": ("OptimizerModel",),
     "core.choices": ("Picker",),
     "core.op": ("Op",),
-    "core.result": ("ConformanceError", "Report"),
+    "core.result": ("ConformanceError", "InconclusiveError", "Report"),
     "inputs.case": ("Case",),
     "inputs.draws": ("cases",),
     "places.backend": ("Backend", "Convention"),

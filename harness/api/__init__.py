@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..core.errors import UsageError, require_one_of
 from ..core.formats import DEFAULT_DTYPES, float_name
-from ..core.result import ConformanceError, Report, Result
+from ..core.result import ConformanceError, InconclusiveError, Report, Result
 from ..engine.check import C, Check
 from ..engine.saved import owner_name, saved_by, saving_for
 from ..engine.search import retry, search
@@ -48,6 +48,8 @@ def verdict_of(report: Report, refusal: Callable[[Report], Exception]) -> Report
     __tracebackhide__ = True
     if report.failures:
         raise ConformanceError(report)
+    if report.inconclusive:
+        raise InconclusiveError(report)
     if not report.passed:
         raise refusal(report)
     return report

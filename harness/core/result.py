@@ -10,7 +10,7 @@ from typing import ClassVar
 from .text import inert
 
 FORMAT = 1
-STATUSES = ("passed", "known", "failed", "crashed", "unsupported")
+STATUSES = ("passed", "known", "failed", "crashed", "inconclusive", "unsupported")
 EMULATED = "emulated on the CPU: this is not a GPU run"
 NO_HUGE_CALL = "no huge call"  # how a note on a call past 2³¹ elements that was not made begins
 KNOWN_NOTE = "known failures: "  # how a note about the lists begins
@@ -171,7 +171,7 @@ class Result:
     place: str
     op: str
     dtype: str
-    status: str  # "passed", "known", "failed", "crashed" or "unsupported"
+    status: str  # one of STATUSES
     cases: int = 0
     failures: tuple[Failure, ...] = ()
     blind: int = 0  # cases in which zeros would have passed, which are no evidence
@@ -190,6 +190,7 @@ class Result:
     coverage: Coverage | None = None
     versions: Mapping[str, str] = field(default_factory=dict)  # of opproof, Python, NumPy and the framework
     device: str | None = None  # the model of the CPU or the GPU
+    lacking: tuple[str, ...] = ()  # why it is inconclusive: each says what was missing, and what to change
 
     @property
     def overall_agreement(self) -> Agreement:
@@ -215,7 +216,7 @@ class Result:
         if self.median_tolerance:
             counts.append(f"median tolerance {self.median_tolerance:.1e}")
         headline = f"{self.op} {self.dtype} on {self.place}: {self.status} ({', '.join(counts)})"
-        lines = [EMULATED] * self.emulated + [*self.notes, *map(str, self.known)]
+        lines = [EMULATED] * self.emulated + [*self.lacking, *self.notes, *map(str, self.known)]
         lines += [f"device kernels: {', '.join(self.device_kernels)}"] if self.device_kernels else []
         lines += [f"beside {self.compared_with}: {self.overall_agreement}"] if self.agreement else []
         return "\n  ".join([headline, *lines])
@@ -239,10 +240,15 @@ class Report:
         return tuple(failure for result in self.results for failure in result.failures)
 
     @property
+    def inconclusive(self) -> bool:
+        """Some check found nothing wrong, but could not have."""
+        return any(result.status == "inconclusive" for result in self.results)
+
+    @property
     def passed(self) -> bool:
-        """The run is complete, something was judged, and nothing failed that is not listed as known."""
+        """The run is complete and has evidence, and nothing failed that is not listed as known."""
         is_judged = any(result.status in ("passed", "known") for result in self.results)
-        return self.complete and is_judged and not self.failures
+        return self.complete and is_judged and not (self.failures or self.inconclusive)
 
     @property
     def incompleteness(self) -> str:
@@ -280,3 +286,7 @@ class ConformanceError(AssertionError):
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.report = report
+
+
+class InconclusiveError(ConformanceError, ValueError):
+    """Nothing was wrong, but the check could not have shown it. The request has to change."""

@@ -17,6 +17,7 @@ _STYLES = {
     "known": "yellow",
     "failed": "bold red",
     "crashed": "bold red",
+    "inconclusive": "bold yellow",
     "unsupported": "dim",
     NOT_RUN: "magenta",
 }
