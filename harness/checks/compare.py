@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
-from ..core.finding import Comparison, Finding, Miss, Verdict, Wrong, array_name
+from ..core.finding import Comparison, Elements, Finding, Miss, Verdict, Wrong, array_name
 from ..core.formats import Array, Shape, widened
 from ..core.result import Picture
 from ..core.seam import Buffer, Foreign
@@ -56,10 +57,17 @@ def compare(
         miss=verdict.miss,
         severity=verdict.worst,
         off_by=float(error[ratio > 1].max()),
+        elements=partial(_elements, got, expected),
         footprint=_footprint(name, got.values(), expected.value, allowed, wrong=ratio > 1),
         picture=picture_of(name, ratio > 1),
     )
     return Comparison(name, verdict, finding)
+
+
+def _elements(got: Buffer, expected: Expected) -> Elements:
+    _, allowed, ratio = excess(got.values(), expected)
+    arrays = got.values().astype(np.float64), expected.value, allowed, expected.slack, ratio > 1
+    return Elements(*(np.broadcast_to(array, got.shape).ravel() for array in arrays))
 
 
 def findings_in(comparisons: Iterable[Comparison]) -> tuple[Finding, ...]:

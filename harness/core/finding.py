@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, TypeAlias
 
-from .formats import Shape
+from .formats import Array, Shape
 from .result import Picture
 from .seam import COTANGENT, GRADIENT, INPUT, OUTPUT, STATE, Raised, Reply
 
@@ -35,6 +35,17 @@ class Miss:
     actual: float
     expected: float
     allowed: float
+
+
+@dataclass(frozen=True, eq=False)
+class Elements:
+    """An array beside what it should hold, flat and in float64."""
+
+    got: Array
+    expected: Array
+    allowed: Array
+    slack: Array  # the allowed error, but for the last rounding
+    wrong: Array  # a mask
 
 
 @dataclass(frozen=True)
@@ -95,6 +106,7 @@ class Finding:
     miss: Miss | None = None
     severity: float = math.inf  # as a multiple of the allowed error
     off_by: float = math.inf  # the largest absolute error of a wrong element
+    elements: Callable[[], Elements] | None = field(default=None, repr=False, compare=False)
     footprint: str = ""  # which elements are wrong, and how
     picture: Picture | None = None
     formulas: tuple[str, ...] = ()  # the lookalikes that are already known to match

@@ -26,6 +26,30 @@ class Draft:
     at_most: int | float | None = None  # a whole number stays one when read back
     failing: int = 1  # the cases that meet its condition with this failure
     others: int = 0  # and without
+    times_slack: int | float | None = None
+    off_by: float | None = None
+    got: tuple[str, ...] = ()  # as in `Measured`
+    expected: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Some wrong elements, in the words of an entry. The errors are the largest between finite numbers."""
+
+    got: tuple[str, ...] = ()  # of "-inf", "finite", "inf" and "nan"
+    expected: tuple[str, ...] = ()
+    at_most: float = 0.0
+    times_slack: float = 0.0
+    off_by: float = 0.0
+
+    def merged(self, other: "Measured") -> "Measured":
+        return Measured(
+            tuple(sorted({*self.got, *other.got})),
+            tuple(sorted({*self.expected, *other.expected})),
+            max(self.at_most, other.at_most),
+            max(self.times_slack, other.times_slack),
+            max(self.off_by, other.off_by),
+        )
 
 
 @dataclass(frozen=True)
@@ -40,6 +64,7 @@ class Listed:
     too_wrong: int = 0  # failed as it says, but by more than it allows
     passed: int = 0
     left_out: int = 0  # met its condition and were not run, since they would crash
+    measured: Measured = Measured()  # the elements that it covered
 
     @property
     def no_longer_fails(self) -> bool:
@@ -47,7 +72,8 @@ class Listed:
 
     def merged(self, other: "Listed") -> "Listed":
         counts = ("met", "matched", "too_wrong", "passed", "left_out")
-        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in counts})
+        sums = {name: getattr(self, name) + getattr(other, name) for name in counts}
+        return replace(self, **sums, measured=self.measured.merged(other.measured))
 
     def __str__(self) -> str:
         title = self.entry + (f" ({self.fault})" if self.fault else "")
