@@ -10,6 +10,8 @@ def test_op_conforms(opproof_target: tuple[str, str, str], opproof_search: Calla
     results = opproof_search(*opproof_target)
     if messages := [failure.message for result in results for failure in result.failures]:
         pytest.fail("\n\n".join(messages), pytrace=False)
+    if doubts := [result.doubt for result in results if result.status == "inconclusive"]:
+        pytest.fail("\n\n".join(doubts), pytrace=False)
     if reasons := [listed.reason for result in results for listed in result.known if listed.matched]:
         pytest.xfail("; ".join(dict.fromkeys(reasons)))
     if results[0].status == "unsupported":

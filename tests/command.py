@@ -1,6 +1,8 @@
-"""The `opproof` command in this process, which saves the seconds that starting it takes."""
+"""The `opproof` command in this process, which saves the seconds of starting it, and pytest in another."""
 
 import os
+import subprocess
+import sys
 from unittest.mock import patch
 
 import pytest
@@ -18,3 +20,18 @@ def exit_status_of(*arguments):
         main()
     stop_workers()
     return ended.value.code
+
+
+def pytest_with(*arguments):
+    """With no other plugin, since Hypothesis's costs more than the rest of the run."""
+    ours = (
+        "--disable-plugin-autoload",
+        "-p",
+        "opproof.harness.running.plugin",
+        "-p",
+        "no:cacheprovider",
+        "-q",
+    )
+    return subprocess.run(
+        [sys.executable, "-B", "-m", "pytest", *ours, *arguments], capture_output=True, text=True
+    )

@@ -40,13 +40,14 @@ def result(status, place="own:cpu", op="relu", dtype="float32", **fields):
         "known": {"cases": 9, "known": (listed,)},
         "failed": {"cases": 9, "failures": (Failure("output", message).with_rerun("opproof replay a.npz"),)},
         "crashed": {"cases": 9, "failures": (Failure("error", f"{op} {dtype} on {place}: it crashed"),)},
+        "inconclusive": {"cases": 2, "lacking": ("only 2 cases ran; state the kernel's sizes with shapes=",)},
         "unsupported": {"notes": (f"{place} has no {op}",)},
     }
     return Result(place, op, dtype, status, **{**usual[status], **fields})
 
 
 def of_every_status(**fields):
-    statuses = ("passed", "known", "failed", "crashed", "unsupported")
+    statuses = ("passed", "known", "failed", "crashed", "inconclusive", "unsupported")
     return Report(tuple(result(status, op=f"op_{status}") for status in statuses), 3, "quick", **fields)
 
 
@@ -68,8 +69,9 @@ def hostile():
     results = (
         result("failed", text, text, text, failures=(failure,), **fields),
         result("known", text, text, "float32", **fields),
+        result("inconclusive", text, text, "float64", lacking=(text,)),
     )
-    return Report(results, 0, text, missing=((text, text, "float16"),))
+    return Report(results, 0, text, missing=((text, text, "float16"),), named_dtypes=((text, text + "2"),))
 
 
 def large(places=10, ops=80):

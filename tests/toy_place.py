@@ -1,6 +1,7 @@
 """The place toy:cpu, which is cheap to check. Its relu is wrong for vectors, and its erf raises.
 
 TOY_STALL names an op that waits for ever, once it has left a file to say so. TOY_DIE names one that aborts.
+Its exp declines float16.
 """
 
 import os
@@ -28,6 +29,12 @@ def relu(x):
     return abs(x) if x.ndim == 1 else np.maximum(x, np.zeros((), x.dtype))
 
 
+def exp(x):
+    if x.dtype == np.float16:
+        raise NotImplementedError("no float16")
+    return np.exp(x.astype(np.float64)).astype(x.dtype)
+
+
 def garbled(x):
     raise ValueError("\udc80\x1b[31m")
 
@@ -36,7 +43,7 @@ class Toy(NumpyBackend):
     places = in_process = ("cpu", "other")
 
     def kernels(self):
-        return {"relu": _troubled("relu", relu), "abs": _troubled("abs", np.abs), "erf": garbled}
+        return {"relu": _troubled("relu", relu), "abs": _troubled("abs", np.abs), "erf": garbled, "exp": exp}
 
 
 def site_in(folder):

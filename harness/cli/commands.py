@@ -13,19 +13,17 @@ import typer
 from typer import Argument, Option
 
 from ..core.errors import UsageError
+from ..core.result import CONFORMS, COULD_NOT_RUN, DOES_NOT_CONFORM, INCONCLUSIVE, Report
 from ..core.text import inert
 from ..running.signals import termination_as_interrupt, uninterrupted
 from .options import LISTS, REPORTS, SEARCH, SPLIT, WORKER, Flags, with_flags
 
 if TYPE_CHECKING:
-    from ..core.result import Report
     from ..reports.files import ReportFiles
-
-CONFORMS, DOES_NOT_CONFORM, COULD_NOT_RUN = 0, 1, 2
 
 app = typer.Typer(
     help="Check deep-learning ops against NumPy references, with derived tolerances.",
-    epilog="Exit status: 0 conforms, 1 does not, 2 could not run.",
+    epilog="Exit status: 0 conforms, 1 does not, 2 could not run, 3 inconclusive.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -98,9 +96,9 @@ def check(
         huge=settings.huge,
         known=known_from(read_lists(settings.known), no_known=settings.no_known),
     )
-    if report.complete and not (report.failures or report.passed):
-        raise nothing_to_check(report)
     problems = _write(report, files)
+    if report.complete and not problems and _judged_nothing(report):
+        raise nothing_to_check(report)
     print(report)
     _finish(report, problems + ["interrupted"] * (not report.complete))
 
@@ -218,7 +216,7 @@ def _run_suite(flags: Flags, remotes: Sequence[str]) -> None:
     _finish(report, problems)
 
 
-def _print_table(report: "Report") -> None:
+def _print_table(report: Report) -> None:
     from ..reports.terminal import print_comparison, print_summary
     from ..running.selection import selection_from
 
@@ -229,7 +227,7 @@ def _print_table(report: "Report") -> None:
         print_summary(report)
 
 
-def _write(report: "Report", files: "ReportFiles") -> list[str]:
+def _write(report: Report, files: "ReportFiles") -> list[str]:
     """Returns what went wrong, so that the verdict is still printed."""
     with uninterrupted():
         try:
@@ -239,16 +237,20 @@ def _write(report: "Report", files: "ReportFiles") -> list[str]:
     return []
 
 
-def _finish(report: "Report", problems: Sequence[str]) -> None:
+def _finish(report: Report, problems: Sequence[str]) -> None:
     if problems or not report.complete:
         raise UsageError("\n".join([*problems, *[report.incompleteness] * (not report.complete)]))
     if report.failures:
         raise typer.Exit(DOES_NOT_CONFORM)
     # A shard may hold nothing that its place supports. The merge of them all may not.
-    if not report.passed and not report.shard:
-        reasons = dict.fromkeys(note for result in report.results for note in result.notes)
+    if _judged_nothing(report) and not report.shard:
+        reasons = dict.fromkeys(why for result in report.results for why in (*result.lacking, *result.notes))
         raise UsageError(f"nothing to check: {'; '.join(reasons)}")
-    raise typer.Exit(CONFORMS)
+    raise typer.Exit(INCONCLUSIVE if report.inconclusive else CONFORMS)
+
+
+def _judged_nothing(report: Report) -> bool:
+    return report.ran_nothing or not (report.failures or report.inconclusive or report.passed)
 
 
 def main() -> None:

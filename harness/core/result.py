@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
 from typing import ClassVar
@@ -11,6 +11,7 @@ from .text import inert
 
 FORMAT = 1
 STATUSES = ("passed", "known", "failed", "crashed", "inconclusive", "unsupported")
+CONFORMS, DOES_NOT_CONFORM, COULD_NOT_RUN, INCONCLUSIVE = 0, 1, 2, 3  # exit statuses
 EMULATED = "emulated on the CPU: this is not a GPU run"
 NO_HUGE_CALL = "no huge call"  # how a note on a call past 2³¹ elements that was not made begins
 KNOWN_NOTE = "known failures: "  # how a note about the lists begins
@@ -232,6 +233,11 @@ class Result:
         """That of the first output."""
         return next((seen.median_tolerance for seen in self.evidence.values()), None)
 
+    @property
+    def doubt(self) -> str:
+        """The message of an inconclusive one."""
+        return "\n  ".join([f"{self.op} {self.dtype} on {self.place} is inconclusive", *self.lacking])
+
     def __str__(self) -> str:
         counts = [f"{self.cases} case{'s' * (self.cases != 1)}"]
         counts += [
@@ -256,6 +262,12 @@ class Report:
     missing: tuple[tuple[str, str, str], ...] = ()  # (place, op, dtype) that were selected and have no result
     shard: tuple[int, int] | None = None  # which one, from 1, and of how many
     selection: str | None = None  # as JSON, which the shards of one run share
+    named_dtypes: tuple[tuple[str, str], ...] = ()  # (place, dtype) that the user asked for by name
+
+    def asking_for(self, dtypes: Iterable[str]) -> "Report":
+        """The same results, which are no pass unless each of these dtypes ran on each of their places."""
+        places = {result.place for result in self.results}
+        return replace(self, named_dtypes=tuple(sorted({(p, dtype) for dtype in dtypes for p in places})))
 
     @property
     def complete(self) -> bool:
@@ -266,9 +278,27 @@ class Report:
         return tuple(failure for result in self.results for failure in result.failures)
 
     @property
+    def ran_nothing(self) -> bool:
+        return not any(r.cases or r.status not in ("unsupported", "inconclusive") for r in self.results)
+
+    @property
+    def lacking(self) -> tuple[str, ...]:
+        """Why the run as a whole is inconclusive. A shard leaves that to the merge of them all."""
+        if self.ran_nothing or (self.shard and self.shard[1] > 1):
+            return ()
+        met = {(result.place, result.dtype) for result in self.results if result.status != "unsupported"}
+        met |= {(place, dtype) for place, _, dtype in self.missing}
+        return tuple(
+            f"{dtype} was asked for, and no selected op ran in it on {place}; "
+            "leave that dtype out, or select an op that runs in it"
+            for place, dtype in self.named_dtypes
+            if (place, dtype) not in met
+        )
+
+    @property
     def inconclusive(self) -> bool:
-        """Some check found nothing wrong, but could not have."""
-        return any(result.status == "inconclusive" for result in self.results)
+        """Some check found nothing wrong but could not have, or a dtype that was named never ran."""
+        return any(result.status == "inconclusive" for result in self.results) or bool(self.lacking)
 
     @property
     def passed(self) -> bool:
@@ -293,8 +323,9 @@ class Report:
 
     def __str__(self) -> str:
         summary = "\n".join(map(str, self.results))
-        incomplete = [] if self.complete else [f"INCOMPLETE: {self.incompleteness}"]
-        return inert("\n\n".join([*(failure.message for failure in self.failures), summary, *incomplete]))
+        ending = [f"INCONCLUSIVE: {sentence}" for sentence in self.lacking]
+        ending += [] if self.complete else [f"INCOMPLETE: {self.incompleteness}"]
+        return inert("\n\n".join([*(failure.message for failure in self.failures), summary, *ending]))
 
     def to_json(self) -> str:
         entries = [({"op": op, "entry": listed.entry}, listed) for op, listed in self.known]
@@ -302,7 +333,13 @@ class Report:
             "no_longer_failing": [named for named, listed in entries if listed.no_longer_fails],
             "never_met": [named for named, listed in entries if not listed.met],
         }
-        fields = {"format": FORMAT, "complete": self.complete, **asdict(self), **idle}
+        fields = {
+            "format": FORMAT,
+            "complete": self.complete,
+            **asdict(self),
+            "lacking": self.lacking,
+            **idle,
+        }
         return json.dumps(fields, indent=2, allow_nan=False) + "\n"
 
 

@@ -22,14 +22,16 @@ def junit_xml(report: Report) -> bytes:
         for _, op, dtype in (target for target in report.missing if target[0] == place):
             why = "the run is incomplete, and this check has no result"
             _child(_case(suite, place, op, dtype), "error", type="incomplete", message=why)
+    if report.lacking:
+        _add_error_of_run(root, "inconclusive", "\n".join(report.lacking))
     # A CI server shows a file of skips, or an empty one, as green. Only a shard may be left with no more.
-    if report.complete and not (report.failures or report.passed or report.shard):
-        case = _child(_child(root, "testsuite", name="opproof"), "testcase", classname="opproof", name="run")
-        _child(case, "error", type="nothing judged", message="nothing was judged")
+    if report.complete and not (report.failures or report.inconclusive or report.passed or report.shard):
+        _add_error_of_run(root, "nothing judged", "nothing was judged")
     for element in (root, *root):
         element.set("tests", str(len(element.findall(".//testcase"))))
         for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//testcase/{tag}"))))
+    del root.attrib["skipped"]  # Jenkins' schema has it only for a suite
     indent(root)
     content: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return content + b"\n"
@@ -45,6 +47,11 @@ def _case(suite: Element, place: str, op: str, dtype: str, *, emulated: bool = F
     # Most servers show no properties, so the name itself tells of emulation.
     classname = f"opproof.{place}" + " (emulated)" * emulated
     return _child(suite, "testcase", classname=classname, name=f"{op}[{dtype}]")
+
+
+def _add_error_of_run(root: Element, kind: str, text: str) -> None:
+    case = _child(_child(root, "testsuite", name="opproof"), "testcase", classname="opproof", name="run")
+    _child(case, "error", text, type=kind, message=text.partition("\n")[0])
 
 
 def _add_properties(suite: Element, report: Report, results: list[Result]) -> None:
@@ -72,6 +79,10 @@ def _add_result(suite: Element, result: Result) -> None:
             type="crash" if is_crash else first.check,
             message=first.message.partition("\n")[0] + f" (and {more} more)" * bool(more),
         )
+    elif result.status == "inconclusive":
+        # Servers show a skip as green, and a failure would say that the kernel is wrong.
+        message = ": ".join(["inconclusive", *result.lacking[:1]])
+        _child(case, "error", result.doubt, type="inconclusive", message=message)
     elif result.status == "known":
         reasons = dict.fromkeys(listed.reason for listed in result.known if listed.matched)
         _child(case, "skipped", message=f"known failure: {' '.join(reasons)}")

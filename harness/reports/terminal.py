@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..core.result import EMULATED, KNOWN_NOTE, NO_HUGE_CALL, Failure, Report, Result
+from ..core.result import EMULATED, KNOWN_NOTE, NO_HUGE_CALL, Report, Result
 from ..core.text import inert, inert_line
 from ..places.worker import GAVE_UP
 from .matrix import NOT_RUN, OUTCOMES, WRONG, Matrix
@@ -30,12 +30,13 @@ def print_summary(report: Report) -> None:
     matrix = Matrix.of(report)
     ending = _ending(report, matrix)
     room = LINES - height(ending)
-    for_tables = room - min(sum(height(in_full(failure)) for failure in report.failures), _LINES_FOR_FAILURES)
+    messages = _messages(report)
+    for_tables = room - min(sum(height(in_full(message)) for message in messages), _LINES_FOR_FAILURES)
     tables = [_place_table(matrix, place) for place in matrix.places]
     if _height(tables) > for_tables:
         tables = [_overview(matrix)]
         tables += _wrong_rows(matrix, for_tables - _height(tables))
-    _print(failure_lines(report.failures, room - _height(tables)), tables, ending, COLUMNS)
+    _print(message_lines(report, room - _height(tables)), tables, ending, COLUMNS)
 
 
 def print_comparison(report: Report, first: str, second: str) -> None:
@@ -49,7 +50,7 @@ def print_comparison(report: Report, first: str, second: str) -> None:
         legend.append("*: they also differ in NaN or infinity, where the reference allows either")
     ending = [*legend, *_ending(report, matrix)]
     room = max(LINES - height(ending) - _height([table]), _LINES_FOR_FAILURES)
-    _print(failure_lines(report.failures, room), [table], ending, _COMPARISON_WIDTH)
+    _print(message_lines(report, room), [table], ending, _COMPARISON_WIDTH)
 
 
 def _print(failures: list[str], tables: Sequence[Table], ending: list[str], width: int) -> None:
@@ -110,11 +111,14 @@ def _overview(matrix: Matrix) -> Table:
 
 
 def _wrong_rows(matrix: Matrix, room: int) -> list[Table]:
-    wrong = sorted({(place, op) for (place, op, _), result in matrix.cells.items() if result.status in WRONG})
-    shown = wrong[: max(room - 1, 0)]
-    table = _table(
-        "failing" if shown == wrong else f"failing: {len(shown)} of {len(wrong)} rows", matrix.dtypes
+    failing, doubtful = (
+        sorted({(place, op) for (place, op, _), result in matrix.cells.items() if result.status in statuses})
+        for statuses in (WRONG, ("inconclusive",))
     )
+    wrong = list(dict.fromkeys([*failing, *doubtful]))
+    shown = wrong[: max(room - 1, 0)]
+    title = " or ".join(["failing"] * bool(failing) + ["inconclusive"] * bool(doubtful))
+    table = _table(title if shown == wrong else f"{title}: {len(shown)} of {len(wrong)} rows", matrix.dtypes)
     for place, op in shown:
         table.add_row(_name(f"{op} on {place}"), *_statuses(matrix.row(place, op)))
     return [table] if shown else []
@@ -126,7 +130,7 @@ def _compared(first: Result | None, second: Result | None) -> Text:
         return Text(f"{wrong[0]} is wrong" if len(wrong) == 1 else "both are wrong", _STYLES["failed"])
     if not (first and second):
         return Text()
-    if unjudged := {first.status, second.status} & {NOT_RUN, "unsupported"}:
+    if unjudged := {first.status, second.status} & {NOT_RUN, "inconclusive", "unsupported"}:
         return Text(min(unjudged), _STYLES[min(unjudged)])
     if known := [result.place for result in (first, second) if result.status == "known"]:
         return Text(f"known on {known[0] if len(known) == 1 else 'both'}", _STYLES["known"])
@@ -144,7 +148,7 @@ def _outcomes(matrix: Matrix) -> list[str]:
 
 def _ending(report: Report, matrix: Matrix) -> list[str]:
     """The remarks have the least room beside failures. What comes after them is never dropped."""
-    lines = remark_lines(list(_remarks(report)), 5 if report.failures else 15)
+    lines = remark_lines(list(_remarks(report)), 5 if report.failures or report.inconclusive else 15)
     entries = [listed for _, listed in report.known]
     if matching := [listed for listed in entries if listed.matched]:
         left_out = sum(listed.left_out for listed in matching)
@@ -158,6 +162,7 @@ def _ending(report: Report, matrix: Matrix) -> list[str]:
     shard = f", shard {report.shard[0]} of {report.shard[1]}" if report.shard else ""
     settings = f" ({report.effort} effort, seed {report.seed}{shard})" if report.effort else ""
     lines.append(cut(totals + settings, 2))
+    lines += remark_lines([f"INCONCLUSIVE: {sentence}" for sentence in report.lacking], 5)
     return lines if report.complete else [*lines, f"INCOMPLETE: {report.incompleteness}"]
 
 
@@ -210,25 +215,32 @@ def remark_lines(remarks: Sequence[str], room: int) -> list[str]:
     return [*kept, f"and {len(lines) - len(kept):,} more remarks; {WHERE_THE_REST_IS}"]
 
 
-def in_full(failure: Failure) -> list[str]:
-    return [*inert(failure.message).split("\n"), ""]
+def _messages(report: Report) -> list[str]:
+    doubts = (result.doubt for result in report.results if result.status == "inconclusive")
+    return [*(failure.message for failure in report.failures), *doubts]
 
 
-def failure_lines(failures: Sequence[Failure], room: int) -> list[str]:
-    """The first ones in full, then one line each, then a count of the rest."""
-    whole = [in_full(failure) for failure in failures]
+def in_full(message: str) -> list[str]:
+    return [*inert(message).split("\n"), ""]
+
+
+def message_lines(report: Report, room: int) -> list[str]:
+    """Failures, then inconclusive results: the first in full, then a line each, then a count."""
+    whole = list(map(in_full, _messages(report)))
     if sum(map(height, whole)) <= room:
         return [line for lines in whole for line in lines]
 
     def kept_back(shown: int) -> int:
-        return min(len(failures) - shown, _FEWEST_HEADLINES) + 2
+        return min(len(whole) - shown, _FEWEST_HEADLINES) + 2
 
     lines, shown = _abridged(whole[0], room - kept_back(1)), 1
     while shown < len(whole) and height(lines + whole[shown]) <= room - kept_back(shown + 1):
         lines, shown = lines + whole[shown], shown + 1
     headlines = [cut(message[0]) for message in whole[shown : shown + max(room - height(lines) - 2, 0)]]
-    unseen = len(failures) - shown - len(headlines)
-    more = f"and {unseen:,} more failure{'s' * (unseen != 1)}; " if unseen else ""
+    unseen = len(whole) - shown - len(headlines)
+    failing = max(len(report.failures) - shown - len(headlines), 0)
+    counts = ((failing, "failure" + "s" * (failing != 1)), (unseen - failing, "inconclusive"))
+    more = "".join(f"and {count:,} more {what}; " for count, what in counts if count)
     return [*lines, *headlines, f"{more}{WHERE_THE_REST_IS}", ""]
 
 

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import pytest
 from ..core.catalogue import suite_names
 from ..core.errors import UsageError, require_one_of
 from ..core.files import write_atomically
-from ..core.result import Report, Result
+from ..core.result import INCONCLUSIVE, Report, Result
 from ..core.text import tell
 from ..engine.saved import FOLDER, saved_for
 from ..inputs.draws import DRAWS
@@ -87,12 +88,11 @@ class Coordinator:
             tell(f"{FOLDER / name} stays with its worker: {error.strerror}")
 
     def record(self, text: str) -> None:
-        """A result, as JSON. Where several workers run one target, a failure on any of them stands."""
+        """A result, as JSON. Where several workers run one target, the worst of their results stands."""
         fields: dict[str, Any] = json.loads(text)
         result = msgspec.convert(fields, Result)
         target = result.place, result.op, result.dtype
-        if target not in self._results or not self._results[target].failures:
-            self._results[target] = result
+        self._results[target] = max(self._results.get(target, result), result, key=_gravity)
         self.on_result(result)
 
     def checkpoint(self) -> None:
@@ -111,7 +111,23 @@ class Coordinator:
             missing=tuple(sorted(self.selection.results_for(self._expected) - self._results.keys())),
             shard=self.shard,
             selection=selection_text(self.selection),
+            named_dtypes=self._named_dtypes(),
         )
+
+    def _named_dtypes(self) -> tuple[tuple[str, str], ...]:
+        """But for those whose every test is in another shard, or was deselected."""
+        if not (self.settings.dtypes and self._expected):
+            return ()
+        selection = self.selection
+        selected, expected = (
+            {(place, dtype) for place, _, dtype in selection.results_for(targets)}
+            for targets in (selection.targets, self._expected)
+        )
+        return tuple(sorted(set(product(selection.all_places, selection.dtypes)) - (selected - expected)))
+
+
+def _gravity(result: Result) -> tuple[bool, bool]:
+    return bool(result.failures), result.status == "inconclusive"
 
 
 _METHODS = ("brief", "expect", "fetch", "keep")
@@ -155,6 +171,9 @@ def end_session(
         complaints.append("nothing to check: every selected op is unsupported")
     if complaints and session.exitstatus == pytest.ExitCode.OK:
         session.exitstatus = pytest.ExitCode.USAGE_ERROR
+    complaints += [f"inconclusive: {sentence}" for sentence in report.lacking]
+    if report.lacking and session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = INCONCLUSIVE
     if not (report.results or report.missing or report.shard) and coordinator.files != ReportFiles():
         complaints.append(
             "the report is empty: it holds the tests of `--pyargs opproof.suites`, and none ran"

@@ -33,6 +33,7 @@ def merged(reports: Named) -> Report:
         first.effort,
         missing=tuple(sorted(expected - results.keys())),
         selection=selection_text(joined) if joined else None,
+        named_dtypes=tuple(sorted({named for _, report in reports for named in report.named_dtypes})),
     )
 
 

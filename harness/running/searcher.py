@@ -129,7 +129,8 @@ class Searching:
 def _printable(result: Result) -> Result:
     """For the test's own outcome. A lone surrogate in that would end a worker of pytest-xdist's."""
     failures = tuple(replace(failure, message=inert(failure.message)) for failure in result.failures)
-    return replace(result, failures=failures, notes=tuple(map(inert, result.notes)))
+    notes, lacking = tuple(map(inert, result.notes)), tuple(map(inert, result.lacking))
+    return replace(result, failures=failures, notes=notes, lacking=lacking)
 
 
 def _target_of(item: pytest.Item) -> Target | None:

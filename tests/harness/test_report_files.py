@@ -144,7 +144,7 @@ def junit_of(report):
 
 
 def totals(element):
-    return [int(element.get(name)) for name in ("tests", "failures", "errors", "skipped")]
+    return [int(element.get(name)) for name in ("tests", "failures", "errors")]
 
 
 def test_junit_gives_each_status_its_element_and_reason():
@@ -158,9 +158,13 @@ def test_junit_gives_each_status_its_element_and_reason():
         "op_known[float32]": [("skipped", "known failure: It forgets the tail.")],
         "op_failed[float32]": [("failure", "op_failed float32 on own:cpu: output y is wrong")],
         "op_crashed[float32]": [("error", "op_crashed float32 on own:cpu: it crashed")],
+        "op_inconclusive[float32]": [
+            ("error", "inconclusive: only 2 cases ran; state the kernel's sizes with shapes=")
+        ],
         "op_unsupported[float32]": [("skipped", "unsupported: own:cpu has no op_unsupported")],
     }
-    assert totals(root) == totals(root.find("testsuite")) == [5, 1, 1, 2]
+    assert totals(root) == totals(root.find("testsuite")) == [6, 1, 2]
+    assert root.find("testsuite").get("skipped") == "2"
     assert root.find(".//failure").text.endswith("rerun: opproof replay a.npz")
     assert root.find(".//property[@name='seed']").get("value") == "3"
 
@@ -172,12 +176,34 @@ def test_junit_gives_each_status_its_element_and_reason():
         (Report((result("passed"),), missing=(("other:cpu", "exp", "float16"),)), 1),
         (Report((result("unsupported"),)), 1),
         (Report(()), 1),
+        (Report((result("inconclusive"),), shard=(1, 2)), 1),
+        (Report((result("passed"), result("unsupported", dtype="float16"))).asking_for(["float16"]), 1),
     ],
-    ids=["passed", "incomplete", "only unsupported", "empty"],
+    ids=["passed", "incomplete", "only unsupported", "empty", "inconclusive", "a named dtype never ran"],
 )
 def test_junit_is_green_only_for_a_run_that_passed(report, errors):
     root = junit_of(report)
     assert int(root.get("errors")) == len(root.findall(".//testcase/error")) == errors
+
+
+def test_junit_has_only_what_jenkins_allows():
+    counts = {"name", "tests", "failures", "errors"}
+    outcome = ({"type", "message"}, set())
+    allowed = {  # attributes and children
+        "testsuites": (counts, {"testsuite"}),
+        "testsuite": ({*counts, "skipped"}, {"properties", "testcase"}),
+        "properties": (set(), {"property"}),
+        "property": ({"name", "value"}, set()),
+        "testcase": ({"name", "classname"}, {"failure", "error", "skipped", "system-out"}),
+        **dict.fromkeys(("failure", "error", "skipped"), outcome),
+        "system-out": (set(), set()),
+    }
+    for report in (a_shard(), hostile(), Report(())):
+        for element in junit_of(report).iter():
+            attributes, children = allowed[element.tag]
+            assert set(element.attrib) <= attributes
+            assert {child.tag for child in element} <= children
+            assert element.tag != "testsuite" or counts <= set(element.attrib)
 
 
 def test_junit_keeps_hostile_text_as_text_and_tells_of_emulation():

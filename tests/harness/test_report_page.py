@@ -92,8 +92,9 @@ def test_a_pass_opens_to_show_what_it_rests_on(show):
 
 def test_statuses_differ_without_colour_and_are_legible_in_light_and_dark(show):
     page = show(of_every_status(missing=(("own:cpu", "op_zzz", "float32"),)))
-    cells = ["! crashed", "✕ failed", "K known", "✓ 25% used", "– unsupported", "? not run"]
-    assert page.locator("#matrix a").all_inner_texts() == cells
+    cells = ["! crashed", "✕ failed", "≈ inconclusive", "K known", "✓ 25% used", "– unsupported"]
+    assert page.locator("#matrix a").all_inner_texts() == [*cells, "? not run"]
+    assert "only 2 cases ran" in page.inner_text("#inconclusive")
     assert "It forgets the tail." in page.inner_text("#known")
     backgrounds = set()
     for scheme in ("dark", "light"):
@@ -111,8 +112,10 @@ def test_statuses_differ_without_colour_and_are_legible_in_light_and_dark(show):
         (Report(()), "Nothing was judged"),
         (Report((result("known"),)), "Conforms, but for known failures"),
         (Report((result("passed"),), shard=(1, 3)), "Shard 1 of 3: Conforms"),
+        (Report((result("passed"), result("inconclusive", op="exp"))), "Inconclusive"),
+        (Report((result("passed"),)).asking_for(["float64"]), "Inconclusive"),
     ],
-    ids=["incomplete", "unsupported", "empty", "known", "shard"],
+    ids=["incomplete", "unsupported", "empty", "known", "shard", "inconclusive", "a named dtype never ran"],
 )
 def test_the_verdict_claims_no_more_than_the_run_shows(show, report, verdict):
     page = show(report)

@@ -2,12 +2,11 @@
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from command import exit_status_of
+from command import exit_status_of, pytest_with
 
 from opproof.harness.core.errors import UsageError
 from opproof.harness.running.settings import Settings, read_settings
@@ -128,21 +127,6 @@ def test_run_and_check_take_their_settings_from_the_file():
         report = json.loads(Path("r.json").read_text())
         assert (report["seed"], report["effort"]) == (seed, "quick")
         assert [(result["op"], result["dtype"]) for result in report["results"]] == [("relu", "float16")]
-
-
-def pytest_with(*arguments):
-    """With no other plugin, since Hypothesis's costs more than the rest of the run."""
-    ours = (
-        "--disable-plugin-autoload",
-        "-p",
-        "opproof.harness.running.plugin",
-        "-p",
-        "no:cacheprovider",
-        "-q",
-    )
-    return subprocess.run(
-        [sys.executable, "-B", "-m", "pytest", *ours, *arguments], capture_output=True, text=True
-    )
 
 
 @pytest.mark.parametrize("split", [(), ("-p", "xdist.plugin", "-n", "1")], ids=["alone", "xdist"])

@@ -28,7 +28,9 @@ def test_a_small_run_shows_every_failure_and_its_table(summary):
     assert all(failure.message in text for failure in report.failures)
     for each in report.results:
         assert re.search(rf"^{each.op} +{each.status} ", text, re.MULTILINE)
-    assert text.endswith("1 passed, 1 known, 1 failed, 1 crashed, 1 unsupported (quick effort, seed 3)\n")
+    assert "op_inconclusive float32 on own:cpu is inconclusive\n  only 2 cases ran; state the" in text
+    totals = "1 passed, 1 known, 1 failed, 1 crashed, 1 inconclusive, 1 unsupported"
+    assert text.endswith(f"{totals} (quick effort, seed 3)\n")
     assert "--html" not in text
 
 
@@ -47,6 +49,23 @@ def test_a_large_run_has_rows_only_for_what_fails(summary):
     text = summary(Report((*passes, result("crashed", op="odd_one")), 0, "quick"))
     assert re.search(r"^odd_one on own:cpu +crashed", text, re.MULTILINE)
     assert "check_finite" not in text
+
+
+@pytest.mark.parametrize("failures", [0, 2, 30])
+def test_every_inconclusive_result_of_a_large_run_is_shown_or_counted(summary, failures):
+    statuses = ["inconclusive"] * 50 + ["failed"] * failures + ["passed"] * 20
+    report = Report(tuple(result(status, op=f"op{i:03}") for i, status in enumerate(statuses)), 0, "quick")
+    text = summary(report.asking_for(["float64"]))
+    assert text.count("is inconclusive") + int(re.search(r"and (\d+) more inconclusive", text)[1]) == 50
+    unseen = re.search(r"and (\d+) more failures", text)
+    assert text.count("output y is wrong") + int(unseen[1] if unseen else 0) == failures
+    assert text.splitlines()[-1].startswith("INCONCLUSIVE: float64 was asked for")
+
+
+def test_a_comparison_claims_no_agreement_where_one_side_is_inconclusive(capsys):
+    report = Report((result("passed", "left:cpu"), result("inconclusive", "right:cpu")))
+    print_comparison(report, "left:cpu", "right:cpu")
+    assert re.search(r"^relu +inconclusive", capsys.readouterr().out, re.MULTILINE)
 
 
 def test_a_crowded_screen_keeps_the_rerun_line_the_emulation_and_the_incompleteness(summary):
