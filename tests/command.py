@@ -35,3 +35,8 @@ def pytest_with(*arguments):
     return subprocess.run(
         [sys.executable, "-B", "-m", "pytest", *ours, *arguments], capture_output=True, text=True
     )
+
+
+def conformance(*flags):
+    """pytest's arguments for these options of `opproof run`."""
+    return ["--pyargs", "opproof.suites.test_conformance", *(f.replace("--", "--opproof-") for f in flags)]

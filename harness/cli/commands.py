@@ -4,10 +4,9 @@ import io
 import json
 import os
 import sys
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -15,11 +14,12 @@ from typer import Argument, Option
 from ..core.errors import UsageError
 from ..core.result import CONFORMS, COULD_NOT_RUN, DOES_NOT_CONFORM, INCONCLUSIVE, Report
 from ..core.text import inert
+from ..reports.files import ReportFiles, read_report
+from ..running.blame import own_error_text
+from ..running.earlier import remove_earlier, reports_among
+from ..running.settings import REPORTS, Settings
 from ..running.signals import termination_as_interrupt, uninterrupted
-from .options import LISTS, REPORTS, SEARCH, SPLIT, WORKER, Flags, with_flags
-
-if TYPE_CHECKING:
-    from ..reports.files import ReportFiles
+from .options import LISTS, SEARCH, SPLIT, WORKER, Flags, with_flags
 
 app = typer.Typer(
     help="Check deep-learning ops against NumPy references, with derived tolerances.",
@@ -34,6 +34,10 @@ Remotes = Annotated[
     list[str] | None, Option("--tx", metavar="SPEC", help="A remote worker of pytest-xdist's; repeatable.")
 ]
 _INTERRUPTED = 130  # as Typer reports it
+
+
+class _Verdict(Exception):
+    """The exit status of a run. Libraries exit with 1 for reasons of their own, such as a closed pipe."""
 
 
 def _print_version(is_asked: bool) -> None:
@@ -76,7 +80,6 @@ def check(
     from ..api.ops import check_file, nothing_to_check
     from ..known.lists import known_from, read_lists
     from ..places.user_code import Address
-    from ..running.settings import Settings
 
     settings = Settings.chosen(flags)
     os.environ.update(settings.variables())
@@ -129,7 +132,6 @@ def replay(
     """Run a saved failure again."""
     from ..api.replay import replay_file
     from ..places.user_code import Address
-    from ..running.settings import Settings
 
     if (place and kernel) or (vjp and not kernel):
         raise UsageError("pass either --place, or --kernel with or without --vjp")
@@ -147,9 +149,7 @@ def replay(
 @with_flags("write_known", *REPORTS)
 def merge(flags: Flags, paths: Annotated[list[Path], Argument(metavar="REPORT.json...")]) -> None:
     """Join the reports of a run's shards, or of runs on different places."""
-    from ..reports.files import read_report
     from ..running.merging import absent_shards, merged
-    from ..running.settings import Settings
 
     files = Settings.of_flags(flags).report_files(paths)
     reports = [(path, read_report(path)) for path in paths]
@@ -186,7 +186,6 @@ def list_(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False
 def support(flags: Flags, places: Annotated[list[str], Argument(metavar="PLACE...")]) -> None:
     """Print a table of which ops these places have."""
     from ..api.places import support_table
-    from ..running.settings import Settings
 
     os.environ.update(Settings.of_flags(flags).variables())
     print(support_table(places))
@@ -208,7 +207,6 @@ def _run_suite(flags: Flags, remotes: Sequence[str]) -> None:
     # OpenBLAS and MKL follow the first, unless their own variables are set.
     for variable in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ.setdefault(variable, "1")
-    from ..running.settings import Settings
     from .suite_run import run_suite
 
     report, problems = run_suite(Settings.chosen(flags), remotes)
@@ -227,7 +225,7 @@ def _print_table(report: Report) -> None:
         print_summary(report)
 
 
-def _write(report: Report, files: "ReportFiles") -> list[str]:
+def _write(report: Report, files: ReportFiles) -> list[str]:
     """Returns what went wrong, so that the verdict is still printed."""
     with uninterrupted():
         try:
@@ -241,16 +239,25 @@ def _finish(report: Report, problems: Sequence[str]) -> None:
     if problems or not report.complete:
         raise UsageError("\n".join([*problems, *[report.incompleteness] * (not report.complete)]))
     if report.failures:
-        raise typer.Exit(DOES_NOT_CONFORM)
+        raise _Verdict(DOES_NOT_CONFORM)
     # A shard may hold nothing that its place supports. The merge of them all may not.
     if _judged_nothing(report) and not report.shard:
         reasons = dict.fromkeys(why for result in report.results for why in (*result.lacking, *result.notes))
         raise UsageError(f"nothing to check: {'; '.join(reasons)}")
-    raise typer.Exit(INCONCLUSIVE if report.inconclusive else CONFORMS)
+    raise _Verdict(INCONCLUSIVE if report.inconclusive else CONFORMS)
 
 
 def _judged_nothing(report: Report) -> bool:
     return report.ran_nothing or not (report.failures or report.inconclusive or report.passed)
+
+
+def _remove_earlier_reports(words: Sequence[str]) -> None:
+    paths, others = reports_among(words, "--")
+    command = next((word for word in others if not word.startswith("-")), None)
+    if "--help" in others or others == ["merge"]:  # which has perhaps been given its input as --json
+        return
+    if command in ("run", "check", "compare", "replay", "merge"):
+        remove_earlier(paths, others, filed=command not in ("replay", "merge"))
 
 
 def main() -> None:
@@ -258,16 +265,21 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack ±
     try:
         with termination_as_interrupt():
+            _remove_earlier_reports(sys.argv[1:])
             app()
+    except _Verdict as verdict:
+        sys.exit(verdict.args[0])
     except (UsageError, KeyboardInterrupt) as error:
         print(f"opproof: {inert(str(error)) or 'interrupted'}", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)
     except SystemExit as ended:
-        if ended.code != _INTERRUPTED:
+        if ended.code in (None, CONFORMS, COULD_NOT_RUN):
             raise
-        print("opproof: interrupted", file=sys.stderr)
+        cause = (
+            "interrupted" if ended.code == _INTERRUPTED else f"ended early: {ended.__context__ or ended!r}"
+        )
+        print(f"opproof: {inert(cause)}", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)
-    except Exception:
-        # A fault of our own must not exit as a verdict on the kernel.
-        traceback.print_exc()
+    except Exception as error:
+        print(own_error_text(error), file=sys.stderr)
         sys.exit(COULD_NOT_RUN)

@@ -50,7 +50,6 @@ SEARCH = ("dtypes", "effort", "seed")
 SPLIT = ("workers", "shard")
 WORKER = ("python", "timeout", "memory")
 LISTS = ("known", "no_known", "write_known")
-REPORTS = ("json", "html", "junit")
 
 
 def with_flags(*names: str) -> Callable[[Command], Command]:

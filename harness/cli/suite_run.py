@@ -53,7 +53,7 @@ class _Watcher(plugin.Home):
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         super().pytest_runtest_logreport(report)
         if report.failed and not hasattr(report, "opproof_results"):
-            self.causes[getattr(report, "opproof_refusal", None) or report.longreprtext] = None
+            self.causes[report.longreprtext] = None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:

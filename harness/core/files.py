@@ -1,6 +1,7 @@
 """Users' files: writing one so that a crash leaves the old one whole, and reading TOML as people type it."""
 
 import os
+import re
 import tempfile
 import tomllib
 import uuid
@@ -14,6 +15,10 @@ from .errors import UsageError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    if (descriptor := _descriptor_of(path)) is not None:
+        with open(descriptor, "wb", closefd=False) as stream:
+            stream.write(content)
+        return
     if is_stream(path):
         path.write_bytes(content)
         return
@@ -39,8 +44,15 @@ def require_writable(path: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe or a device is written to, never replaced."""
-    return path.exists() and not path.is_file()
+    """A pipe, a device or an open descriptor is written to, never replaced."""
+    return path.exists() and (not path.is_file() or _descriptor_of(path) is not None)
+
+
+def _descriptor_of(path: Path) -> int | None:
+    """/dev/stdout may lead to a log, which has more in it than what we write."""
+    name = os.path.abspath(path)
+    numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", name)
+    return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
 
 
 MOST_BYTES = 4 * 2**20

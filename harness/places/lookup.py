@@ -1,18 +1,18 @@
 """From the name of a place, `backend:device[:mode]`, to a backend in the interpreter that runs it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 
 from ..core.errors import UsageError, require_one_of, unknown
-from ..core.seam import Raised
 from .backend import Backend
 from .hardware import machine_memory
 from .isolation import options_for, python_for
 from .process import SECONDS_TO_START, Died, Process
-from .wire import Inquire, basic_versions
+from .wire import Inquire, OwnError, basic_versions
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _inquire(installation: Installation, device: str) -> tuple[str | None, str |
     except Died as death:
         return f"a worker cannot start: {death}", None, {}
     process.stop()
-    is_raised = isinstance(answer, Raised)
+    is_raised = isinstance(answer, OwnError)
     return (f"the backend cannot be loaded: {answer.message}", None, {}) if is_raised else answer
 
 
@@ -156,13 +156,26 @@ def require_use_for_python(places: Sequence[str]) -> None:
 @cache
 def open_place(place: str) -> Backend:
     backend, device, mode = parsed(check_place(place))
-    return backend(device, mode)
+    with _starting(place):
+        opened = backend(device, mode)
+        opened.kernels()
+    return opened
+
+
+@contextmanager
+def _starting(name: str) -> Iterator[None]:
+    """An adapter that does not fit the framework, as a worker would report it."""
+    try:
+        yield
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"cannot start {name}: {type(error).__name__}: {error}") from error
 
 
 def open_arrays(arrays: str, device: str = DEFAULT_DEVICE) -> Backend:
     """The backend that gives a user's own kernel its kind of array, in this process."""
     installation, device = _arrays_in(None, arrays, device)
-    return installation.backend(device)
+    with _starting(f"{arrays} on {device}"):
+        return installation.backend(device)
 
 
 def arrays_installation(arrays: str, device: str) -> tuple[Installation, str]:

@@ -83,9 +83,9 @@ class Process:
         self.gauge = Gauge(self._popen.pid)
 
     def ask(self, message: object, seconds: float, memory: int) -> Any:
-        unsent, self._printed = memoryview(encode(message)), b""
+        self._printed = b""
         try:
-            return self._exchange(unsent, seconds, memory)
+            return self._exchange(memoryview(encode(message)), seconds, memory)
         except (EOFError, ConnectionError):
             raise Died(self._with_last_words(_cause_of_death(self.stop()))) from None
         except Died as death:
@@ -137,6 +137,8 @@ class Process:
         del received[: LENGTH.size]
         try:
             return decode(received)
+        except MemoryError:
+            raise
         except Exception as error:
             raise Died(f"its answer was garbled ({type(error).__name__}: {error})") from None
 

@@ -4,21 +4,24 @@ import contextlib
 import os
 import pkgutil
 import socket
+import traceback
 import warnings
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..core.errors import UsageError
 from ..core.seam import Raised
 from .backend import Backend, Kernel
 from .calls import Call, Start
 from .driver import Driver
+from .guards import Guarded
 from .runner import Runner
 from .scripts.orders import WriteScript
+from .training import Training
 from .user_code import load_functions
-from .wire import LENGTH, Inquire, Load, Open, Run, TakeLaunches, basic_versions, decode, encode
+from .wire import LENGTH, Inquire, Load, Open, OwnError, Run, TakeLaunches, basic_versions, decode, encode
 
 
 def serve(descriptor: int) -> None:
@@ -32,17 +35,26 @@ def serve(descriptor: int) -> None:
         contextlib.suppress(ConnectionError),
     ):
         while header := messages.read(LENGTH.size):
-            body = messages.read(*LENGTH.unpack(header))
+            session.has_called = False
             try:
-                answer = encode(session.answer(decode(body)))
+                answer = encode(session.answer(decode(_body(messages, *LENGTH.unpack(header)))))
             except Exception as error:
-                # A kernel's own exceptions are in its reply. Here, not even the operands could be moved.
-                kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
-                answer = encode(Raised(f"{kind}{error}", crashed=True))
+                answer = encode(session.blamed(error))
             parent.sendall(answer)
 
 
+def _body(messages: BinaryIO, size: int) -> bytes:
+    try:
+        return messages.read(size)
+    except MemoryError:
+        # The parent listens only once it has sent all.
+        while size and (dropped := messages.read(min(size, 2**16))):
+            size -= len(dropped)
+        raise
+
+
 class _Session:
+    has_called = False  # a kernel, in answer to this message
     _backend: Backend
     _kernels: Mapping[str, Kernel]
     _user_code: Mapping[str, Kernel]
@@ -50,7 +62,8 @@ class _Session:
     def answer(self, message: object) -> Any:
         match message:
             case Run(kernel, request):
-                return Runner(self._backend, self._kernels[kernel], self._user_code.get("vjp"))(request)
+                watched = partial(self._call, self._kernels[kernel])
+                return Runner(self._backend, watched, self._user_code.get("vjp"))(request)
             case Start() | Call():
                 return self._driver(message)
             case WriteScript():
@@ -69,10 +82,42 @@ class _Session:
                 return list(self._kernels)
         return None
 
+    def _call(self, kernel: Kernel, /, *inputs: Any, **attrs: Any) -> Any:
+        self.has_called = True
+        return kernel(*inputs, **attrs)
+
+    def blamed(self, error: Exception) -> Raised | OwnError:
+        """A kernel's own exceptions are in its reply. It is still to blame for what it has left unusable."""
+        if isinstance(error, UsageError):
+            return OwnError(str(error), is_refusal=True)
+        message = f"{type(error).__name__}: {error}"
+        if isinstance(error, MemoryError):
+            return OwnError(message, is_memory=True)
+        callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        in_backend = any(isinstance(caller, Backend | Training) for caller in callers)
+        in_operand = in_backend or any(isinstance(caller, Guarded) for caller in callers)
+        if (self.has_called and in_operand) or self._has_lost_device():
+            return Raised(message, crashed=True)
+        is_adapters = in_backend and isinstance(error, ImportError | AttributeError)
+        return OwnError(message, "".join(traceback.format_exception(error)), is_adapters=is_adapters)
+
+    def _has_lost_device(self) -> bool:
+        try:
+            if hasattr(self, "_backend"):
+                self._backend.synchronize()
+        except Exception:
+            return True
+        return False
+
     @cached_property
     def _driver(self) -> Driver:
         make, make_scaler = map(self._user_code.get, ("make", "make_scaler"))
-        return Driver(self._backend.open_training(), make, make_scaler)
+        training = self._backend.open_training()
+        if not make:
+            # An adapter that names a class which the framework lacks must not fail as the first call.
+            with contextlib.suppress(NotImplementedError):
+                training.optimizers()
+        return Driver(training, make, make_scaler)
 
 
 def _availability(backend: type[Backend], device: str) -> tuple[str | None, str | None]:

@@ -54,6 +54,17 @@ class TakeLaunches:
     pass
 
 
+@dataclass(frozen=True)
+class OwnError:
+    """In place of any answer: what went wrong in a worker, through no fault of a kernel."""
+
+    message: str
+    trace: str = ""
+    is_memory: bool = False
+    is_adapters: bool = False  # it does not fit its framework
+    is_refusal: bool = False
+
+
 def encode(message: object) -> bytes:
     """With its length in front."""
     stream = io.BytesIO()

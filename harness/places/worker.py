@@ -15,12 +15,14 @@ from . import isolation
 from .calls import Call, Observation, Start
 from .hardware import machine_memory
 from .lookup import Installation, arrays_installation, installation_of, is_place, parsed
-from .process import SECONDS_TO_START, Died, Hung, Process, Swelled, default_limit
+from .process import SECONDS_TO_START, Died, Hung, Process, Swelled, default_limit, size_text
 from .user_code import Address
-from .wire import Load, Open, Run, TakeLaunches
+from .wire import Load, Open, OwnError, Run, TakeLaunches, encode
 
 _SECONDS_TO_IMPORT = 10  # on top of the timeout, which may be far shorter than any import
 _SECONDS_BETWEEN_WEIGHINGS = 0.05
+# As they are received, laid out between guard bands and compared, and as the results are sent back.
+_COPIES_OF_OPERANDS = 16
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,40 @@ class Worker:
         return self._kernel_names
 
     def ask(self, message: object, seconds: float, memory: int) -> Any:
-        """Raises Died. That loses any live objects, so a sequence of calls must begin again."""
+        """Raises Died. That loses any live objects, so a sequence of calls must begin again.
+
+        Any other exception is no fault of the kernel's.
+        """
         if isinstance(message, Run | Start):
             self._shed_what_has_piled_up(memory)
         process, self._process = self._running(), None
         began = time.monotonic()
-        answer = process.ask(message, seconds, memory)
+        try:
+            answer = process.ask(message, seconds, memory)
+        except Swelled:
+            if (needed := self._first_size + _COPIES_OF_OPERANDS * len(encode(message))) > memory:
+                raise MemoryError(
+                    f"The worker for {self.job.name} may hold {size_text(memory)}, and needs about "
+                    f"{size_text(needed)} for itself and the operands of one call; raise --memory."
+                ) from None
+            raise
         self._process, self.slowest_answer = process, max(self.slowest_answer, time.monotonic() - began)
         if isinstance(answer, Raised):
             self.stop()
             raise Died(answer.message)
+        if isinstance(answer, OwnError):
+            self.stop()
+            raise self._exception_for(answer)
         return answer
+
+    def _exception_for(self, error: OwnError) -> Exception:
+        if error.is_memory:
+            return MemoryError(f"In the worker for {self.job.name}: {error.message}")
+        if error.is_adapters:
+            return UsageError(f"cannot start {self.job.name}: {error.message}")
+        if error.is_refusal:
+            return UsageError(error.message)
+        return RuntimeError(f"in the worker for {self.job.name}, outside the kernel:\n{error.trace.rstrip()}")
 
     def take_launches(self) -> tuple[str, ...]:
         launches: tuple[str, ...] = ()
@@ -99,7 +124,7 @@ class Worker:
             for message, seconds in steps:
                 if job.user_code and isinstance(message, Load):
                     failure = f"cannot import {job.name}"
-                if isinstance(answer := process.ask(message, seconds, memory), Raised):
+                if isinstance(answer := process.ask(message, seconds, memory), Raised | OwnError):
                     process.stop()
                     raise Died(answer.message)
         except Died as death:
@@ -237,7 +262,7 @@ class Caller:
         memory = int(_HUGE_SHARE_OF_MEMORY * machine_memory())
         try:
             return self.worker.ask(message, _HUGE_TIMEOUTS * self._timeout, memory)
-        except Swelled as death:
+        except (Swelled, MemoryError) as death:
             return Raised(str(death).partition("\n")[0], unsupported=True)
         except Died as death:
             return Raised(str(death), crashed=True, cause=death.cause)

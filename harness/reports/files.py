@@ -1,8 +1,12 @@
 """The files that a run keeps its report in, and reading a JSON one back with every field checked."""
 
+import codecs
 import json
 import math
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +17,14 @@ from ..core.result import FORMAT, STATUSES, Picture, Report, Result
 from ..core.text import inert_line
 
 MOST_REPORT_BYTES = 2**28
+_SUFFIXES = {"--json": (".json",), "--html": (".html", ".htm"), "--junit": (".xml",)}
+# How each of our reports begins, in any release.
+_BEGINNING = re.compile(
+    rb'\{\s*"format":\s*\d+,\s*"(complete|results)"'
+    rb"|<!doctype html>.*opproof</title>"
+    rb'|<\?xml[^>]*>\s*<testsuites name="opproof"',
+    re.DOTALL,
+)
 
 
 def read_report(path: Path) -> Report:
@@ -30,6 +42,31 @@ def read_report(path: Path) -> Report:
         raise UsageError(f"{path} {inert_line(str(error))}") from error
 
 
+def remove_report(path: Path) -> None:
+    """Only one of ours. A link stays, and leads to the next one. `checked` names a path that is no use."""
+    with suppress(OSError, ValueError):
+        if not is_stream(path) and _BEGINNING.match(_head(path)):
+            try:
+                path.resolve().unlink()
+            except PermissionError:  # its folder's
+                os.truncate(path, 0)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1024).removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+def _is_something_else(path: Path, option: str) -> bool:
+    """A file that neither its name nor its content marks as such a report."""
+    if option not in _SUFFIXES or path.suffix.lower() in _SUFFIXES[option] or is_stream(path):
+        return False
+    try:
+        return bool(head := _head(path)) and not _BEGINNING.match(head)
+    except OSError:
+        return path.exists()
+
+
 @dataclass(frozen=True)
 class ReportFiles:
     json: Path | None = None
@@ -44,6 +81,8 @@ class ReportFiles:
             if path.resolve() in taken:
                 raise UsageError(f"{option} would overwrite {taken[path.resolve()]}")
             require_writable(path)
+            if _is_something_else(path, option):
+                raise UsageError(f"{option} would overwrite {path}, which is not a report")
             taken[path.resolve()] = path
         return self
 
@@ -61,7 +100,7 @@ class ReportFiles:
     def rewritable(self) -> "ReportFiles":
         """Those to write during a run too. A starting list cannot say that it is incomplete."""
         json, html, junit = (
-            # /dev/stdout is a link, which leads nowhere once its file has been replaced.
+            # A link may lead to /dev/stdout, and then nowhere once that file has been replaced.
             path if path and not (is_stream(path) or path.is_symlink()) else None
             for path in (self.json, self.html, self.junit)
         )

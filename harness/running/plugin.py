@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Generator
+import traceback
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -40,9 +41,35 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "junit": ("junit", "where to write the report as JUnit XML", {"metavar": "FILE"}),
 }
 _FILES = ("known", "write_known", "json", "html", "junit")
+_REPORT_OPTIONS = ("--opproof-json", "--opproof-html", "--opproof-junit")
+_CONFORMANCE = {"opproof.suites", "opproof.suites.test_conformance"}
+_RUNS_NOTHING = {"--collect-only", "--collectonly", "--co", "--help", "-h", "--version", "-V"}
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def _remove_earlier_reports(words: Sequence[str]) -> None:
+    if _RUNS_NOTHING.intersection(words):
+        return
+    if not any(word.startswith(_REPORT_OPTIONS) or word in _CONFORMANCE for word in words):
+        return
+    # pytest-xdist's workers get the same words, and this early only the stack tells that execnet runs them.
+    if not any(
+        frame.f_globals.get("__name__") == "__channelexec__" for frame, _ in traceback.walk_stack(None)
+    ):
+        from .earlier import remove_earlier, reports_among
+
+        remove_earlier(*reports_among(words, "--opproof-"), filed=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(args: list[str]) -> None:
+    """Before any code of the user's is imported. These have `addopts` among them."""
+    _remove_earlier_reports(args)
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    # The one hook that comes before pytest can refuse an option.
+    if config := pluginmanager.get_plugin("pytestconfig"):
+        _remove_earlier_reports(list(map(str, config.invocation_params.args)))
     group = parser.getgroup("opproof")
     for name, text, rest in _OPTIONS.values():
         group.addoption(f"--opproof-{name}", help=text, **rest)
@@ -114,7 +141,7 @@ class Home:
     def __init__(self, flags: dict[str, Any], coordinator: "Coordinator | None" = None) -> None:
         self._flags, self._coordinator = flags, coordinator
         self._lock = threading.Lock()  # pytest-xdist's workers are answered in other threads
-        self._is_asked = self._hears_sigterm = False
+        self._is_asked = self._hears_sigterm = self._has_errors = False
         self._complaints: list[str] = []
 
     def ask(self, name: str, *arguments: Any) -> Any:
@@ -135,9 +162,13 @@ class Home:
 
     def _started(self) -> "Coordinator":
         from .coordinator import Coordinator
+        from .earlier import remove_earlier
         from .settings import Settings
 
-        self._coordinator = self._coordinator or Coordinator(Settings.chosen(self._flags))
+        if self._coordinator is None:
+            if not self._config.option.collectonly:
+                remove_earlier(self._flags, filed=True)
+            self._coordinator = Coordinator(Settings.chosen(self._flags))
         return self._coordinator
 
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -187,6 +218,11 @@ class Home:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for text in getattr(report, "opproof_results", ()) if self._coordinator else ():
             self.ask("record", text)
+        self._has_errors |= _is_error(report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return ("error", "E", "ERROR") if _is_error(report) else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -195,10 +231,18 @@ class Home:
             from .coordinator import end_session
 
             self._complaints = end_session(session, self._coordinator, has_conformance_tests=self._is_asked)
+        if self._has_errors and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+            session.exitstatus = pytest.ExitCode.INTERRUPTED  # 2, as for any run that is incomplete
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for complaint in self._complaints:
             terminalreporter.write_line(f"opproof: {complaint}", red=True)
+
+
+def _is_error(report: pytest.TestReport) -> bool:
+    """A conformance test that has no verdict. pytest-xdist gives no phase for one whose worker died."""
+    has_died = report.when not in ("setup", "call", "teardown") and "::test_op_conforms[" in report.nodeid
+    return has_died or hasattr(report, "opproof_error")
 
 
 def _home(config: pytest.Config) -> Home:

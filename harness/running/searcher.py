@@ -1,7 +1,8 @@
 """The side of a run that searches: the user's own process, or each of pytest-xdist's workers."""
 
 import json
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ import pytest
 
 from ..api.places import check_on, compare_on, search_on
 from ..core.catalogue import find_op
-from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..core.result import Result
 from ..core.text import inert
@@ -19,6 +19,7 @@ from ..engine.saved import FOLDER
 from ..engine.search import Retried, retry
 from ..known.lists import known_from
 from ..places.lookup import parsed
+from .blame import own_error_text
 from .selection import Selection, Target
 from .settings import Settings
 
@@ -92,14 +93,26 @@ class Searching:
         )
         self.targets = list(searcher.saved)
         self._unsent: list[str] = []
+        self._error: Exception | None = None
+
+    @contextmanager
+    def _owning_errors(self) -> Iterator[None]:
+        """A kernel's exceptions are in its result, so one that ends a search is ours, or a refusal."""
+        try:
+            yield
+        except Exception as error:
+            self._error = error
+            raise
 
     def retry(self, item: pytest.Item) -> None:
         if (target := _target_of(item)) in self._searcher.saved:
-            self._searcher.retry(target)
+            with self._owning_errors():
+                self._searcher.retry(target)
 
     def search(self, place: str, op: str, dtype: str) -> list[Result]:
-        results = self._searcher.search(place, op, dtype)
-        self._unsent += [json.dumps(asdict(result)) for result in results]
+        with self._owning_errors():
+            results = self._searcher.search(place, op, dtype)
+            self._unsent += [json.dumps(asdict(result)) for result in results]
         return list(map(_printable, results))
 
     @pytest.hookimpl(trylast=True)
@@ -121,8 +134,8 @@ class Searching:
         report = yield
         if self._unsent:
             vars(report)["opproof_results"], self._unsent = self._unsent, []
-        if call.excinfo and isinstance(call.excinfo.value, UsageError):
-            vars(report)["opproof_refusal"] = inert(str(call.excinfo.value))
+        if call.excinfo and call.excinfo.value is self._error:
+            report.longrepr = vars(report)["opproof_error"] = own_error_text(call.excinfo.value)
         return report
 
 

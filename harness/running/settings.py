@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ..places.isolation import variables_for
 from ..reports.files import ReportFiles
 
 Table = Mapping[str, Any]
+REPORTS = ("json", "html", "junit")
 
 
 @dataclass(frozen=True)
@@ -79,14 +81,28 @@ def _given(flags: Table) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in flags.items() if v not in (None, [])}
 
 
-def _nearest_settings() -> dict[str, Any]:
+def _nearest_file() -> Path | None:
     candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
-    path = next(filter(os.path.isfile, candidates), None)
-    return read_settings(Path(os.path.relpath(path))) if path else {}
+    return next((Path(os.path.relpath(path)) for path in candidates if os.path.isfile(path)), None)
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """By the names of the fields of `Settings`."""
+def _nearest_settings() -> dict[str, Any]:
+    return read_settings(path) if (path := _nearest_file()) else {}
+
+
+def filed_reports() -> dict[str, str]:
+    """The paths that the file gives for reports, whatever is wrong with its other keys."""
+    found = {}
+    with suppress(UsageError):
+        if path := _nearest_file():
+            table, readers = _our_table(path), _readers(path.parent)
+            for key in (key for key in table if key.lower() in REPORTS):
+                with suppress(UsageError):
+                    found[key.lower()] = readers[key.lower()](table, key)
+    return found
+
+
+def _our_table(path: Path) -> Table:
     with blaming(str(path)):
         table: Any = parsed(content_of(path))
         for name in ("tool", "opproof"):
@@ -94,6 +110,12 @@ def read_settings(path: Path) -> dict[str, Any]:
             table = with_plain_keys(ours).get(name, {})
             if not isinstance(table, dict):
                 raise UsageError(f"{name} must be a table, as in [tool.opproof]")
+    return dict(table)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """By the names of the fields of `Settings`."""
+    table = _our_table(path)
     with blaming(f"{path}, [tool.opproof]"):
         table = with_plain_keys(table, {"place": "places", "op": "ops", "dtype": "dtypes"})
         readers = _readers(path.parent)
@@ -126,9 +148,7 @@ def _readers(folder: Path) -> dict[str, Callable[[Table, str], Any]]:
         "python": program,
         **dict.fromkeys(("timeout", "memory"), lambda table, key: str(table[key])),
         "known": lambda table, key: tuple(map(beside, texts_at(table, key))),
-        **dict.fromkeys(
-            ("json", "html", "junit", "write_known"), lambda table, key: beside(text_at(table, key))
-        ),
+        **dict.fromkeys((*REPORTS, "write_known"), lambda table, key: beside(text_at(table, key))),
     }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import toy_place
-from command import exit_status_of, pytest_with
+from command import conformance, exit_status_of, pytest_with
 from sample_reports import result
 
 from opproof.harness.core.result import Report
@@ -88,10 +88,6 @@ def test_a_named_dtype_counts_if_no_selected_op_has_it_but_not_if_its_tests_were
     coordinator = Coordinator(Settings(ops=("amp.autocast",), dtypes=("float32", "float16", "bfloat16")))
     coordinator.expect([("impl:cpu", "amp.autocast", "float16")])
     assert coordinator.report().named_dtypes == (("impl:cpu", "float16"), ("impl:cpu", "float32"))
-
-
-def conformance(*flags):
-    return ["--pyargs", "opproof.suites.test_conformance", *(f.replace("--", "--opproof-") for f in flags)]
 
 
 @pytest.mark.full
