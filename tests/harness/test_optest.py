@@ -72,7 +72,33 @@ class TestOutputs:
         narrow = op_test("softmax", {"X": x.astype(np.float32)})
         assert narrow.check_output().passed
         with pytest.raises(ConformanceError):
-            narrow.check_output(rtol=1e-12)
+            narrow.check_output(atol=0, rtol=1e-12)
+
+    @pytest.mark.parametrize("tolerance", [{"atol": 0}, {"rtol": 0}, {"rtol": 1e-12}], ids=str)
+    @pytest.mark.parametrize(
+        ("dtype", "error"), [("float64", 1e-9), ("float32", 8e-6), ("float16", 5e-3), ("bfloat16", 4e-2)]
+    )
+    def test_a_tolerance_that_is_left_out_passes_a_right_kernel_and_no_wrong_one(
+        self, tolerance, dtype, error
+    ):
+        points = np.arange(-20, 20) / 8
+        for op_type, outputs in (
+            ("exp", {"Out": np.exp(points)}),
+            ("exp", {}),
+            ("own", {"Out": np.exp(points)}),
+        ):
+            test = op_test(op_type, {"X": points}, outputs=outputs, dtype=dtype, python_api=torch.exp)
+            assert test.check_output(**tolerance).passed
+            test.python_api = lambda x: (torch.exp(x.double()) * (1 + error)).to(x.dtype)
+            with pytest.raises(ConformanceError, match="is wrong"):
+                test.check_output(**tolerance)
+
+    def test_a_ported_tests_own_values_may_be_as_rough_as_paddle_allows(self):
+        test = op_test("exp", {"X": x}, outputs={"Out": np.exp(x) * (1 + 5e-6)})
+        assert test.check_output(atol=0).passed
+        test.outputs = {"Out": np.exp(x) * (1 + 2e-5)}
+        with pytest.raises(ConformanceError, match="the kernel does agree with the reference"):
+            test.check_output(atol=0)
 
     def test_an_output_in_no_check_set_is_left_out(self):
         test = op_test("layer_norm", {"X": x}, outputs={"Variance": np.zeros(4)})
@@ -93,6 +119,10 @@ class TestOutputs:
         with pytest.raises(ConformanceError, match="in place, output y is wrong"):
             test.check_output()
         assert test.check_output(inplace_atol=1e-5).passed
+        with pytest.raises(ConformanceError, match="in place, output y is wrong"):
+            test.check_output(inplace_atol=0)
+        monkeypatch.setattr(impl.ops, "relu_", lambda x: impl.ops.relu(x) * (1 + 2**-52))
+        assert test.check_output(inplace_atol=0).passed
 
     def test_a_given_output_that_the_kernel_omits_fails(self):
         only_y = lambda *tensors, **attrs: impl.ops.layer_norm(*tensors, **attrs)[0]  # noqa: E731

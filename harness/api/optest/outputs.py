@@ -25,6 +25,10 @@ class OutputOptions:
     inplace_atol: float | None
     skipped: Collection[int]
 
+    @property
+    def leaves_one_out(self) -> bool:
+        return (self.atol is None) != (self.rtol is None)
+
 
 def check_outputs(
     setup: Setup, subject: KernelSubject, in_place: KernelSubject | None, options: OutputOptions
@@ -78,30 +82,36 @@ def _compare_one(
     derived = expectations.output(position, got) if setup.has_reference else None
     stated = _stated(setup, subject, position, derived)
 
-    if options.atol is not None or options.rtol is not None:
-        centre = derived.value if derived and stated is None else np.asarray(stated)
-        expected = tolerances.within(centre, options.atol, options.rtol)
-    elif stated is None:
-        assert derived
-        expected = derived
-    else:
-        fallback = tolerances.output_slack(stated, subject.dtype)
-        is_derived = derived and derived.value.shape == stated.shape
-        slack = (
-            np.where(np.isinf(derived.slack), fallback, derived.slack) if derived and is_derived else fallback
-        )
-        expected = tolerances.given(stated, slack)
+    def held_to(expected: Expected) -> Comparison:
+        return compare(OUTPUT, name, got, expected, dtypes, subject.arrays)
 
-    comparison = compare(OUTPUT, name, got, expected, dtypes, subject.arrays)
-    if (
-        comparison.finding
-        and derived
-        and not compare(OUTPUT, name, got, derived, dtypes, subject.arrays).finding
-    ):
-        return comparison.against(
-            "the test's own values or tolerance; the kernel does agree with the reference"
-        )
-    return comparison
+    expected = _expected(stated, derived, options, subject.dtype)
+    comparison = held_to(expected)
+    if not (comparison.finding and derived) or held_to(derived).finding:
+        return comparison
+    # The kernel is right, so this is about the test's own values.
+    if stated is not None and stated.shape == derived.value.shape and options.leaves_one_out:
+        rough = tolerances.as_in_paddle(stated, options.atol, options.rtol, subject.dtype)
+        slack = np.where(np.isinf(derived.slack), expected.slack, np.maximum(expected.slack, rough))
+        comparison = held_to(replace(expected, slack=slack))
+    cause = "the test's own values or tolerance; the kernel does agree with the reference"
+    return comparison.against(cause) if comparison.finding else comparison
+
+
+def _expected(stated: Array | None, derived: Expected | None, options: OutputOptions, dtype: str) -> Expected:
+    """The derived tolerance stands in for `atol` or `rtol`, or both, where the test leaves them out."""
+    if stated is None:
+        assert derived
+        if options.atol is None and options.rtol is None:
+            return derived
+        stated = derived.value
+    own = tolerances.within(stated, options.atol or 0, options.rtol or 0)
+    if options.atol is not None and options.rtol is not None:
+        return own
+    slack = tolerances.output_slack(stated, dtype)
+    if derived and derived.value.shape == stated.shape:
+        slack = np.where(np.isinf(derived.slack), slack, derived.slack)
+    return tolerances.given(stated, own.slack + slack)
 
 
 def _stated(setup: Setup, subject: KernelSubject, position: int, derived: Expected | None) -> Array | None:
@@ -121,8 +131,14 @@ def _stated(setup: Setup, subject: KernelSubject, position: int, derived: Expect
 
 
 def _compare_replies(subject: KernelSubject, first: Reply, second: Reply, atol: float) -> list[Comparison]:
+    """Paddle adds a relative tolerance to `atol`. Here that is a few roundings."""
+
+    def near(values: Array) -> Expected:
+        own = tolerances.within(values, atol, 0)
+        return replace(own, slack=own.slack + tolerances.output_slack(values, subject.dtype))
+
     return [
-        compare(OUTPUT, name, got, tolerances.within(base.values(), atol, 0), (base.dtype,), subject.arrays)
+        compare(OUTPUT, name, got, near(base.values()), (base.dtype,), subject.arrays)
         for name, base, got in zip(subject.outputs, first.outputs, second.outputs, strict=False)
         if isinstance(base, Buffer)
     ]

@@ -7,6 +7,8 @@ from ...oracle.arithmetic import PRECISIONS, STRICT
 from ...oracle.verdict import Expected
 
 _LOOSE = PRECISIONS["loose"]
+# What Paddle's check_output takes for `atol` and for `rtol`, if a test leaves it out.
+_PADDLES = {"float64": 1e-5, "float32": 1e-5, "float16": 1e-3, "bfloat16": 1e-2}
 
 
 def given(values: Array, slack: Array) -> Expected:
@@ -41,11 +43,15 @@ def largest(values: Array) -> float:
     return float(_finite_size(values).max(initial=0))
 
 
-def within(values: Array, atol: float | None, rtol: float | None) -> Expected:
-    """Exactly the stated tolerance. One that is left out is 0."""
-    return Expected(
-        values.astype(np.float64), (atol or 0) + (rtol or 0) * _finite_size(values), rounded=False
-    )
+def within(values: Array, atol: float, rtol: float) -> Expected:
+    """Exactly the stated tolerance."""
+    return Expected(values.astype(np.float64), atol + rtol * _finite_size(values), rounded=False)
+
+
+def as_in_paddle(values: Array, atol: float | None, rtol: float | None, dtype: str) -> Array:
+    """Too wide to judge a kernel by, but a ported test's own values may be this rough."""
+    default = _PADDLES[dtype] if name_of(values.dtype) in FORMATS else 0
+    return within(values, default if atol is None else atol, default if rtol is None else rtol).slack
 
 
 def relative_slack(values: Array, max_relative_error: float) -> Array:
