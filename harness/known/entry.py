@@ -11,6 +11,7 @@ from ..core.files import blaming, content_of, parsed, text_at, with_plain_keys, 
 from ..core.finding import Facts, Finding, Wrong
 from ..core.formats import float_name
 from ..core.seam import COTANGENT
+from ..core.toml_limits import require_cheap_to_parse
 from ..places.lookup import known_place
 from .conditions import Condition, parse_condition
 from .facts import checkable_names, vocabulary_of
@@ -117,6 +118,7 @@ def read_entries(file: Traversable, name: str) -> list[Entry]:
 
 def entries_in(content: bytes, name: str) -> list[Entry]:
     with blaming(name):
+        require_cheap_to_parse(content)
         document = with_plain_keys(parsed(content))
         _check_format(document.get("format"))
         for key in document:

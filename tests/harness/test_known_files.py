@@ -134,6 +134,32 @@ def test_a_file_that_cannot_be_read_is_named():
 
 
 @pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("b." * 9000 + "b = 1", "may have 32 parts"),
+        ("[" + "'b' . " * 9000 + "b]", "may have 32 parts"),
+        ('t = {u = """\\"""#""", ' + '"b".' * 9000 + "b = 1}", "may have 32 parts"),
+        ("t = ['''a'''', {" + "b." * 9000 + "b = 1}]", "may have 32 parts"),
+        ("".join(f"[t{i}.b.b.b]\n" for i in range(30_000)), "100,000 tables"),
+        ("t = " + "[" * 9000 + "]" * 9000, "not valid TOML"),
+        ("t = " + "{b = " * 9000 + "1" + "}" * 9000, "not valid TOML"),
+        ("got = 0x" + "f" * 9000, "1,000 characters"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_a_file_that_would_be_costly_to_parse_is_refused(text, message):
+    with pytest.raises(UsageError, match=message):
+        entries(f"{SAMPLE}\n{text}")
+
+
+@pytest.mark.parametrize("quotes", ['"', "'", '"""', "'''"])
+def test_dots_in_strings_and_comments_are_no_key(quotes):
+    dots = "a." * 2000
+    text = SAMPLE.replace('"A late parameter has no buffer."', f"{quotes}{dots}{quotes} # it's {dots}")
+    assert entries(text)[2].reason == dots
+
+
+@pytest.mark.parametrize(
     ("when", "is_met"),
     [
         ("x.shape == (1, 2, 4) and x.shape[1:] == [2, 4] and x.size == 2**3 and x.ndim % 2", True),
