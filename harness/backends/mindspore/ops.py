@@ -41,8 +41,6 @@ def _instance_norm(
     """Its one op for the CPU takes images, and float32 weights and running statistics for each sample."""
     first = x if data_layout == "NCHW" else ops.movedim(x, -1, 1)
     planes, size = (*first.shape[:2], 1, 1), math.prod(first.shape[2:])
-    if size <= 1 or x.dtype == mindspore.float64:
-        raise NotImplementedError("MindSpore's InstanceNormV2 refuses float64, and a plane of one element")
     weights = [
         ops.broadcast_to(weight.astype(mindspore.float32).reshape(1, planes[1], 1, 1), planes)
         for weight in _affine(scale, bias, planes[1:2], x.dtype)
@@ -51,13 +49,6 @@ def _instance_norm(
     norm = ops.operations.nn_ops.InstanceNormV2(epsilon=epsilon)
     y = norm(first.reshape(*planes[:3], size), *weights, *running)[0].reshape(first.shape)
     return y if data_layout == "NCHW" else ops.movedim(y, 1, -1)
-
-
-def _var(x: Tensor, *, axis: Any, keepdims: bool, correction: int) -> Tensor:
-    y = ops.var(x, axis, correction, keepdims)
-    if correction and y.size > x.size:
-        raise NotImplementedError("with a negative divisor, the variance of nothing may be 0 or NaN")
-    return y
 
 
 def _layer_norm(
@@ -115,15 +106,6 @@ def _scatter_add(x: Tensor, index: Tensor, source: Tensor, *, axis: int) -> Tens
 def _avg_pool2d(x: Tensor, *, padding: tuple[int, int], **window: Any) -> Tensor:
     rows, columns = padding
     return ops.avg_pool2d(x, padding=(rows, rows, columns, columns), **window)
-
-
-def _only_in(dtypes: tuple[Any, ...], kernel: Kernel) -> Kernel:
-    def documented(first: Tensor, *others: Any, **attrs: Any) -> Any:
-        if first.dtype not in dtypes:
-            raise NotImplementedError(f"MindSpore does not document this op for {first.dtype}")
-        return kernel(first, *others, **attrs)
-
-    return documented
 
 
 def _sgd(param: Tensor, grad: Tensor, *, lr: float, weight_decay: float) -> Tensor:
@@ -227,7 +209,7 @@ def _adam_raw(
     use_global_beta_pow: bool,
 ) -> tuple[Tensor, ...]:
     """The powers are always the caller's to advance."""
-    if skip_update is not None and skip_update.item():
+    if skip_update is not None:
         raise NotImplementedError("MindSpore's Adam cannot be told to skip an update")
     state = tuple(map(Parameter, (param, moment1, moment2)))
     given = ((beta1_tensor, beta1), (beta2_tensor, beta2), (epsilon_tensor, epsilon))
@@ -298,7 +280,7 @@ KERNELS: dict[str, Kernel] = {
     "scatter_add": _scatter_add,
     "slice": _slice,
     "transpose": lambda x, *, axes: ops.transpose(x, axes),
-    "var": _var,
+    "var": lambda x, *, axis, keepdims, correction: ops.var(x, axis, correction, keepdims),
     # Steps, each as one call on given state.
     "adam": _adam,
     "adam_raw": _adam_raw,
@@ -310,9 +292,3 @@ KERNELS: dict[str, Kernel] = {
     "sparse_adam": _sparse_adam,
     "update_loss_scaling": _update_scale,
 }
-# These run in other dtypes too, where nothing is promised.
-_DOCUMENTED_DTYPES = {
-    **dict.fromkeys(("adamw", "celu", "log_softmax"), (mindspore.float16, mindspore.float32)),
-    "sparse_adam": (mindspore.float32,),
-}
-KERNELS |= {name: _only_in(dtypes, KERNELS[name]) for name, dtypes in _DOCUMENTED_DTYPES.items()}

@@ -88,18 +88,10 @@ def _over_axes(reduction: Callable[..., Tensor]) -> Kernel:
     return lambda x, *, axis, keepdims, **attrs: reduction(x, axis=axis, keepdim=keepdims, **attrs)
 
 
-def _pool(pool: Callable[..., Tensor], x: Tensor, *, ceil_mode: bool, **window: Any) -> Tensor:
-    settings = (window[name] for name in ("kernel_size", "stride", "padding"))
-    for size, kernel, stride, padding in zip(x.shape[2:], *settings, strict=True):
-        if ceil_mode and math.ceil((size + 2 * padding - kernel) / stride) * stride >= size + padding:
-            raise NotImplementedError("Paddle's ceil_mode keeps a last window that starts past the input")
-    return pool(x, ceil_mode=ceil_mode, **window)
-
-
 def _max_pool2d(x: Tensor, *, dilation: tuple[int, int], **window: Any) -> Tensor:
     if tuple(dilation) != (1, 1):
         raise NotImplementedError("Paddle's max_pool2d has no dilation")
-    return _pool(functional.max_pool2d, x, **window)
+    return functional.max_pool2d(x, **window)
 
 
 def _slice(x: Tensor, *, axis: int, start: int | None, stop: int | None, step: int) -> Tensor:
@@ -264,8 +256,8 @@ KERNELS: dict[str, Kernel] = {
     **ROWS.kernels(),
     **{name: _over_axes(getattr(paddle, name)) for name in ("argmax", "logsumexp", "mean", "sum", "var")},
     "attention": _attention,
-    "avg_pool2d": lambda x, *, count_include_pad, **window: _pool(
-        functional.avg_pool2d, x, exclusive=not count_include_pad, **window
+    "avg_pool2d": lambda x, *, count_include_pad, **window: functional.avg_pool2d(
+        x, exclusive=not count_include_pad, **window
     ),
     "batch_norm": _batch_norm,
     "concat": lambda *xs, axis: paddle.concat(xs, axis),
