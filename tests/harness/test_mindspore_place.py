@@ -43,3 +43,7 @@ def test_a_gradient_that_depends_on_earlier_calls_is_not_hidden_by_a_fresh_start
 
 def test_group_norm_conforms():
     assert quick("group_norm").status == "passed"
+
+
+def test_a_dtype_that_it_takes_without_documenting_it_is_judged():
+    assert search_on(PLACE, "celu", "float64", effort="quick", seed=0).status == "failed"

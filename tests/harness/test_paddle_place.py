@@ -77,3 +77,8 @@ def test_an_error_in_a_static_program_begins_with_its_cause():
 def test_paddle_arrays_pass_an_honest_kernel_and_catch_a_wrong_gradient(tmp_path):
     ran = subprocess.run([sys.executable, "-c", OWN_KERNELS], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (0, "gradient\n"), ran.stderr
+
+
+def test_a_window_past_the_input_is_judged_and_not_left_out():
+    result = search_on("paddle:cpu", "max_pool2d", "float64", effort="quick", seed=0)
+    assert any(re.search(r"wrong shape\n.*ceil_mode=True", failure.message) for failure in result.failures)
