@@ -1,10 +1,12 @@
 """The reverse sweep over what the tape recorded."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import eq
 
 from .devices import check_same_place
 from .dispatch import dispatch
+from .dtypes import is_gradient_dtype
 from .gradients import Gradient, copied, dense, plus, rounded
 from .ops.plumbing import ones_like
 from .recording import no_grad
@@ -66,7 +68,7 @@ def backward(output: Tensor, cotangent: Tensor | None) -> None:
         program._swept.update(steps)
     for leaf in leaves:
         if leaf.grad is not None:
-            _check_like(leaf.grad, leaf, "a leaf's .grad")
+            _check_like(leaf.grad, leaf, "a leaf's .grad", is_gradient_dtype)
     # No .grad changes until the sweep is over, so an error in it leaves them all as they were.
     gradients = _sweep(steps, seeds, set(leaves))
     for leaf in leaves:
@@ -186,9 +188,9 @@ def _completed(source: Source, total: Gradient) -> Gradient:
     return gradient
 
 
-def _check_like(gradient: Gradient, tensor: Tensor, name: str) -> None:
+def _check_like(gradient: Gradient, tensor: Tensor, name: str, fits: Callable[..., bool] = eq) -> None:
     check_same_place(name, gradient.place, "its tensor", tensor.place)
-    if gradient.dtype != tensor.dtype:
+    if not fits(gradient.dtype, tensor.dtype):
         raise TypeError(f"{name} has dtype {gradient.dtype}, but its tensor has {tensor.dtype}")
     if gradient.shape != tensor.shape:
         raise ValueError(f"{name} has shape {gradient.shape}, but its tensor has {tensor.shape}")

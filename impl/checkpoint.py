@@ -7,10 +7,9 @@ from typing import Any, Protocol
 
 from . import tensor_files
 from .nn import Layer
-from .tensor_files import CheckpointError
+from .tensor_files import CHECKPOINT_ENTRY, CheckpointError
 
 _FORMAT = 1
-_HEADER = "opproof.checkpoint"
 
 
 class Stateful(Protocol):
@@ -23,12 +22,12 @@ def save(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Write a dict of tensors, numbers, strings, None, lists and dicts. A crash leaves the old file whole."""
     if not isinstance(state, Mapping):
         raise TypeError(f"save takes a dict, such as a state_dict(), not {type(state).__name__}")
-    tensor_files.write(state, Path(path), _HEADER, _FORMAT)
+    tensor_files.write(state, Path(path), CHECKPOINT_ENTRY, _FORMAT, summed=True)
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:
     """What `save` wrote. Any other safetensors file gives a flat dict of its tensors."""
-    return tensor_files.read(Path(path), _HEADER, _FORMAT)[0]
+    return tensor_files.read(Path(path), CHECKPOINT_ENTRY, _FORMAT)[0]
 
 
 def restore(path: str | os.PathLike[str], /, **parts: Stateful) -> dict[str, Any]:

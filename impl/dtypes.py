@@ -42,3 +42,8 @@ def converted(array: Array, dtype: DType) -> Array:
     single = array.astype(FLOAT32)
     odd: Array = (single.view(np.uint32) - (abs(single) > abs(array))) | (single != array)
     return odd.view(FLOAT32).astype(dtype)
+
+
+def is_gradient_dtype(dtype: DType, own: DType) -> bool:
+    """Whether `.grad` may have it. A scaler leaves float32 in that of a float16 parameter."""
+    return dtype == own or (dtype == FLOAT32 and own == FLOAT16)

@@ -101,8 +101,16 @@ class Tensor:
 
     def numpy(self) -> Array:
         """On the CPU the wrapped array itself, whose writes autograd cannot see. From a device, a copy."""
+        array, device = self._read(), self._storage.device
+        return array if device is CPU else device.download(array)
+
+    def _read(self) -> Array:
+        """The array, for code that no program records."""
         storage = self._storage
-        return storage.array if storage.device is CPU else storage.device.download(storage.array)
+        array = storage.array
+        if program := capturing.get():
+            program._note_read(array, storage)
+        return array
 
     def to(self, place: str) -> Tensor:
         """This tensor if it is there already, and otherwise a copy that gradients flow back through."""
@@ -197,19 +205,19 @@ class Tensor:
 
     def _for_python(self) -> Array:
         """A program would keep today's value of a tensor that its runs read afresh."""
-        array, program = self._storage.array, capturing.get()
+        array, program = self._read(), capturing.get()
         if program and (self._storage in program._stand_ins or not self.stop_gradient):
             raise CaptureError("this tensor may differ in each run, so control flow cannot depend on it")
         return array
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        array = self._storage.array
+        array = self._read()
         if self._device is not CPU:
             raise TypeError(f"a tensor on {self.place} does not convert implicitly: call .numpy()")
         return np.array(array, dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
-        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        values = np.array2string(moved(self._array, CPU), separator=", ", prefix="Tensor(")
         place = "" if self._device is CPU else f", place={self.place}"
         return f"Tensor({values}, dtype={self.dtype}{place}, stop_gradient={self.stop_gradient})"
 
@@ -222,10 +230,12 @@ def to_tensor(
     Without a place, a tensor or a device's array is copied where it is, and other data goes to the default.
     """
     source = data._device if isinstance(data, Tensor) else find_device(data)
+    if source and not isinstance(data, Tensor) and (program := capturing.get()):
+        program._note_read(data)
     stays = place is None and (isinstance(data, Tensor) or source not in (None, CPU))
     device = source if source and stays else chosen_device(place)
     if source not in (None, CPU):
-        held = data._array if isinstance(data, Tensor) else data
+        held = data._read() if isinstance(data, Tensor) else data
         if source is device and (dtype is None or np.dtype(dtype) == held.dtype):
             return Tensor(held.copy(), stop_gradient=stop_gradient)
         data = moved(held, CPU)

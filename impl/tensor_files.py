@@ -1,13 +1,16 @@
 """A nested state as one safetensors file.
 
-One metadata entry holds JSON: {"format": number, "state": value}. A value is a JSON scalar, a list of
-values, or one of {"dict": {key: value}}, {"tensor": name in the file} and {"float": "inf"}.
+One metadata entry holds JSON: {"format": number, "state": value}, and perhaps the state's "checksum". A value
+is a JSON scalar, a list of values, or one of {"dict": {key: value}}, {"tensor": name in the file} and
+{"float": "inf"}.
 """
 
 import json
 import math
 import os
+import re
 import uuid
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,32 +22,58 @@ import safetensors.numpy
 from .dtypes import ACCUMULATOR, Array
 from .tensor import Tensor
 
+CHECKPOINT_ENTRY = "opproof.checkpoint"
+_SUMMED_HEADER = re.compile(r'\{"format": \d+, "checksum": \d+, "state": ')
+
 
 class CheckpointError(ValueError):
     """A file is no checkpoint or program that this version reads, or does not fit its destination."""
 
 
-def write(state: Mapping[str, Any], path: Path, entry: str, version: int) -> None:
+def write(state: Mapping[str, Any], path: Path, entry: str, version: int, *, summed: bool) -> None:
     arrays: dict[str, Array] = {}
-    header = json.dumps({"format": version, "state": _encoded(state, (), arrays)}, allow_nan=False)
-    _write_atomically(path, safetensors.numpy.save(arrays, {entry: header}))
+    encoded = _encoded(state, (), arrays)
+    header: dict[str, object] = {"format": version}
+    if summed:
+        header["checksum"] = checksum(_decoded(encoded, {name: Tensor(a) for name, a in arrays.items()}))
+    text = json.dumps(header | {"state": encoded}, allow_nan=False)
+    _write_atomically(path, safetensors.numpy.save(arrays, {entry: text}))
 
 
 def read(path: Path, entry: str, latest: int) -> tuple[dict[str, Any], bool]:
     """The state, and whether the file has that entry. If not, the state is a flat dict of its tensors."""
-    header, tensors = _read(path, entry)
-    if header is None:
+    metadata, tensors = _read(path)
+    if entry not in metadata:
+        for name, text in metadata.items():
+            if _SUMMED_HEADER.match(text) and name != CHECKPOINT_ENTRY:
+                raise CheckpointError(f"{path} has a damaged header: its state is under the name {name!r}")
         return tensors, False
     try:
-        content = json.loads(header)
+        content = json.loads(metadata[entry])
         version = content["format"]
         if type(version) is not int or version < 1:
             raise ValueError(f"{version!r} is no format number")
         if version == latest:
-            return {key: _decoded(value, tensors) for key, value in content["state"]["dict"].items()}, True
+            if unknown := content.keys() - {"format", "checksum", "state"}:
+                raise ValueError(f"it has the unknown field {min(unknown)!r}")
+            state = {key: _decoded(value, tensors) for key, value in content["state"]["dict"].items()}
+            is_whole = "checksum" not in content or content["checksum"] == checksum(state)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise CheckpointError(f"{path} has a damaged header: {error!r}") from error
-    raise CheckpointError(f"{path} has the later format {version}; this version reads format {latest}")
+    if version != latest:
+        raise CheckpointError(f"{path} has the later format {version}; this version reads format {latest}")
+    if not is_whole:
+        raise CheckpointError(f"{path} is damaged: its content does not match its checksum")
+    return state, True
+
+
+def checksum(state: Mapping[str, Any]) -> int:
+    """A CRC-32 of every key and value, and of each tensor's dtype, shape and bytes."""
+
+    def summary(tensor: Tensor) -> Any:
+        return str(tensor.dtype), tensor.shape, zlib.crc32(tensor.numpy().tobytes())
+
+    return zlib.crc32(json.dumps(state, default=summary).encode())
 
 
 def _encoded(value: object, trail: tuple[str, ...], arrays: dict[str, Array]) -> object:
@@ -76,10 +105,11 @@ def _encoded(value: object, trail: tuple[str, ...], arrays: dict[str, Array]) ->
     )
 
 
-def _decoded(value: object, tensors: Mapping[str, Tensor]) -> Any:
+def _decoded(value: object, tensors: dict[str, Tensor]) -> Any:
+    """Each tensor is taken once, or a small file could stand for a huge state."""
     match value:
         case {"tensor": str(name)}:
-            return tensors[name]
+            return tensors.pop(name)
         case {"float": str(text)}:
             return float(text)
         case {"dict": dict(entries)}:
@@ -95,13 +125,13 @@ def _is_storable(tensor: Tensor) -> bool:
     return tensor.dtype in ACCUMULATOR or tensor.dtype.kind in "biu"
 
 
-def _read(path: Path, entry: str) -> tuple[str | None, dict[str, Tensor]]:
+def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
     with path.open("rb") as file:  # also for the usual errors, which name the path
         opening = file.read(9)
     try:
         with safetensors.safe_open(path, framework="numpy") as source:
             names = source.keys()
-            return (source.metadata() or {}).get(entry), {name: _tensor(source, name) for name in names}
+            return source.metadata() or {}, {name: _tensor(source, name) for name in names}
     except safetensors.SafetensorError as error:
         # After eight bytes of length, a safetensors file opens its JSON.
         cause = "truncated or damaged" if opening[8:] in (b"", b"{") else "not a safetensors file"

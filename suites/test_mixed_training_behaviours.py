@@ -74,8 +74,12 @@ class _Run:
         scaled.backward()
         raw = [_on_host(parameter.grad) for parameter in self.model.parameters()]
         _, *quotients = reference.check_finite_and_unscale(np.array([scale]), *raw)
+        for_masters = self.scaler.is_enable() and self.optimizer.multi_precision
+        # A power of two leaves one rounding.
         gradients = {
-            parameter: quotient.astype(parameter.dtype)  # a power of two leaves one rounding
+            parameter: quotient.astype(
+                "float32" if for_masters and parameter.dtype == "float16" else parameter.dtype
+            )
             for parameter, quotient in zip(self.model.parameters(), quotients, strict=True)
         }
         before = [self._state(members) for members, _ in self.groups]

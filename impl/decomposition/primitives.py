@@ -131,8 +131,7 @@ def _check_one_hot(labels: Tensor, *, classes: int, axis: int, ignore_index: int
     check_count("classes", classes)
     check_axis("axis", axis, labels.ndim + 1)
     check_integer("ignore_index", ignore_index)
-    values = labels.numpy()
-    check_range("labels", values[values != ignore_index], classes)
+    check_range("labels", labels.numpy(), classes, ignored=ignore_index)
 
 
 def _one_hot(xp: Namespace, labels: Array, *, classes: int, axis: int, **unused: Any) -> Arrays:

@@ -50,7 +50,12 @@ def check_integers(name: str, operand: object, *shapes: Shape) -> None:
     check_operand(name, operand, dtype, *shapes)
 
 
-def check_range(name: str, indices: Array, size: int) -> None:
+def check_range(name: str, indices: Array, size: int, *, ignored: int | None = None) -> None:
+    # An axis that repeats one element is read once: a program's trial may be of any size.
+    if 0 in indices.strides:
+        indices = indices[tuple(slice(None if stride else 1) for stride in indices.strides)]
+    if ignored is not None:
+        indices = indices[indices != ignored]
     for extreme in (indices.min(), indices.max()) if indices.size else ():
         if not 0 <= extreme < size:
             raise IndexError(f"{name} holds {extreme}, which is out of range [0, {size})")

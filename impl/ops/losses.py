@@ -72,8 +72,7 @@ def _check_cross_entropy(
     if not logits.ndim or not logits.shape[axis]:
         raise ValueError(f"logits of shape {logits.shape} have no classes")
     check_integers("labels", labels, logits.shape[:axis] + logits.shape[axis + 1 :])
-    values = labels.numpy()
-    check_range("labels", values[values != ignore_index], logits.shape[axis])
+    check_range("labels", labels.numpy(), logits.shape[axis], ignored=ignore_index)
 
 
 def _labelled(xp: Namespace, labels: Array, counted: Array) -> tuple[Array, ...]:

@@ -209,10 +209,10 @@ class Optimizer(ABC):
                     "the parameters have gradients, but not from this loss: before minimize, "
                     "call clear_grad() to replace them, or loss.backward() to add to them"
                 )
-        pairs = [(param, param.grad) for param in self._parameters if param.grad is not None]
-        if not pairs:
+        if all(param.grad is None for param in self._parameters):
             raise RuntimeError("no parameter has a gradient: call loss.backward() before minimize")
         step()
+        pairs = [(param, param.grad) for param in self._parameters if param.grad is not None]
         return program.ops[first:] if program else [], pairs
 
     def _before_step(self, positions: Sequence[int], unready: Sequence[int], rate: float) -> None:

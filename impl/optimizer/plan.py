@@ -7,6 +7,7 @@ from typing import Any
 
 from ..aliasing import check_separate
 from ..devices import check_same_place
+from ..dtypes import is_gradient_dtype
 from ..ops.row_gradients import merge_rows
 from ..parameter import Parameter
 from ..sparse import SparseRows
@@ -50,7 +51,7 @@ def plan_step(parameters: Sequence[Tensor], groups: Sequence[Group], *, together
             settings = (
                 (param.learning_rate, param.regularizer) if isinstance(param, Parameter) else (1.0, None)
             )
-            key = (group, param.dtype, settings) if together and is_dense else position
+            key = (group, param.dtype, grad.dtype, settings) if together and is_dense else position
             if key != latest:
                 if key not in buckets:
                     buckets[key] = _new_bucket(group, position, *settings)
@@ -77,7 +78,7 @@ def _check_gradient(position: int, param: Tensor, grad: object) -> None:
     name = _gradient_name(position)
     if not isinstance(grad, Tensor | SparseRows):
         raise TypeError(f"{name} must be a Tensor, a SparseRows or None, not {type(grad).__name__}")
-    if grad.dtype != param.dtype:
+    if not is_gradient_dtype(grad.dtype, param.dtype):
         raise TypeError(f"{name} must have dtype {param.dtype}, not {grad.dtype}")
     if grad.shape != param.shape:
         raise ValueError(f"{name} must have shape {param.shape}, not {grad.shape}")

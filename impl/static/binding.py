@@ -27,6 +27,7 @@ def bound(
         if name not in program._inputs:
             known = ", ".join(program._inputs) or "none"
             raise ValueError(f"the feed has {name!r}, which is no input of the program; its inputs: {known}")
+    program._check_members()
     needed = read_by(nodes).union(*map(values_of, fetched))
     given = {}
     for name, variable in program._inputs.items():

@@ -8,7 +8,7 @@ from ..decomposition import RULES
 from ..devices import chosen_device
 from ..nests import tensors_in
 from ..nn import Layer
-from ..tensor import Tensor
+from ..tensor import Storage, Tensor
 from ..tracing.context import CaptureError
 from ..tracing.program import Program
 from ..tracing.variable import Variable
@@ -24,6 +24,7 @@ class Captured:
     key: Any = None
     inputs: Sequence[Variable] = ()  # for the tensors among the arguments
     carried: Carried = field(default_factory=Carried)
+    fresh: frozenset[Storage] = frozenset()  # of the tensors that each call makes anew
 
 
 def capture_with(function: Callable[..., Any], specs: Sequence[InputSpec], *, decompose: bool) -> Captured:

@@ -45,6 +45,7 @@ def export(
     if isinstance(model, Program):
         if input_spec is not None or not fetch_list:
             raise TypeError("a Program is exported with a fetch_list, and without an input_spec")
+        model._check_members()
         captured = Captured(model, fetched(model, fetch_list))
     elif fetch_list is not None:
         raise TypeError("fetch_list is for a Program; a layer or function exports what it returns")

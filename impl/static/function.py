@@ -2,7 +2,7 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, update_wrapper
 from typing import Any
@@ -26,6 +26,8 @@ from .binding import check_fits, held_tensors
 from .calls import Captured, capture_call, capture_with, checked_specs, new_program, variables_in
 from .carrying import Carried
 from .declaring import InputSpec, program_guard
+from .reach import Reach
+from .surroundings import Renewed, made_in_each_call, refuse_traced_state, watch_surroundings
 
 _MOST_PROGRAMS = 32
 
@@ -39,7 +41,8 @@ class StaticFunction:
         check_flag("decompose", decompose)
         if not isinstance(function, Layer):
             update_wrapper(self, function, updated=())
-        self._function, self._decompose = function, decompose
+        self._function = self.__wrapped__ = function
+        self._decompose = decompose
         self._specs = None if input_spec is None else checked_specs(input_spec)
         self._signature = inspect.signature(function.forward if isinstance(function, Layer) else function)
         self._captured: deque[tuple[Captured, Any]] = deque(maxlen=_MOST_PROGRAMS)
@@ -57,12 +60,17 @@ class StaticFunction:
         for variable, tensor in zip(captured.inputs, tensors, strict=True):
             check_fits(variable._value, tensor)
             given[variable._value] = tensor
+        renewed = Renewed(captured.fresh)
+        if captured.fresh:
+            held = {value: renewed[tensor] for value, tensor in held.items()}
         given |= held | carried.given(tensors)
         results = [*variables_in(captured.returned), *carried.results]
         call = call_as_op if program._forward_length is None else call_whole
         outputs: dict[Tensor, Tensor] = dict(zip(results, call(program, given, results), strict=True))
         carried.store(tensors, outputs)
-        return map_tensors(lambda each: outputs.get(each, each), captured.returned)
+        return map_tensors(
+            lambda each: outputs[each] if each in outputs else renewed[each], captured.returned
+        )
 
     def program(self, *args: Any, **kwargs: Any) -> Program:
         """The program that these arguments would run. With none, that of `input_spec`."""
@@ -82,6 +90,8 @@ class StaticFunction:
         for captured, autograd in tuple(self._captured):  # a copy, since another thread may add one
             if captured.key != key or not is_unchanged(captured.program._watched):
                 continue
+            if not captured.program._reads_hold():
+                continue
             if not captured.carried.fits(tensors):
                 leaves = leaves or _held_leaves(captured)
                 continue
@@ -91,18 +101,30 @@ class StaticFunction:
                 continue
             if _autograd_of(captured.program, held) == autograd:
                 return captured, held
-        captured = self._capture(arguments, tensors, leaves)
-        if read := _with_held_gradients(captured.program):
-            captured = self._capture(arguments, tensors, leaves + read)
-        captured, held = replace(captured, key=key), held_tensors(captured.program)
+        captured = replace(self._capture_watched(arguments, tensors, leaves), key=key)
+        held = held_tensors(captured.program)
         self._captured.appendleft((captured, _autograd_of(captured.program, held)))
         return captured, held
 
-    def _capture(
+    def _capture_watched(
         self, arguments: inspect.BoundArguments, tensors: list[Tensor], leaves: list[Tensor]
+    ) -> Captured:
+        roots = self._function, *_others_in(arguments.arguments)
+        before = Reach(*roots)
+        capture = partial(self._capture, arguments, tensors, before)
+        captured = capture(leaves)
+        if read := _with_held_gradients(captured.program):
+            captured = capture(leaves := leaves + read)
+        after = Reach(*roots)
+        watch_surroundings(captured.program, before, after)
+        return replace(captured, fresh=made_in_each_call(captured, before, after, partial(capture, leaves)))
+
+    def _capture(
+        self, arguments: inspect.BoundArguments, tensors: list[Tensor], before: Reach, leaves: list[Tensor]
     ) -> Captured:
         """The function may read or clear the `.grad` of `leaves` directly, where capture cannot see it."""
         program, carried = new_program(self._decompose), Carried()
+        program._reachable = {*before.found, *(id(tensor._array) for tensor in before.tensors)}
         specs = iter(self._specs or [InputSpec(tensor.shape, tensor.dtype) for tensor in tensors])
 
         def declared(name: str, tensor: Tensor) -> Variable:
@@ -118,6 +140,8 @@ class StaticFunction:
         with program_guard(program):
             program._take_gradients(leaves)
         captured = capture_call(program, self._function, *call.args, **call.kwargs)
+        program._reachable = set()
+        refuse_traced_state(before)
         program._first_gradient = lambda leaf: None  # or the program would keep these arguments alive
         carried.close(program, inputs)
         return replace(captured, inputs=inputs, carried=carried)
@@ -134,6 +158,15 @@ def _skeleton(argument: Any) -> Any:
     if isinstance(argument, np.ndarray):
         raise TypeError("a captured function takes Tensors, not NumPy arrays; to_tensor converts")
     return repr(argument) if isinstance(argument, int | float | np.generic) else (argument,)
+
+
+def _others_in(argument: Any) -> Iterator[Any]:
+    """What `_skeleton` knows only by identity or equality."""
+    if isinstance(argument, list | tuple | dict):
+        for member in argument.values() if isinstance(argument, dict) else argument:
+            yield from _others_in(member)
+    elif not isinstance(argument, Tensor):
+        yield argument
 
 
 def _autograd_of(program: Program, held: dict[Value, Tensor]) -> list[Any]:

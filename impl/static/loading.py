@@ -1,4 +1,4 @@
-"""Reading an exported program. Each op is looked up by name and checked again, and no code is run."""
+"""Reading an exported program. Each op is looked up by name and checked again, and none is run."""
 
 import os
 from collections.abc import Mapping
@@ -20,9 +20,11 @@ from ..tracing.context import CaptureError
 from ..tracing.program import Program
 from ..tracing.values import Size
 from ..tracing.variable import Variable
+from ..tracing.watching import watch
 from . import program_file
 from .binding import bound
 from .declaring import InputSpec, hold, program_guard
+from .forms import FORM_RULES
 from .program_file import is_for_inference, restored_attribute
 from .scope import Scope
 
@@ -36,6 +38,7 @@ class LoadedLayer(Layer):
         self._buffer_names = tuple(
             f"weights.{at}" for at, tensor in enumerate(self.weights) if not isinstance(tensor, Parameter)
         )
+        watch(program._watched, self)
 
     @property
     def fetch_list(self) -> list[Tensor]:
@@ -65,11 +68,13 @@ def load(path: str | os.PathLike[str]) -> LoadedLayer:
     """What `export` wrote, on the default place. Raises CheckpointError for any other file."""
     content = program_file.read(Path(path))
     program = Program()
+    program._form_rules = FORM_RULES
     try:
         with program_guard(program), uncast(), with_grad():
             returned = _rebuild(program, content)
     except Exception as error:  # the file chose every operand and attribute
         raise CheckpointError(f"{path} holds no valid program: {type(error).__name__}: {error}") from error
+    program._form_rules = {}
     return LoadedLayer(program, returned)
 
 

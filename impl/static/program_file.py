@@ -1,7 +1,5 @@
 """What an exported program is stored as. docs/formats.md describes it."""
 
-import json
-import zlib
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
@@ -11,8 +9,7 @@ import numpy as np
 
 from .. import tensor_files
 from ..definition import Op
-from ..tensor import Tensor
-from ..tensor_files import CheckpointError
+from ..tensor_files import CheckpointError, checksum
 from ..tracing.values import ARITHMETIC, Formula, Length
 from ..tracing.variable import Variable
 
@@ -21,23 +18,17 @@ _HEADER = "opproof.program"
 
 
 def write(content: Mapping[str, Any], path: Path) -> None:
-    tensor_files.write({**content, "checksum": _checksum(content)}, path, _HEADER, _FORMAT)
+    """A program's checksum is a field of its content, and no file may lack it."""
+    tensor_files.write({**content, "checksum": checksum(content)}, path, _HEADER, _FORMAT, summed=False)
 
 
 def read(path: Path) -> dict[str, Any]:
     content, has_header = tensor_files.read(path, _HEADER, _FORMAT)
     if not has_header:
         raise CheckpointError(f"{path} holds tensors but no program; impl.load reads checkpoints")
-    if content.pop("checksum", None) != _checksum(content):
+    if content.pop("checksum", None) != checksum(content):
         raise CheckpointError(f"{path} is damaged: its content does not match its checksum")
     return content
-
-
-def _checksum(content: Mapping[str, Any]) -> int:
-    def summary(tensor: Tensor) -> Any:
-        return str(tensor.dtype), tensor.shape, zlib.crc32(tensor.numpy().tobytes())
-
-    return zlib.crc32(json.dumps(content, default=summary).encode())
 
 
 def is_for_inference(op: Op) -> bool:

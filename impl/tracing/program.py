@@ -11,13 +11,13 @@ from functools import cached_property
 from typing import Any
 
 from ..definition import Op
-from ..devices import Device
-from ..dtypes import DType, Shape
+from ..devices import CPU, Device, moved
+from ..dtypes import Array, DType, Shape
 from ..tensor import Storage, Tensor
 from .context import CaptureError
 from .values import TRIALS, Value, sized_by
 from .variable import Variable
-from .watching import Watched, watch
+from .watching import Watched, is_unchanged, members_of, watch
 
 GRADIENT_SUFFIX = "@GRAD"
 
@@ -63,7 +63,7 @@ class Program:
         self._held: dict[Value, Tensor] = {}
         self._stand_ins: dict[Storage, Variable] = {}
         self._suggested_names: dict[Storage, str] = {}
-        self._renewals: dict[str, tuple[list[Value], Callable[[], Mapping[str, Tensor]]]] = {}
+        self._renewals: dict[str, tuple[object, list[Value], Callable[[], Mapping[str, Tensor]]]] = {}
         self._differentiated: set[Value] = set()  # the held values that needed a gradient when captured
         self._twinned: set[Value] = set()  # those of them that stand for two tensors on one memory
         self._conditions: list[Callable[[], None]] = []  # each raises if the program is out of date
@@ -78,7 +78,11 @@ class Program:
         self._other_gradients: dict[Tensor, Any] = {}
         self._layers: dict[int, tuple[object, dict[str, Any]]] = {}  # each with its attributes, as captured
         self._watched: Watched = {}
+        # By id: the memory that a captured function can reach, and the part of it that Python has read.
+        self._reachable: set[int] = set()
+        self._read: dict[int, tuple[Array, bytes]] = {}
         self._rules: Mapping[str, Any] = {}  # for decomposing whatever is appended
+        self._form_rules: Mapping[str, Any] = {}  # for the ops that are appended without a trial on zeros
         self._cache: dict[Any, Any] = {}
 
     @property
@@ -137,6 +141,15 @@ class Program:
             if each is not None:
                 each._value.name, self._variables[new] = new, each
 
+    def _redirect(self, variable: Variable, successor: Variable) -> Variable:
+        """Make this very object stand for `successor` from now on. An input cannot, and gives way to it."""
+        if variable._value in self._held or variable.name in self._inputs:
+            return successor
+        self._variables[variable.name] = variable.detach()
+        variable._value, variable._storage = successor._value, successor._storage
+        self._variables[variable.name] = variable
+        return variable
+
     def _declare(
         self, name: str, shape: tuple[int | None, ...], dtype: DType, device: Device, *, stop_gradient: bool
     ) -> Variable:
@@ -176,13 +189,13 @@ class Program:
         """Hold the tensors of an owner that may replace them. Each run asks it for them again."""
         stem = self._unused_name(type(owner).__name__.lower())
         values = [self._traced(tensor, f"{stem}.{name}")._value for name, tensor in tensors().items()]
-        self._renewals[stem] = values, tensors
+        self._renewals[stem] = owner, values, tensors
 
     def _current_held(self) -> dict[Value, Tensor]:
         for check in self._conditions:
             check()
         held = dict(self._held)
-        for stem, (values, tensors) in self._renewals.items():
+        for stem, (_, values, tensors) in self._renewals.items():
             current = tensors()
             if len(current) != len(values):
                 raise CaptureError(f"{stem} keeps other state than when it was captured: capture it again")
@@ -197,6 +210,39 @@ class Program:
             for each in layer.sublayers(include_self=True):
                 self._layers.setdefault(id(each), (each, dict(vars(each))))
                 watch(self._watched, each)
+
+    def _check_members(self) -> None:
+        """Raise if a layer that was captured no longer has a tensor or a layer that the program uses."""
+        if is_unchanged(self._watched):
+            return
+        for holder, before in self._watched.values():
+            used = [id(member) for member in before if self._uses(member)]
+            if [id(member) for member in members_of(holder) if id(member) in used] != used:
+                raise CaptureError(
+                    "a parameter, a buffer or a layer has been replaced since it was captured: capture "
+                    "the program again, or copy new values in with set_state_dict"
+                )
+
+    def _uses(self, member: Any) -> bool:
+        if isinstance(member, Tensor):
+            return member._storage in self._stand_ins
+        if isinstance(member, list | tuple | dict):
+            return any(map(self._uses, member.values() if isinstance(member, dict) else member))
+        if id(member) not in self._layers:
+            return False
+        state = member._state()
+        return not state or any(self._uses(tensor) for _, tensor, _ in state)
+
+    def _note_read(self, array: Array, storage: Storage | None = None) -> None:
+        """Python takes these values now, so the program is right only for as long as they stay."""
+        if id(array) not in self._reachable and id(getattr(array, "base", None)) not in self._reachable:
+            return
+        if storage in self._stand_ins and self._writes[(written := self._stand_ins[storage])._value]:
+            raise CaptureError(f"{written.name} has been updated by an op that has not run yet: return it")
+        self._read.setdefault(id(array), (array, moved(array, CPU).tobytes()))
+
+    def _reads_hold(self) -> bool:
+        return all(moved(array, CPU).tobytes() == seen for array, seen in self._read.values())
 
     def _take_gradients(self, leaves: Iterable[Tensor]) -> None:
         """Set the eager gradients aside until the program is closed."""

@@ -58,12 +58,15 @@ def test_numpy_scalars_and_tuples_come_back_as_numbers_and_lists():
     assert plain(load(PATH)) == plain({"values": [0.5, 2, True]})
 
 
-def test_a_checkpoint_of_format_1_opens():
+@pytest.mark.parametrize(
+    "sample", [FORMAT_1, FORMAT_1.with_stem("checkpoint-1.summed")], ids=["bare", "summed"]
+)
+def test_a_checkpoint_of_format_1_opens_with_or_without_a_checksum(sample):
     expected = {
         "model": {"weight": to_tensor([[1.5, -2]], "bfloat16"), "steps": to_tensor(3)},
         "history": [0.1, math.inf, None, True, "text", 7],
     }
-    assert plain(load(FORMAT_1)) == plain(expected)
+    assert plain(load(sample)) == plain(expected)
 
 
 def test_flat_weights_pass_to_and_from_the_safetensors_library():
@@ -72,6 +75,28 @@ def test_flat_weights_pass_to_and_from_the_safetensors_library():
     assert plain(load(PATH)) == plain({"fc.weight": Tensor(weights)})
     save({"fc.weight": Tensor(weights.T)}, PATH)
     assert np.array_equal(safetensors.numpy.load_file(PATH)["fc.weight"], weights.T)
+
+
+def test_no_flipped_bit_changes_what_a_checkpoint_holds():
+    state = {"w": to_tensor([1.5, 3], "float16"), "n": to_tensor([7], "int16"), "step": 41, "rate": [0.25]}
+    save(state, PATH)
+    whole = PATH.read_bytes()
+    for at in range(8 * len(whole)):
+        damaged = bytearray(whole)
+        damaged[at // 8] ^= 1 << at % 8
+        PATH.write_bytes(damaged)
+        with pytest.raises(CheckpointError):
+            load(PATH)
+
+
+def test_a_restore_from_a_damaged_file_changes_nothing():
+    layer, other = nn.Linear(2, 2), nn.Linear(2, 2)
+    save({"model": other.state_dict()}, PATH)
+    PATH.write_bytes(PATH.read_bytes()[:-3] + b"\1\2\3")
+    before = plain(layer.state_dict())
+    with pytest.raises(CheckpointError, match="does not match its checksum"):
+        restore(PATH, model=layer)
+    assert plain(layer.state_dict()) == before
 
 
 def test_a_file_cut_at_any_byte_is_refused():
@@ -93,6 +118,10 @@ def test_a_file_cut_at_any_byte_is_refused():
         (
             with_header({"format": 1, "state": {"dict": {"w": {"tensor": "gone"}}}}),
             "has a damaged header.*gone",
+        ),
+        (
+            with_header({"format": 1, "state": {"dict": {"w": [{"tensor": "w"}] * 2}}}, w=np.ones(1)),
+            "has a damaged header",
         ),
         (
             safetensors.numpy.save({"w": np.zeros(1, "uint8")}).replace(b'"U8"', b'"Q8"'),

@@ -217,3 +217,19 @@ def test_a_decomposed_op_refuses_the_sizes_that_the_composite_refuses(path):
         assert float(function(X, impl.to_tensor([0, 1, 2, 0, 1]))) > 0
         with pytest.raises(ValueError, match=r"labels must have shape \(5,\), not \(1,\)"):
             function(X, impl.to_tensor([0]))
+
+
+def test_loading_takes_no_memory_or_time_for_the_sizes_that_the_file_names(path):
+    def loss(ids, labels):
+        return ops.cross_entropy(ops.tanh(ops.embedding(X, ids) @ X.transpose((1, 0))), labels)
+
+    static.export(loss, path, input_spec=[InputSpec((2,), "int64")] * 2)
+    content = program_file.read(path)
+    for entry in content["inputs"]:
+        entry["shape"] = [2**45]
+    program_file.write(content, path)
+    assert static.load(path).program.variable("tanh_0").shape == (2**45, 5)
+    content["inputs"][0]["shape"] = [2**45 + 1]
+    program_file.write(content, path)
+    with pytest.raises(CheckpointError, match="labels must have shape"):
+        static.load(path)
