@@ -1,5 +1,7 @@
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Array: TypeAlias = Any
 """A NumPy array, or the harness's stand-in for one."""
 
@@ -7,3 +9,12 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 
 Pair: TypeAlias = int | tuple[int, int]
 """Along the height, then the width. One number stands for both."""
+
+
+def is_plain(x: object) -> bool:
+    """Whether x holds values alone, and so gets the formula that keeps the most digits.
+
+    A tolerance is derived by running a reference on a stand-in for an array. That gets the usual formula,
+    since a kernel may lose what the usual formula loses.
+    """
+    return isinstance(x, np.ndarray | np.generic | float)

@@ -1,9 +1,9 @@
 import math
 
 import numpy as np
-from scipy.special import erf, expit
+from scipy.special import erfc, expit
 
-from ._types import Array
+from ._types import Array, is_plain
 
 __all__ = [
     "celu",
@@ -80,7 +80,8 @@ def hardswish(x: Array) -> Array:
 
 def gelu(x: Array, *, approximate: bool = False) -> Array:
     """x·Φ(x), with Φ the normal distribution function or its tanh approximation."""
-    odd_part = (
-        np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)) if approximate else erf(x / math.sqrt(2))
-    )
-    return 0.5 * x * (1 + odd_part)
+    if not approximate:
+        return 0.5 * x * erfc(-x / math.sqrt(2))
+    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
+    # The two are equal, but 1 + tanh cancels in the left tail.
+    return x * sigmoid(2 * inner) if is_plain(inner) else 0.5 * x * (1 + np.tanh(inner))

@@ -39,11 +39,15 @@ def test_relu_keeps_nan_and_rectifies_infinities():
 def test_gelu_agrees_with_mpmath(approximate, x):
     def cdf(value):
         if approximate:
-            return (1 + mp.tanh(mp.sqrt(2 / mp.pi) * (value + mp.mpf("0.044715") * value**3))) / 2
+            inner = mp.sqrt(2 / mp.pi) * (value + mp.mpf("0.044715") * value**3)
+            return mp.exp(inner) / (2 * mp.cosh(inner))  # (1 + tanh)/2, without its cancellation
         return mp.ncdf(value)
 
-    # Φ is formed as 1 + erf, so its error is absolute even in the negative tail.
-    expected = {index: (value * cdf(value), abs(value)) for index, value in np.ndenumerate(exact(x))}
+    # In the left tail the error is relative, and grows with the exponent of Φ.
+    def condition(value):
+        return abs(value * cdf(value)) * (1 + max(-value, 0) ** 3)
+
+    expected = {index: (value * cdf(value), condition(value)) for index, value in np.ndenumerate(exact(x))}
 
     assert_accurate(reference.gelu(x, approximate=approximate), x.shape, expected)
 

@@ -36,6 +36,26 @@ def test_logsumexp_agrees_with_mpmath_over_any_axes(data, shape, keepdims):
     assert_accurate(reference.logsumexp(x, axis=axis, keepdims=keepdims), reduced_shape, expected)
 
 
+CONFIDENT = [[0, -40, -45], [3, -30], [-650, 0, -660, -700], [7, 7, -50], [0, -1e-3, -60], [2.5]]
+
+
+@pytest.mark.parametrize("logits", CONFIDENT)
+def test_a_confident_log_probability_and_its_loss_keep_their_digits(logits):
+    x = np.array(logits, np.float64)
+    top, values = int(x.argmax()), exact(x)
+    surprise = mp.log1p(mp.fsum(mp.exp(value - values[top]) for value in np.delete(values, top)))
+    expected = {(): (surprise, surprise)}
+
+    assert_accurate(-reference.log_softmax(x)[top], (), expected)
+    assert_accurate(reference.cross_entropy(x, np.array(top)), (), expected)
+    assert_accurate(reference.logsumexp(x - x[top]), (), expected)
+
+
+@pytest.mark.parametrize("op", ["log_softmax", "logsumexp"])
+def test_a_log_sum_keeps_the_dtype_of_its_input(op):
+    assert getattr(reference, op)(np.ones((2, 3), np.float32), axis=0).dtype == np.float32
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("op", ["log_softmax", "logsumexp"])
 @pytest.mark.parametrize(
