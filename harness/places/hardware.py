@@ -18,23 +18,35 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 @cache
 def machine_memory() -> int:
-    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    sizes = [_installed_memory()]
     for file in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             sizes.append(int(Path(file).read_text()))
     return min(sizes)
 
 
+def _installed_memory() -> int:
+    """psutil comes second, because a worker's environment may lack it."""
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        if (pages := os.sysconf("SC_PHYS_PAGES")) > 0:
+            return pages * os.sysconf("SC_PAGE_SIZE")
+    import psutil
+
+    return psutil.virtual_memory().total
+
+
 @cache
 def cpu_model() -> str:
     """Linux on ARM names no model, and then this is the architecture."""
-    if sys.platform == "linux":
-        named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-        model = named[1] if named else ""
-    elif sys.platform == "darwin":
-        model = subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True)
-    else:
-        model = platform.processor()
+    model = ""
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):  # a sandbox may hide either source
+        if sys.platform == "linux":
+            named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+            model = named[1] if named else ""
+        elif sys.platform == "darwin":
+            model = subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True)
+        else:
+            model = platform.processor()
     return model.strip() or platform.machine()
 
 
