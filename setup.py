@@ -9,7 +9,8 @@ from setuptools.command.build_py import build_py
 class BuildWithParentPackage(build_py):
     """Without `opproof/__init__.py`, pytest imports our suites as `suites`, over a user's own modules.
 
-    An editable install stays a namespace, which is how import-linter finds the four packages.
+    An editable install stays a namespace, which is how import-linter finds the four packages. There
+    the plugin in harness/running/collecting.py names the suites.
     """
 
     def run(self) -> None:
