@@ -17,8 +17,9 @@ FRAMEWORKS := torch:cpu torch:cpu:foreach torch:cpu:fused torch:cpu:compile jax:
 MINDSPORE := .venv-mindspore
 TRITON := .venv-triton
 SOURCE ?= wheel
+FLOORS := .venv-floors
 
-.PHONY: run test test-full lint wheel triton deep frameworks bench gpu
+.PHONY: run test test-full lint wheel floors triton deep frameworks bench gpu
 
 run: .venv/installed
 	$(BIN)/opproof run -n $(JOBS)
@@ -38,6 +39,10 @@ lint: .venv/installed-dev
 # It installs the last commit. SOURCE=git does so from a git URL, and WHOLE=1 runs every op and suite at EFFORT.
 wheel: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python .ci/check_install.py --source $(SOURCE) $(if $(WHOLE),--whole $(EFFORT) -n $(JOBS))
+
+# PyPI's PyTorch is a CUDA build of several GB. TORCH_FROM names a Python that has the oldest version already.
+floors:
+	$(PYTHON) .ci/check_floors.py $(FLOORS) $(if $(TORCH_FROM),--torch-from $(TORCH_FROM))
 
 triton: .venv/installed-dev $(TRITON)/installed
 	TRITON_INTERPRET=1 PYTHONPATH=$(TRITON) $(BIN)/pytest -q examples/triton_softmax.py
