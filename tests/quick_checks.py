@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from opproof.harness import ConformanceError, check_op, check_result
+from opproof.harness import ConformanceError, InconclusiveError, check_op, check_result
 from opproof.harness.checks.call import CallCheck
 from opproof.harness.checks.call.judge import ReferenceCache
 from opproof.harness.checks.call.subject import kernel_subject
@@ -18,8 +18,17 @@ quick = functools.partial(check_op, dtypes=["float32"], effort="quick")
 def failures(*args, **kwargs):
     with pytest.raises(ConformanceError) as caught:
         quick(*args, **kwargs)
-    assert not caught.value.report.passed
+    assert caught.value.report.failures, caught.value.report
     return caught.value.report.failures
+
+
+def lacking(*args, check=quick, **kwargs):
+    """Why the check is inconclusive."""
+    with pytest.raises(InconclusiveError) as caught:
+        check(*args, **kwargs)
+    report = caught.value.report
+    assert not (report.passed or report.failures)
+    return "\n".join(sentence for result in report.results for sentence in result.lacking)
 
 
 def complaint(*args, **kwargs):
@@ -42,6 +51,6 @@ def first_failures(variants, op_name, dtype, seed, effort="standard"):
     for checks in by_gradients.values():
         for name, result in zip(checks, compare(list(checks.values()), shrinks=False), strict=True):
             assert not result.left_out
-            assert result.status in ("passed", "failed")
+            assert result.status in ("passed", "failed"), (name, result.lacking)
             failures |= {name: result.failures} if result.failures else {}
     return failures

@@ -26,9 +26,17 @@ def checked_request(dtypes: Iterable[object] | None, where: object, effort: str)
 
 
 def own_results(
-    make: Callable[[str], Check[C]], code: object, dtypes: Sequence[str], known: Known | None = None
+    make: Callable[[str], Check[C]],
+    code: object,
+    dtypes: Sequence[str],
+    known: Known | None = None,
+    *,
+    are_named: bool = False,
 ) -> Iterator[Result]:
-    """A search of a user's own `code` in each dtype. The saved failures of every dtype come before any."""
+    """A search of a user's own `code` in each dtype. The saved failures of every dtype come before any.
+
+    It may lack a dtype only if the user has not named it.
+    """
     # These have checks of their own, so that they use up none of a search's allowance of crashes.
     checks = list(map(make, dtypes))
     subject = checks[0].subject
@@ -37,7 +45,7 @@ def own_results(
     retried = [retry(check, saved.get(check.subject.dtype, ()), known) for check in checks]
     for dtype, still_failing in zip(dtypes, retried, strict=True):
         with saving_for(owner):
-            result = search(make(dtype), known, still_failing)
+            result = search(make(dtype), known, still_failing, must_run=are_named)
         yield result
         if result.status == "crashed" and not subject.is_isolated:  # its device is lost
             return

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..checks.call import Call, CallCheck, Given
-from ..checks.call.scope import Where
+from ..checks.call.scope import Gradients, Where, checked_gradients
 from ..checks.call.subject import UNNAMED, KernelSubject, kernel_subject
 from ..core.catalogue import find_op
-from ..core.errors import UsageError, require_one_of
+from ..core.errors import UsageError, own_memory, require_one_of
 from ..core.formats import FORMATS, Array
 from ..core.op import Op
 from ..core.result import Report, Result
@@ -20,6 +20,7 @@ from ..core.seam import Buffer, Foreign, Reply
 from ..engine.check import Fault, Record
 from ..engine.search import judge
 from ..inputs.sample import Sample, given_sample, plain_outputs
+from ..inputs.shapes import Shapes, stated_shapes
 from ..known.lists import Known
 from ..oracle.arithmetic import PRECISIONS
 from ..places.backend import Kernel
@@ -36,8 +37,10 @@ def check_op(
     device: str = "cpu",
     dtypes: Iterable[object] | None = None,
     vjp: Kernel | None = None,
+    gradients: Gradients = None,
     out: bool = False,
     precision: str = "strict",
+    shapes: Shapes | None = None,
     where: Where | None = None,
     effort: str = "standard",
     seed: int = 0,
@@ -46,24 +49,33 @@ def check_op(
     """Judge `kernel`, called as the op's reference is, on generated inputs and with derived tolerances.
 
     Gradients are checked through the framework's autograd, or through `vjp(cotangent, *inputs, **attrs)`.
-    With `out=True` the outputs are allocated here and passed as `out=`. `where` keeps the cases for which it
-    is true. `huge` adds a call past 2³¹ elements. Raises ConformanceError if the kernel is wrong, and
-    ValueError if nothing could be judged. Failures that earlier checks of it saved are tried first.
+    `gradients` is False for a forward-only kernel, or names the inputs that have one. With `out=True` the
+    outputs are allocated here and passed as `out=`. `shapes` states the sizes that the kernel is built for,
+    and `where` keeps the cases for which it is true. `huge` adds a call past 2³¹ elements.
+
+    Raises ConformanceError if the kernel is wrong, InconclusiveError if the check could not have shown that,
+    and ValueError if nothing ran. Failures that earlier checks of it saved are tried first.
     """
     __tracebackhide__ = True
     declaration, names = find_op(op), checked_request(dtypes, where, effort)
     how: dict[str, Any] = {"arrays": arrays, "device": device, "vjp": vjp, "out": out, "precision": precision}
+    options = _options(declaration, gradients, shapes, effort=effort, seed=seed, huge=huge)
 
     def check_in(dtype: str) -> CallCheck:
-        subject = kernel_subject(declaration, dtype, kernel, **how)
-        return CallCheck(subject, where=where, effort=effort, seed=seed, huge=huge)
+        return CallCheck(kernel_subject(declaration, dtype, kernel, **how), where=where, **options)
 
-    report = Report(tuple(own_results(check_in, kernel, names)), seed, effort)
+    report = Report(tuple(own_results(check_in, kernel, names, are_named=dtypes is not None)), seed, effort)
     return verdict_of(report, nothing_to_check)
 
 
+def _options(op: Op, gradients: Gradients, shapes: Shapes | None, **others: Any) -> dict[str, Any]:
+    return {"gradients": checked_gradients(op, gradients), "shapes": stated_shapes(op, shapes), **others}
+
+
 def nothing_to_check(report: Report) -> UsageError:
-    cause = "`where` or NotImplementedError left no case that a wrong kernel could fail"
+    cause = (
+        "`where` or NotImplementedError left no case; if the kernel has fixed sizes, state them with shapes="
+    )
     return UsageError(f"nothing to check: {cause}\n{report}")
 
 
@@ -76,19 +88,20 @@ def check_file(
     seed: int,
     huge: bool,
     known: Known,
+    gradients: Gradients = None,
+    shapes: Shapes | None = None,
     **how: Any,
 ) -> Report:
     """`how` is as for `check_op`. If interrupted, it returns what it has, with other dtypes as missing."""
     declaration, names = find_op(op), checked_request(dtypes, None, effort)
+    options = _options(declaration, gradients, shapes, effort=effort, seed=seed, huge=huge)
 
     def check_in(dtype: str) -> CallCheck:
-        return CallCheck(
-            kernel_subject(declaration, dtype, kernel, **how), effort=effort, seed=seed, huge=huge
-        )
+        return CallCheck(kernel_subject(declaration, dtype, kernel, **how), **options)
 
     results: list[Result] = []
     with suppress(KeyboardInterrupt):
-        for result in own_results(check_in, kernel, names, known):
+        for result in own_results(check_in, kernel, names, known, are_named=dtypes is not None):
             results.append(result)
     label = results[0].place if results else str(kernel)
     return Report(tuple(results), seed, effort, tuple((label, op, name) for name in names[len(results) :]))
@@ -100,17 +113,18 @@ def check_result(
     """Hold `actual` to a catalogue op or a NumPy function of `inputs`, within a derived tolerance.
 
     `actual` is one array or a tuple of the leading outputs, from NumPy or any installed backend's framework.
-    Raises ConformanceError if it is wrong, and ValueError if no element could be judged.
+    Raises ConformanceError if it is wrong, and InconclusiveError if this data could not have shown that.
     """
     __tracebackhide__ = True
     require_one_of("precision", precision, PRECISIONS)
-    outputs = tuple(map(_fetch, actual if isinstance(actual, tuple) else (actual,)))
-    operands = [None if operand is None else _fetch_input(operand) for operand in inputs]
-    if callable(op):
-        declaration, sample, dtypes = _around_function(op, outputs, operands, attrs)
-    else:
-        declaration, dtypes = find_op(op), None
-        sample = given_sample(declaration, operands, attrs)
+    with own_memory("reading the given data"):
+        outputs = tuple(map(_fetch, actual if isinstance(actual, tuple) else (actual,)))
+        operands = [None if operand is None else _fetch_input(operand) for operand in inputs]
+        if callable(op):
+            declaration, sample, dtypes = _around_function(op, outputs, operands, attrs)
+        else:
+            declaration, dtypes = find_op(op), None
+            sample = given_sample(declaration, operands, attrs)
     subject = KernelSubject(
         name=declaration.name,
         op=declaration,
@@ -168,6 +182,12 @@ def _around_function(
     attrs: Mapping[str, Any],
 ) -> tuple[Op, Sample, tuple[str, ...]]:
     """A declaration for a bare function. It has no dtype roles, so the narrowest dtype sets the model."""
+    for output in outputs:
+        if isinstance(output, Buffer) and not _is_exact(output) and output.dtype not in FORMATS:
+            raise UsageError(
+                f"a result in {output.dtype} cannot be judged; the formats are {', '.join(FORMATS)}"
+            )
+    inputs = [buffer and _widened(buffer) for buffer in inputs]
     floats = [b.dtype for b in (*outputs, *inputs) if isinstance(b, Buffer) and b.dtype in FORMATS]
     if not floats:
         raise UsageError(f"check_result needs an array in one of {', '.join(FORMATS)}")
@@ -179,3 +199,19 @@ def _around_function(
     count = len(plain_outputs(op, sample))
     op = replace(op, outputs=("y",) if count == 1 else tuple(f"y{i}" for i in range(count)))
     return op, sample, tuple(output.dtype if isinstance(output, Buffer) else dtype for output in outputs)
+
+
+def _is_exact(buffer: Buffer) -> bool:
+    dtype = buffer.values().dtype
+    return dtype.kind in "biu" or bool(np.can_cast(dtype, np.int64))
+
+
+def _widened(buffer: Buffer) -> Buffer:
+    """In its own dtype, the reference's arithmetic on it would wrap or round."""
+    values = buffer.values()
+    if buffer.dtype in (*FORMATS, "bool"):
+        return buffer
+    for wide in (np.int64,) if _is_exact(buffer) else (np.float32, np.float64):
+        if np.can_cast(values.dtype, wide) or (wide is np.int64 and (values < 2**63).all()):
+            return Buffer.of(values.astype(wide))
+    raise UsageError(f"an input in {buffer.dtype} does not fit in float64 or int64")

@@ -12,6 +12,7 @@ from ..places.backend import Backend
 class NumpyBackend(Backend):
     places: ClassVar[tuple[str, ...]] = ()
     array_devices = ("cpu",)
+    uploads_in_place = True
 
     def upload(self, memory: Array) -> Array:
         return memory

@@ -53,9 +53,11 @@ class _Side(CallCheck):
         """With the gradients that both offer."""
         ours, theirs = self.scope, self.other.scope
         gradients = tuple(name for name in ours.space.gradients if name in theirs.space.gradients)
-        space = replace(ours.space, gradients=gradients, base={**theirs.space.base, **ours.space.base})
+        base = {**theirs.space.base, **ours.space.base}
+        space = replace(ours.space, gradients=gradients, base=base, settings=())
         self.scope, self.other.scope = replace(ours, space=space), replace(theirs, space=space)
-        progress.note(*ours.notes, *theirs.notes)
+        for side in (self, self.other):
+            side.announce(progress)
         cases = list(all_cases(space, self.effort, self.seed))
         yield from thinned([self.scope, self.other.scope], cases, progress, self.effort, self.seed)
 

@@ -76,9 +76,11 @@ def _axes(name: str, rank: int, least: int) -> tuple[Dimension, ...]:
 class Picker:
     """What a declaration draws its shapes and attributes from. Each choice has a name, unique in the op."""
 
-    def __init__(self, decide: Callable[[Dimension], Any], base: Choices) -> None:
-        """`base` replaces the plain option of the dimensions that it names."""
-        self._decide, self._base = decide, base
+    def __init__(
+        self, decide: Callable[[Dimension], Any], base: Choices, further: Choices | None = None
+    ) -> None:
+        """`base` replaces the plain option of the dimensions that it names, and `further` adds an option."""
+        self._decide, self._base, self._further = decide, base, further or {}
         self.dimensions: dict[str, Dimension] = {}
         self.choices: dict[str, Any] = {}
 
@@ -86,6 +88,8 @@ class Picker:
         name = dimension.name
         if name in self.dimensions:
             raise UsageError(f"a declaration makes two choices named {name!r}")
+        if name in self._further and not dimension.accepts(self._further[name]):
+            dimension = replace(dimension, options=(*dimension.options, self._further[name]))
         if name in self._base and dimension.accepts(plain := self._base[name]):
             others = (option for option in dimension.options if option != plain)
             dimension = replace(dimension, options=(plain, *others))

@@ -1,11 +1,30 @@
 """The error for a check that cannot run, as opposed to a kernel that is wrong."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UsageError(ValueError):
     """The request is at fault. The command line prints the message alone and exits with status 2."""
+
+
+class OutOfMemoryError(MemoryError):
+    """The harness's own."""
+
+
+@contextmanager
+def own_memory(doing: str) -> Iterator[None]:
+    """A kernel's MemoryError comes back as data, so one that is raised in here is opproof's."""
+    try:
+        yield
+    except MemoryError as error:
+        if isinstance(error, OutOfMemoryError):
+            raise
+        raise OutOfMemoryError(
+            f"opproof itself ran out of memory while {doing}, which says nothing of the kernel; "
+            "check a smaller call, or free some memory"
+        ) from error
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:

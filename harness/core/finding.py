@@ -59,6 +59,13 @@ class Verdict:
     blind: bool  # zeros would have passed
     miss: Miss | None
     of_booleans: bool = False
+    vague: bool = False  # half of the elements or more may be off by a quarter of their usual size
+    zero: bool = False  # every judged element must be exactly zero
+
+    @property
+    def is_evidence(self) -> bool:
+        """A wrong kernel would have failed."""
+        return self.size > 0 and not self.vague and (self.zero or not self.blind)
 
 
 class Wrong(Enum):
@@ -76,6 +83,9 @@ class Wrong(Enum):
     ATTACHED = "{title} has a gradient"
     MODIFIED = "{title} was modified"
     STRAY_WRITE = "memory outside the elements of {title} was written"
+    ALIASED = "{title} shares memory with an input"
+    SPOILT = "{title} was changed by a later call"
+    SETTING = "{title} was left changed"
     RAISED = "{title} raised {about}"
     CRASH = "the process crashed"
     INVALID_CRASH = "an invalid call crashed the process"
@@ -84,6 +94,7 @@ class Wrong(Enum):
 
 
 _CRASHES = (Wrong.CRASH, Wrong.INVALID_CRASH)
+_SIDE_EFFECTS = (Wrong.MODIFIED, Wrong.STRAY_WRITE, Wrong.ALIASED, Wrong.SPOILT, Wrong.SETTING)
 
 
 @dataclass(frozen=True)
@@ -118,12 +129,17 @@ class Finding:
             return cls(Wrong.CRASH, role, raised.cause, raised.message)
         return cls(Wrong.RAISED, role, raised.cause, raised.message, title)
 
+    @classmethod
+    def of_setting(cls, name: str) -> "Finding":
+        detail = "it is shared by the whole process, so a kernel must put it back"
+        return cls(Wrong.SETTING, STATE, name, detail, f"the setting {name!r}")
+
     @property
     def check(self) -> str:
         """One of CHECKS."""
         if self.is_repeated:
             return "determinism"
-        if self.kind in (Wrong.MODIFIED, Wrong.STRAY_WRITE):
+        if self.kind in _SIDE_EFFECTS:
             return "memory"
         is_error = self.kind in (Wrong.RAISED, *_CRASHES, Wrong.ACCEPTED, Wrong.OUT_OF_ORDER)
         return "error" if is_error else self.role
@@ -198,6 +214,7 @@ class Outcome:
     findings: tuple[Finding, ...] = ()
     declined: str | None = None
     notes: tuple[str, ...] = ()
+    lacking: tuple[str, ...] = ()  # what it should have shown and did not, which rules out a pass
     reply: Reply | None = field(default=None, repr=False)
     # Where wrong outputs ended the judging: it judges the state and the gradients all the same.
     sequel: Callable[[], "Outcome"] | None = field(default=None, repr=False)
@@ -224,12 +241,20 @@ class Outcome:
         return any(finding.is_crash for finding in self.findings) or bool(raised and raised.crashed)
 
     @property
-    def blind(self) -> bool:
-        """Zeros in the first output of numbers would have passed."""
+    def main(self) -> Verdict | None:
+        """That of the first output of numbers. A flag that is rightly false says nothing of the rest."""
         verdicts = [comparison.verdict for comparison in self.comparisons if comparison.verdict]
-        # A flag that is rightly false says nothing of the arrays beside it.
-        verdict = next((verdict for verdict in verdicts if not verdict.of_booleans), None)
-        return verdict is not None and verdict.blind
+        return next((verdict for verdict in verdicts if not verdict.of_booleans), None)
+
+    @property
+    def blind(self) -> bool:
+        """Zeros in the main output would have passed."""
+        return self.main is not None and self.main.blind
+
+    @property
+    def is_evidence(self) -> bool:
+        main = self.main
+        return not self.blind if main is None else main.is_evidence and (main.zero or not self.blind)
 
     @property
     def cost(self) -> int:

@@ -185,7 +185,7 @@ class Op:
         """The reference's outputs, always as a tuple."""
         try:
             outputs = self.reference(*inputs, **attrs)
-        except UsageError:
+        except (UsageError, MemoryError):
             raise
         except Exception as error:
             shapes = ", ".join(str(operand.shape) for operand in inputs if operand is not None)

@@ -1,5 +1,8 @@
 """What crosses between the harness and a place: bytes, numbers and strings, which can cross processes."""
 
+import contextlib
+import mmap
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,6 +14,7 @@ from .formats import DTYPES, Array, Shape, name_of
 # The roles of an array. A sequence's parameter is an output of its step.
 OUTPUT, GRADIENT, STATE, INPUT, COTANGENT = "output", "gradient", "state", "input", "cotangent"
 HANG, MEMORY = "hang", "memory"  # causes of a death
+INT32_REACH = 2**31
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,25 @@ class Buffer:
         """This layout, over flat memory."""
         return strided_view(memory, self.shape, self.strides, self.offset)
 
+    @property
+    def is_scattered(self) -> bool:
+        """Its few elements lie further apart than 32 bits reach, in memory that is never touched."""
+        return self.span > max(INT32_REACH, 256 * len(self.data))
+
     def laid_out(self) -> Array:
-        array = self.view(np.zeros(self.span + 1, self.values().dtype))
+        array = self.view((untouched if self.is_scattered else np.zeros)(self.span + 1, self.values().dtype))
         array[...] = self.values()
         return array
+
+
+def untouched(size: int, dtype: np.dtype[Any]) -> Array:
+    """Zeros that take address space, and memory only where they are written. Raises OSError without that."""
+    no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000 * (sys.platform == "linux"))  # named from Python 3.13
+    memory = mmap.mmap(-1, size * dtype.itemsize, mmap.MAP_PRIVATE | no_reserve)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a kernel without huge pages
+            memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, np.uint8).view(dtype)
 
 
 def strided_view(memory: Array, shape: Shape, strides: Shape, offset: int) -> Array:
@@ -60,7 +79,8 @@ def strided_view(memory: Array, shape: Shape, strides: Shape, offset: int) -> Ar
 class Tiling(NamedTuple):
     """Some inputs are a block of rows, which the place repeats along their first axis.
 
-    Row j of each output comes back from copy `sampled[j]`, so the reply is that of the block alone.
+    Row j of each output comes back from copy `sampled[j]`, so the reply is that of the block alone. Where
+    the copies differ, two more replies hold each element's least and greatest value.
     """
 
     positions: tuple[int, ...]
@@ -88,6 +108,7 @@ class Request:
     repeated: bool = False
     tiling: Tiling | None = None
     region: Region | None = None
+    setting: str = ""  # one of the backend's `varied_settings`, to call it under
 
 
 @dataclass(frozen=True)
@@ -126,3 +147,6 @@ class Reply:
     overwritten: Mapping[int, Buffer | Foreign] = field(default_factory=dict)  # updated inputs that changed
     damage: tuple[Damage, ...] = ()
     raised: Raised | None = None
+    aliased: tuple[int, ...] = ()  # the outputs that share memory with an input which is not updated
+    spoilt: tuple[tuple[str, int], ...] = ()  # by role and position, the results that a later call changed
+    settings: tuple[str, ...] = ()  # the process-wide ones that it left changed

@@ -91,6 +91,14 @@ class Check(ABC, Generic[C]):
     def count(self, totals: Totals, case: C, outcome: Outcome) -> None:
         totals.add(outcome)
 
+    def varied(self, case: C) -> Mapping[str, Hashable]:
+        """Its attributes and the like. A pass needs evidence for each value that any case has."""
+        return {}
+
+    def signature(self, case: C) -> Hashable | None:
+        """All of it but its values. A subject that both accepts and declines one signature gets no pass."""
+        return None
+
     def gradients_checked(self, totals: Totals) -> tuple[str, ...]:
         return ()
 

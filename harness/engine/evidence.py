@@ -1,30 +1,34 @@
-"""What a search's cases add up to, and whether that is enough for a pass."""
+"""What a search's cases add up to."""
 
 import math
 import statistics
 import sys
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ..core.errors import UsageError
 from ..core.finding import Outcome, Verdict
 from ..core.formats import Shape
 from ..core.result import Coverage, Evidence
 from ..inputs.case import Case
 from ..inputs.operand import Operand
 
-_NOTABLE_SHARE = 0.05
 _MOST_VALUES = 12  # of one attribute, that a report lists
 
 
 class Totals:
     def __init__(self) -> None:
         self.cases = self.blind = self.left_out = self.invalid_calls = self.huge_calls = self.calls = 0
+        self.empty = self.evidence = 0  # of the cases: those with no element, and those that are evidence
         self.has_failed = self.is_over = False
         self.notes: dict[str, None] = {}
+        self.lacking: dict[str, None] = {}
+        self.required: dict[str, str] = {}  # arrays that some case must show, and what to say if none does
         self.arrays: dict[str, _ArrayTotals] = defaultdict(_ArrayTotals)
+        self.varied: dict[str, bool] = {}  # by each option that ran: whether a case with it was evidence
+        self.accepted: set[Hashable] = set()  # the signatures of the cases that ran
+        self.declined: dict[Hashable, str] = {}  # and of those that did not, with why
         self.covered = Covered()
 
     def add(self, outcome: Outcome, case: Case | None = None) -> None:
@@ -34,10 +38,25 @@ class Totals:
             return
         self.cases += 1
         self.blind += outcome.blind
+        self.empty += _is_empty(outcome)
+        self.evidence += outcome.is_evidence
         self.notes.update(dict.fromkeys(outcome.notes))
+        self.lacking.update(dict.fromkeys(outcome.lacking))
         for comparison in outcome.comparisons:
             if comparison.verdict:
                 self.arrays[comparison.name].add(comparison.verdict, case)
+
+    def add_varied(self, outcome: Outcome, varied: Mapping[str, Hashable]) -> None:
+        """Some options always give an empty result, and then its shape is all that can be wrong."""
+        for name, value in varied.items():
+            option = f"{name} = {value!r}"
+            self.varied[option] = self.varied.get(option) or outcome.is_evidence or _is_empty(outcome)
+
+    def add_signature(self, signature: Hashable, declined: str | None) -> None:
+        if declined:
+            self.declined.setdefault(signature, declined)
+        else:
+            self.accepted.add(signature)
 
     def note(self, note: str) -> None:
         self.notes[note] = None
@@ -49,6 +68,10 @@ class Totals:
         while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("opproof.harness."):
             level += 1
         warnings.warn(note, stacklevel=level)
+
+
+def _is_empty(outcome: Outcome) -> bool:
+    return outcome.main is not None and not outcome.main.size
 
 
 class Progress:
@@ -70,34 +93,20 @@ class Progress:
         for totals in self._totals:
             totals.notes.update(dict.fromkeys(notes))
 
+    def lack(self, *sentences: str) -> None:
+        """Rules out a pass. Each says what is missing, and what to change."""
+        for totals in self._totals:
+            totals.lacking.update(dict.fromkeys(sentences))
+
+    def require(self, name: str, sentence: str) -> None:
+        """Rules out a pass unless some case shows this array."""
+        for totals in self._totals:
+            totals.required[name] = sentence
+
     def leave_out(self, count: int, reason: str) -> None:
         for totals in self._totals if count else ():
             totals.left_out += count
             totals.note(f"{count} cases are left out: {reason}")
-
-
-def has_evidence(totals: Totals, *, is_given: bool) -> bool:
-    """The rule for a pass: some case ran that a wrong kernel could have failed.
-
-    Zeros may be just what a user's own data should give, so there a blind case counts.
-    """
-    return totals.cases > (0 if is_given else totals.blind)
-
-
-def require_judged(totals: Totals, where: str) -> None:
-    """No other case backs up a pass on a user's own data: refuse an empty one, and flag a thin one."""
-    cause = "on this data an honest kernel may overflow, divide by zero, or lose every digit to cancellation"
-    judged = {name: array.verdicts for name, array in totals.arrays.items() if array.verdicts[0].size}
-    if not totals.arrays:
-        raise UsageError(f"nothing was judged: every output of {where} is left out")
-    if judged and all(verdict.unjudged == verdict.size for all_ in judged.values() for verdict in all_):
-        raise UsageError(f"nothing was judged for {where}: {cause}")
-    for name, verdicts in judged.items():
-        share = max(verdict.unjudged / verdict.size for verdict in verdicts)
-        if share > _NOTABLE_SHARE:
-            totals.warn(f"{share:.0%} of {name} is unjudged for {where}: {cause}")
-        elif all(verdict.blind for verdict in verdicts):
-            totals.warn(f"zeros would pass for {name} of {where}, so this data says little about it")
 
 
 class _ArrayTotals:

@@ -27,6 +27,7 @@ from ..core.files import write_atomically
 from ..core.formats import DTYPES, Array, Shape
 from ..core.seam import Buffer
 from ..core.text import tell
+from ..inputs.layouts import SCATTERED, arrange, layout_name
 from ..places.user_code import Address
 
 T = TypeVar("T")
@@ -161,14 +162,20 @@ def storable(buffer: Buffer) -> Array:
 def restored(stored: Array, dtype: str, strides: list[int], offset: int) -> Buffer:
     if len(strides) != stored.ndim or not all(isinstance(n, int) and n >= 0 for n in (offset, *strides)):
         raise ValueError(f"strides {strides} and offset {offset} do not fit shape {stored.shape}")
-    if max(strides, default=0) > MOST_BYTES:
+    is_scattered = any(arrange(stored.shape, name) == (tuple(strides), offset) for name in SCATTERED)
+    if max(strides, default=0) > MOST_BYTES and not is_scattered:
         raise UsageError(f"its strides {strides} are {_PAST_THE_LIMIT}")
     native = stored.astype(np.uint16 if dtype == "bfloat16" else DTYPES[dtype], casting="equiv")
     return Buffer.of(native.view(DTYPES[dtype]), tuple(strides), offset)
 
 
 def check_size(buffers: Iterable[Buffer]) -> None:
-    _check_bytes(sum(max(len(buffer.data), buffer.span * buffer.values().itemsize) for buffer in buffers))
+    _check_bytes(sum(map(_bytes_taken, buffers)))
+
+
+def _bytes_taken(buffer: Buffer) -> int:
+    is_untouched = buffer.is_scattered and layout_name(buffer) in SCATTERED
+    return max(len(buffer.data), 0 if is_untouched else buffer.span * buffer.values().itemsize)
 
 
 def check_shape(shape: Shape) -> None:

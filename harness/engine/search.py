@@ -6,21 +6,27 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeAlias
 
-from ..core.errors import UsageError
+from ..core.errors import UsageError, own_memory
 from ..core.finding import Finding, Outcome
 from ..core.result import Failure, Result
 from ..core.text import tell
+from ..known.filter import LEFT_OUT
 from ..known.lists import Known, filter_for
 from .check import REFUSED_BY_WHERE, C, Check, Fault
-from .evidence import Progress, Totals, has_evidence, require_judged
+from .evidence import Progress, Totals
 from .failure import described, kept
 from .faults import Faults
 from .subject import Subject
+from .sufficiency import lacking, warn_if_thin
 
 # Sees each case that every subject of a comparison has run.
 Watch: TypeAlias = Callable[[C, Sequence[Outcome]], None]
 
 _UNUSABLE = "the device is unusable in this process, so the search has ended, and this case was not shrunk"
+_NEVER_RAN = (
+    "nothing to check in {dtype}, which was asked for: every case was declined; "
+    "leave that dtype out, or state the kernel's sizes with shapes="
+)
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,14 @@ class Retried:
     failure: Callable[[], Failure]  # explaining it takes more calls, and is seldom needed
 
 
-def search(check: Check[C], known: Known | None = None, retried: Sequence[Retried] = ()) -> Result:
-    """The check's plan. With `known`, even an empty one, each failure carries a draft of an entry for it."""
-    one = _Search(check, known)
+def search(
+    check: Check[C], known: Known | None = None, retried: Sequence[Retried] = (), *, must_run: bool = False
+) -> Result:
+    """The check's plan. With `known`, even an empty one, each failure carries a draft of an entry for it.
+
+    A subject that declines it all is unsupported, unless it `must_run`.
+    """
+    one = _Search(check, known, must_run=must_run)
     _run([one], check.plan(Progress([one.totals])))
     return one.result(retried)
 
@@ -59,14 +70,14 @@ def judge(checks: Sequence[Check[C]], cases: Iterable[C], *, watch: Watch[C] | N
         if any(each.totals.has_failed for each in searches):
             break
     else:
-        if searches[0].totals.cases:
-            require_judged(searches[0].totals, f"{checks[0].subject.name} in {checks[0].subject.dtype}")
+        if not searches[0].lacking():
+            warn_if_thin(searches[0].totals, f"{checks[0].subject.name} in {checks[0].subject.dtype}")
     return [each.result() for each in searches]
 
 
 def replay(check: Check[C], case: C, path: Path) -> Result:
-    """One saved case, which `path` holds already."""
-    one = _Search(check, is_given=True, saves=False)
+    """One saved case, which `path` holds already. That it once failed is its evidence."""
+    one = _Search(check, is_given=True, saves=False, needs_evidence=False)
     _run([one], [case])
     if one.declined:
         raise UsageError(f"nothing to check: {check.subject.label} declines this case ({one.declined})")
@@ -120,9 +131,12 @@ class _Search(Generic[C]):
         is_given: bool = False,
         shrinks: bool = True,
         saves: bool = True,
+        must_run: bool = False,
+        needs_evidence: bool = True,
     ) -> None:
         self._check, self._subject = check, check.subject
         self._is_given, self._may_run, self._saves = is_given, shrinks, saves
+        self._must_run, self._needs_evidence = must_run, needs_evidence
         self._known = filter_for(known, check.subject.label, check.subject.name, check.subject.dtype)
         self._faults, self.totals = Faults(check, self._known), Totals()
         self._only_crashes = True
@@ -130,11 +144,16 @@ class _Search(Generic[C]):
 
     def attempt(self, case: C) -> Outcome:
         attempt, facts = partial(self._check.attempt, case), partial(self._check.facts, case)
-        return self._known.judged(attempt, facts, is_isolated=self._subject.is_isolated)
+        with own_memory(f"checking {self._subject.title}"):
+            return self._known.judged(attempt, facts, is_isolated=self._subject.is_isolated)
 
     def add(self, case: C, outcome: Outcome) -> None:
         totals, self.declined = self.totals, outcome.declined
         self._check.count(totals, case, outcome)
+        if not outcome.declined:
+            totals.add_varied(outcome, self._check.varied(case))
+        if outcome.declined != LEFT_OUT and (signature := self._check.signature(case)) is not None:
+            totals.add_signature(signature, outcome.declined)
         if outcome.declined and self._is_given:
             totals.note(outcome.declined)
         if outcome.crashed and not self._subject.is_isolated:
@@ -171,13 +190,13 @@ class _Search(Generic[C]):
                 findings.append(saved.finding)
                 failures.append(saved.failure())
                 self._only_crashes &= saved.finding.is_crash
-        if totals.cases and not (failures or has_evidence(totals, is_given=self._is_given)):
-            totals.note("zeros would have passed in every case")
+        lacks = () if failures else tuple(self.lacking())
         result = Result(
             subject.label,
             subject.name,
             subject.dtype,
-            status=self._status(has_failed=bool(failures)),
+            status=self._status(has_failed=bool(failures), lacks=bool(lacks)),
+            lacking=lacks,
             cases=totals.cases,
             failures=tuple(failures),
             blind=totals.blind,
@@ -199,12 +218,29 @@ class _Search(Generic[C]):
         )
         return subject.stamped(result)
 
-    def _status(self, *, has_failed: bool) -> str:
+    def lacking(self) -> list[str]:
+        if not self._needs_evidence or (self._is_given and not self._has_run):
+            return []
+        lacks = lacking(self.totals, is_given=self._is_given, has_known_fault=self._is_known)
+        if self._must_run and not (lacks or self._has_run or self._is_known):
+            return [_NEVER_RAN.format(dtype=self._subject.dtype)]
+        return lacks
+
+    @property
+    def _has_run(self) -> bool:
+        """A kernel may answer an empty call before it looks at the dtype."""
+        return self.totals.cases > (0 if self._is_given else self.totals.empty)
+
+    @property
+    def _is_known(self) -> bool:
+        return any(listed.matched for listed in self._known.listed())
+
+    def _status(self, *, has_failed: bool, lacks: bool) -> str:
         if has_failed:
             return "crashed" if self._only_crashes else "failed"
-        if any(listed.matched for listed in self._known.listed()):
-            return "known"
-        return "passed" if has_evidence(self.totals, is_given=self._is_given) else "unsupported"
+        if lacks:
+            return "inconclusive"
+        return "known" if self._is_known else "passed" if self._has_run else "unsupported"
 
     def _failure(self, fault: Fault[C], earlier: Path | None = None) -> Failure:
         record = self._check.record(fault, may_run=self._may_run)

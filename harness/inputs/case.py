@@ -1,5 +1,6 @@
 """A case: the small recipe from which one call's arrays are made."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -19,6 +20,7 @@ from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS
 Drawn: TypeAlias = Shape | Discrete | Array | None
 
 ONCE, REPEATED, REFILLED = "one call", "a repeated call", "new values in the same buffers"
+OF_VALUES = (Kind.VALUES, Kind.SPECIAL, Kind.ENTRIES)
 _PATTERNS, _LAYOUTS = tuple(PATTERNS), tuple(LAYOUTS)
 _SPECIALS_AND_STRAY = (None, *SPECIALS)
 _SPECIALS = tuple(special for special in _SPECIALS_AND_STRAY if special != OUTSIDE_THE_DOMAIN)
@@ -79,6 +81,20 @@ class Case:
         return all(entries) and all(o.values in UNIT_SCALE and not o.special for o in self.patterned)
 
     @property
+    def structure(self) -> tuple[tuple[str, Any], ...]:
+        """The choices that decide all but the values."""
+        return tuple(item for item in self.choices.items() if self.dimensions[item[0]].kind not in OF_VALUES)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: self.choices[name] for name, d in self.dimensions.items() if d.kind is Kind.SIZE}
+
+    @property
+    def largest(self) -> int:
+        """The elements of its largest input."""
+        return max(map(math.prod, self.shapes.values()), default=0)
+
+    @property
     def content(self) -> tuple[tuple[str, Any], ...]:
         """The choices that decide the values, and not only where they lie or how often they are passed."""
         return tuple(
@@ -117,6 +133,8 @@ class Space:
     dtype: str
     gradients: tuple[str, ...] = ()  # the inputs whose gradient the kernel offers
     base: Choices = field(default_factory=dict)  # what counts as plain, for a kernel with limits
+    further: Choices = field(default_factory=dict)  # options that the declaration lacks and its shapes need
+    settings: tuple[str, ...] = ()  # those of the framework, which some calls are made under
 
     def case(self, choices: Choices, seed: int = 0) -> Case:
         """The case with these choices where they are valid, and plain ones elsewhere."""
@@ -138,7 +156,7 @@ class Space:
     def decided_by(
         self, decide: Callable[[Dimension], Any], seed: int, changes: Mapping[str, Any] | None = None
     ) -> Case:
-        pick = Picker(decide, self.base)
+        pick = Picker(decide, self.base, self.further)
         call = {**self.op.draw(pick), **(changes or {})}
         drawn = [call.pop(name, None) for name in self.op.inputs]
         attrs = self.op.complete_attrs(call)
@@ -156,7 +174,7 @@ class Space:
             values = _choose(pick, COTANGENT, Kind.VALUES, COTANGENT_PATTERNS)
             layout = _choose(pick, COTANGENT, Kind.LAYOUT, _LAYOUTS)
             cotangent = Operand(COTANGENT, (), self.dtype, values, layout)
-        calls = _choose(pick, "kernel", Kind.CALLS, (ONCE, REPEATED, REFILLED))
+        calls = _choose(pick, "kernel", Kind.CALLS, (ONCE, REPEATED, REFILLED, *self.settings))
         return Case(
             self.dtype, attrs, operands, cotangent, wanted, calls, seed, pick.choices, pick.dimensions
         )

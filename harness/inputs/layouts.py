@@ -1,10 +1,11 @@
 """The ways in which an operand can lie in memory. Strides and offsets count elements."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
 from ..core.formats import Shape
-from ..core.seam import Buffer
+from ..core.seam import INT32_REACH, Buffer
 
 # Channels-last, but a batch of one has the stride that `image.permute(2, 0, 1)[None]` gives it. The stride of
 # an axis of size 1 means nothing, and yet kernels are chosen by it.
@@ -26,6 +27,9 @@ LAYOUTS = {
 # The axes along which a layout repeats its elements, with a stride of 0.
 _REPEATED = {"broadcast": slice(1), "inner-broadcast": slice(-1, None), "expanded": slice(None)}
 _ROW_PADDING = 3
+# By the axis, whose last index lies past 2³² elements. No stride is past 2³¹ unless the axis is short.
+SCATTERED = {"scattered on the first axis": 0, "scattered rows": -2, "scattered columns": -1}
+_MOST_SCATTERED, _LONGEST_SCATTERED = 2**20, 2**12  # elements, and pages of memory
 
 
 @cache
@@ -50,6 +54,8 @@ def distinct_shape(shape: Shape, layout: str) -> Shape:
 def arrange(shape: Shape, layout: str) -> tuple[Shape, int]:
     """The strides and the offset. A layout that needs a higher rank gives contiguous ones."""
     axes = list(range(len(shape)))
+    if layout in SCATTERED:
+        return _scattered(shape, SCATTERED[layout]), 0
     if layout in _REPEATED:
         strides = _packed(distinct_shape(shape, layout), axes)
         return tuple(0 if axis in axes[_REPEATED[layout]] else strides[axis] for axis in axes), 0
@@ -71,6 +77,17 @@ def arrange(shape: Shape, layout: str) -> tuple[Shape, int]:
     return _packed(shape, axes), int(layout == "offset")
 
 
+def _scattered(shape: Shape, axis: int) -> Shape:
+    is_possible = -len(shape) <= axis < len(shape) and 1 < shape[axis] <= _LONGEST_SCATTERED
+    if not (is_possible and 0 < math.prod(shape) <= _MOST_SCATTERED):
+        return _packed(shape, range(len(shape)))
+    axis %= len(shape)
+    strides = list(_packed(shape, sorted(range(len(shape)), key=lambda other: other != axis)))
+    # Aligned, and so far past that an offset which wraps lands on no element.
+    strides[axis] = (2 * INT32_REACH // (shape[axis] - 1) + 2 * strides[axis]) // 64 * 64 + 64
+    return tuple(strides)
+
+
 def only_in_name(shape: Shape, layout: str) -> bool:
     """The layout is not called contiguous, yet puts each element where a contiguous one would."""
     strides, offset = arrange(shape, layout)
@@ -90,4 +107,4 @@ def _packed(shape: Shape, outermost_first: Sequence[int]) -> Shape:
 def layout_name(buffer: Buffer) -> str:
     """The first that has its strides, so "contiguous" wherever that is true."""
     placed = buffer.strides, buffer.offset
-    return next((name for name in LAYOUTS if arrange(buffer.shape, name) == placed), "strided")
+    return next((name for name in (*LAYOUTS, *SCATTERED) if arrange(buffer.shape, name) == placed), "strided")

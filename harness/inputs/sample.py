@@ -11,10 +11,15 @@ from ..core.errors import UsageError
 from ..core.formats import FORMATS, Array, Shape, widened
 from ..core.op import Op
 from ..core.seam import Buffer, Tiling
-from .case import ONCE, REFILLED, Case, Space, attrs_text
+from .case import ONCE, REFILLED, REPEATED, Case, Space, attrs_text
 from .operand import Operand, shape_text
 
-_DTYPES_BY_ROLE = {"storage": tuple(FORMATS), "mask": (*FORMATS, "bool"), "index": ("int32", "int64")}
+_DTYPES_BY_ROLE = {
+    "storage": tuple(FORMATS),
+    "accumulator": tuple(FORMATS),
+    "mask": (*FORMATS, "bool"),
+    "index": ("int32", "int64"),
+}
 _SETS_DTYPE = ("storage", "accumulator")
 
 
@@ -30,6 +35,7 @@ class Sample:
     earlier_inputs: tuple[Buffer | None, ...] = ()  # what the same buffers held in a call before this one
     invalid: str = ""  # what is wrong with a call that must raise
     tiling: Tiling | None = None
+    setting: str = ""  # of the framework, which the call is made under
 
     def arrays(self) -> list[Array | None]:
         return [buffer.values() if buffer else None for buffer in self.inputs]
@@ -62,9 +68,8 @@ def given_sample(op: Op, inputs: Sequence[Buffer | None], attrs: Mapping[str, An
 
 
 def expand(op: Op, case: Case) -> Sample:
-    sample = Sample(
-        case.dtype, case.buffers(case.seed), case.attrs, repeated=case.calls not in (ONCE, REFILLED)
-    )
+    sample = Sample(case.dtype, case.buffers(case.seed), case.attrs, repeated=case.calls == REPEATED)
+    sample = sample if case.calls in (ONCE, REPEATED, REFILLED) else replace(sample, setting=case.calls)
     if case.invalid:
         if not is_rejected(op, case):
             raise UsageError(
@@ -111,6 +116,19 @@ def cotangents_for(
 
 def plain_outputs(op: Op, sample: Sample) -> tuple[Any, ...]:
     """The reference in untracked float64."""
-    wide = [buffer and widened(buffer.values()) for buffer in sample.inputs]
+    return _evaluated(op, sample)[1]
+
+
+def views(op: Op, sample: Sample) -> list[bool]:
+    """Which outputs are views of an input, in the reference. A cast to the same dtype is one too."""
+    inputs, outputs = _evaluated(op, sample)
+    return [
+        op.is_cast(name) or any(np.may_share_memory(output, array) for array in inputs if array is not None)
+        for name, output in zip(op.outputs, outputs, strict=False)
+    ]
+
+
+def _evaluated(op: Op, sample: Sample) -> tuple[list[Array | None], tuple[Any, ...]]:
+    wide = [widened(buffer.values()) if buffer else None for buffer in sample.inputs]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return op.evaluate(wide, sample.attrs)
+        return wide, op.evaluate(wide, sample.attrs)

@@ -153,7 +153,7 @@ def mean_over_spread(array: ArrayFacts, axis: Any, shape: Shape | None = None) -
 
 
 START, COUNTER, GRAD, LOSS, SCALE = "start", "counter", "grad", "loss", "scale"
-_OF_A_CALL = ("repeated", "refilled", "huge")
+_OF_A_CALL = ("repeated", "refilled", "huge", "scattered", "setting")
 _OF_A_SEQUENCE = (
     "step", "missed", "sparse", "options", "params", "groups", "optimizers", "mixed_dtypes", "scaler",
     "overflow", "overflows", "resumed", "rate_changed", "overwritten", "strides_differ",

@@ -1,6 +1,7 @@
 """Holding a kernel's array to an expected one, element by element."""
 
 import math
+import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from .model import larger
 
 _MEDIAN_SAMPLE = 512
 _EXPONENT_BITS = 0x7FF << 52
+_VAGUE = 0.25  # of an element, or of the array's mean magnitude
+_FLOORS_AROUND_ZERO = 32  # the slack of an exact zero is a few times what the format loses to underflow
+_NO_SLACK, _FINITE = 1e-30, sys.float_info.max
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,10 @@ def judge(actual: Array, expected: Expected) -> Verdict:
     with np.errstate(all="ignore"):
         rows = actual.astype(np.float64).ravel(), expected.value.ravel(), slack.ravel()
         unjudged, wrong, worst, slack_used, blind = _summary(grid, *rows)
+        form = FORMATS.get(name_of(actual.dtype))
+        # A caller's own tolerance says how near to zero is zero.
+        around_zero = max(_FLOORS_AROUND_ZERO * form.floor, _NO_SLACK) if form else 0.0
+        sharp, zeros = _sharpness(grid, around_zero if expected.rounded else _FINITE, *rows[1:])
         stride = (actual.size // _MEDIAN_SAMPLE) | 1
         tolerances = _relative_tolerance(grid, *(row[::stride] for row in rows))
     return Verdict(
@@ -101,7 +109,23 @@ def judge(actual: Array, expected: Expected) -> Verdict:
         blind=bool(blind),
         miss=_furthest(actual, expected) if wrong else None,
         of_booleans=actual.dtype == bool,
+        vague=bool(2 * sharp <= actual.size) and actual.size > 0,
+        zero=bool(zeros + unjudged == actual.size),
     )
+
+
+@fused
+def _sharpness(grid: Grid, around_zero: float, values: Row, slacks: Row) -> tuple[int, int]:
+    """How many elements are held closely, and how many of those must be zero."""
+    usual, sharp, zeros = 0.0, 0, 0
+    for i in range(len(values)):
+        usual += abs(values[i]) / len(values) if math.isfinite(values[i] + slacks[i]) else 0.0
+    for i in range(len(values)):
+        size, slack = abs(values[i]), slacks[i]
+        is_zero = slack <= around_zero and (size == 0 or size + slack < grid.smallest_normal)
+        zeros += is_zero
+        sharp += is_zero or (math.isfinite(slack) and not slack > _VAGUE * larger(size, usual))
+    return sharp, zeros
 
 
 @fused

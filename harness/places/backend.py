@@ -1,6 +1,7 @@
 """What a framework must supply to be judged, and how its outputs may differ from ours."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +15,7 @@ import numpy as np
 from ..core.formats import Array, Shape
 from ..core.seam import Request
 from .hardware import CUDA, HOST, Device, cpu_model
+from .settings import Setting
 from .training import Training
 
 
@@ -74,6 +76,7 @@ class Backend(ABC):
     requires: ClassVar[str | None] = None  # the module to import
     distribution: ClassVar[str | None] = None  # its name on PyPI, if that is another
     extra: ClassVar[str | None] = None  # the extra that installs it, if that has another name
+    oldest: ClassVar[tuple[int, ...]] = ()  # the first version of the framework that this adapter works with
     in_process: ClassVar[Collection[str]] = ()  # the devices whose places need no worker process
     emulated: ClassVar[Collection[str]] = ()  # the devices that only stand in for an accelerator
     # (op, dtype, "forward" or "backward") for the kernels that round after each step.
@@ -84,6 +87,10 @@ class Backend(ABC):
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {}
     float32_attributes: ClassVar[bool] = False  # it holds float attributes in float32, even for float64
     has_strides: ClassVar[bool] = True  # if not, cases that differ only in layout are left out
+    # `upload` gives a CPU device the very memory, and touches none of it. Operands may then lie far apart.
+    uploads_in_place: ClassVar[bool] = False
+    # Some calls are made under each of these: by its description, one of `process_settings` and a value.
+    varied_settings: ClassVar[Mapping[str, tuple[str, Any]]] = {}
     dense_modes: ClassVar[tuple[str, ...]] = ()  # the modes that lack them all the same
     # By mode and effort, how many signatures of one op it can afford to compile. At least 2; by default, all.
     signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {}
@@ -114,7 +121,7 @@ class Backend(ABC):
     def why_unavailable(cls, device: str) -> str | None:
         """It should be quick, and so is best answered without importing the framework."""
         if cls.requires is None or find_spec(cls.requires):
-            return None
+            return cls._why_too_old() if cls.oldest else None
         if not cls.__module__.startswith("opproof."):  # a third party's framework is no extra of ours
             return f"{cls.requires} is not installed"
         extra = cls.extra or cls.requires
@@ -122,6 +129,15 @@ class Backend(ABC):
         return (
             f"{cls.requires} is not installed; install the extra opproof[{extra}] (in a checkout: {command})"
         )
+
+    @classmethod
+    def _why_too_old(cls) -> str | None:
+        installed = cls.installed_version() or ""
+        numbers = tuple(map(int, re.findall(r"\d+", installed)[: len(cls.oldest)]))
+        if not any(numbers) or numbers >= cls.oldest:  # a build from source may call itself 0.0.0
+            return None
+        needed = ".".join(map(str, cls.oldest))
+        return f"{cls.requires} {installed} is too old for opproof's adapter, which needs {needed} or later"
 
     @classmethod
     def installed_version(cls) -> str | None:
@@ -170,6 +186,10 @@ class Backend(ABC):
     def calling(self, request: Request) -> AbstractContextManager[None]:
         """The framework's settings for one call, a user's kernel's too. They must not outlast it."""
         return nullcontext()
+
+    def process_settings(self) -> Mapping[str, Setting]:
+        """Those of the framework that a kernel must leave as it found them."""
+        return {}
 
     @abstractmethod
     def upload(self, memory: Array) -> Any:

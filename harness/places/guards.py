@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.formats import DTYPES, FORMATS, Array, cast, name_of
-from ..core.seam import Buffer, Foreign, Raised
+from ..core.seam import INT32_REACH, Buffer, Foreign, Raised, untouched
 from .backend import Backend
 
 _GUARD_BYTES = 512
@@ -53,6 +53,10 @@ class Guarded:
         self._elements(self._image)[...] = buffer.values()
         self._backend.overwrite(self._memory, self._image)
 
+    def scramble(self) -> None:
+        """Change every element, so that whatever shares this memory shows."""
+        self._backend.overwrite(self._memory, _flipped(self._image))
+
     def changes(self) -> tuple[bool, bool]:
         """Whether the kernel changed the operand's elements, and whether it wrote anywhere else."""
         now = np.asarray(self._backend.download(self._memory))
@@ -66,6 +70,38 @@ class Guarded:
 
     def _elements(self, memory: Array) -> Array:
         return self._buffer.view(memory[self._guard :])
+
+
+class Scattered:
+    """An operand on the host whose elements lie past what 32 bits reach.
+
+    Zeros lie on both sides, so that an offset which wraps reads those, and does not end the process.
+    """
+
+    def __init__(self, backend: Backend, buffer: Buffer) -> None:
+        self._backend, self._buffer = backend, buffer
+        host = untouched(INT32_REACH + buffer.span + _GUARD_BYTES, buffer.values().dtype)[INT32_REACH:]
+        self._elements, self._memory = buffer.view(host), backend.upload(host)
+        self.refill(buffer)
+
+    def array(self) -> Any:
+        buffer = self._buffer
+        return self._backend.view(self._memory, 0, buffer.shape, buffer.strides, buffer.offset)
+
+    def refill(self, buffer: Buffer) -> None:
+        self._buffer, self._elements[...] = buffer, buffer.values()
+
+    def scramble(self) -> None:
+        self._elements[...] = _flipped(self._buffer.values())
+
+    def changes(self) -> tuple[bool, bool]:
+        return self._elements.tobytes() != self._buffer.data, False
+
+
+def _flipped(values: Array) -> Array:
+    """In the lowest bit, which leaves a boolean valid."""
+    flipped: Array = (values.view(f"u{values.itemsize}") ^ 1).view(values.dtype)
+    return flipped
 
 
 def _aligned_copy(image: Array) -> Array:

@@ -1,17 +1,20 @@
-"""The far side of the seam: lays out a request's operands, calls the kernel and watches its memory."""
+"""The far side of the seam: lays out a request's operands, calls the kernel and watches its side effects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..core.formats import Array
-from ..core.seam import Buffer, Damage, Foreign, Raised, Reply, Request, Tiling
+from ..core.seam import GRADIENT, OUTPUT, Buffer, Damage, Foreign, Raised, Reply, Request
 from .backend import Backend, Kernel, as_tuple, out_keyword, outputs_of
-from .guards import Guarded, fetch, foreign, has_nan_filler, raised_by
-from .hardware import machine_memory
+from .guards import Guarded, Scattered, fetch, has_nan_filler, raised_by
 from .regions import situated
+from .settings import set_to, watching
+from .tiling import run_tiled
+
+_CALLS_BETWEEN = 2  # a kernel may take turns with several buffers
 
 
 @dataclass(frozen=True)
@@ -22,21 +25,32 @@ class Runner:
 
     def __call__(self, request: Request) -> tuple[Reply, ...]:
         """One reply, or two for a repeated call."""
-        with self.backend.calling(request):
+        backend = self.backend
+        name, value = backend.varied_settings.get(request.setting, ("", None))
+        with (
+            backend.calling(request),
+            set_to(backend.process_settings()[name], value) if name else nullcontext(),
+        ):
             return self._replies(request)
 
     def _replies(self, request: Request) -> tuple[Reply, ...]:
         if request.tiling:
-            return (run_tiled(self.backend, self.kernel, request, request.tiling),)
+            with watching(self.backend.process_settings(), []):
+                return run_tiled(self.backend, self.kernel, request, request.tiling)
         if request.region:
             kernel = situated(self.backend.open_training(), self.kernel, request.region)
             return replace(self, kernel=kernel)(replace(request, region=None))
-        call = _Call(self, request)
+        try:
+            call = _Call(self, request)
+        except _NoAddressSpace as error:
+            return (Reply(raised=Raised(str(error), unsupported=True)),)
         if request.earlier_inputs:
             call.refill(request.earlier_inputs)
             if (earlier := call.run()).raised and earlier.raised.crashed:
                 return (earlier,)
             call.refill(request.inputs)
+            other = _Call(self, replace(request, inputs=request.earlier_inputs))
+            return (call.run(between=other),)
         first = call.run()
         if not request.repeated or first.raised or first.damage:
             return (first,)
@@ -44,13 +58,31 @@ class Runner:
         return first, call.run()
 
 
+class _NoAddressSpace(Exception):
+    pass
+
+
+class _OwnMemoryError(MemoryError):
+    pass
+
+
 class _Call:
     def __init__(self, runner: Runner, request: Request) -> None:
         self.runner, self.backend, self.request = runner, runner.backend, request
+        self._changed_settings: list[str] = []
         nan_filler = has_nan_filler(request.inputs)
 
-        def guard(buffer: Buffer | None, writable: bool) -> Guarded | None:
-            return Guarded(self.backend, buffer, writable=writable, nan_filler=nan_filler) if buffer else None
+        def guard(buffer: Buffer | None, writable: bool) -> Guarded | Scattered | None:
+            if buffer is None:
+                return None
+            if not buffer.is_scattered:
+                return Guarded(self.backend, buffer, writable=writable, nan_filler=nan_filler)
+            if not (self.backend.uploads_in_place and self.backend.device == "cpu"):
+                raise _NoAddressSpace("its operands would have to be copied with all that lies between them")
+            try:
+                return Scattered(self.backend, buffer)
+            except OSError as error:
+                raise _NoAddressSpace(f"this process may not reserve the addresses ({error})") from error
 
         self.operands = {
             "inputs": [guard(buffer, i in request.updated) for i, buffer in enumerate(request.inputs)],
@@ -65,27 +97,68 @@ class _Call:
                 if operand and buffer:
                     operand.refill(buffer)
 
-    def run(self) -> Reply:
-        reply = Reply()
+    def run(self, between: "_Call | None" = None) -> Reply:
+        """`between` is a call on other memory. It is made after forward and after backward, unjudged."""
+        # What goes wrong in making these is no fault of the kernel.
+        inputs, out, cotangents = map(self._arrays, ("inputs", "out", "cotangents"))
+        self._changed_settings.clear()
+        reply, outputs, gradients = Reply(), tuple[Any, ...](), dict[int, Any]()
         try:
             # A kernel's overflow warnings are not its verdict, even where warnings are errors.
             with np.errstate(all="ignore"):
-                outputs, pullback = self._forward()
+                outputs, pullback = self._forward(inputs, tuple(out))
                 reply = Reply(tuple(map(self._fetch, outputs)))
                 if pullback and self._fits_cotangents(reply.outputs):
-                    gradients = pullback(self._arrays("cotangents")[: len(outputs)])
-                    fetched = (None if gradient is None else self._fetch(gradient) for gradient in gradients)
-                    reply = replace(reply, gradients=dict(zip(self.request.wanted, fetched, strict=True)))
+                    _interrupt(between)
+                    found = self._watched(pullback, cotangents[: len(outputs)])
+                    gradients = dict(zip(self.request.wanted, found, strict=True))
+                    fetched = {
+                        i: None if held is None else self._fetch(held) for i, held in gradients.items()
+                    }
+                    reply = replace(reply, gradients=fetched)
+        except _OwnMemoryError:
+            raise
         except (Exception, SystemExit) as error:
-            reply = replace(reply, raised=raised_by(self.backend, error, in_backward=bool(reply.outputs)))
-        return reply if reply.raised and reply.raised.crashed else self._with_memory(reply)
+            reply = replace(reply, raised=self._raised(error, in_backward=bool(reply.outputs)))
+        if reply.raised and reply.raised.crashed:
+            return reply
+        reply = replace(self._with_memory(reply), settings=tuple(dict.fromkeys(self._changed_settings)))
+        if reply.raised or reply.damage:
+            return reply
+        if between:
+            _interrupt(between)
+            spoilt = [(OUTPUT, i) for i in self._changed(dict(enumerate(outputs)), reply.outputs)]
+            spoilt += [(GRADIENT, i) for i in self._changed(gradients, reply.gradients or {})]
+            if spoilt:
+                return replace(reply, spoilt=tuple(spoilt))
+        return replace(reply, aliased=self._aliased(outputs, reply.outputs))
 
-    def _forward(self) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Sequence[Any]] | None]:
-        inputs, out = self._arrays("inputs"), tuple(self._arrays("out"))
+    def _raised(self, error: BaseException, *, in_backward: bool) -> Raised:
+        raised = raised_by(self.backend, error, in_backward=in_backward)
+        # Some settings exist to make a kernel refuse. It is wrong only if it answers, and wrongly.
+        return replace(raised, unsupported=True) if self.request.setting and not raised.crashed else raised
+
+    def _watched(self, function: Kernel, *arguments: Any, **keywords: Any) -> Any:
+        with watching(self.backend.process_settings(), self._changed_settings):
+            return function(*arguments, **keywords)
+
+    def _changed(self, arrays: Mapping[int, Any], before: Any) -> list[int]:
+        return [i for i, array in arrays.items() if array is not None and self._fetch(array) != before[i]]
+
+    def _aliased(self, outputs: Sequence[Any], before: Sequence[Buffer | Foreign]) -> tuple[int, ...]:
+        """Those that change with an input. Addresses would not tell, since not every framework gives them."""
+        for position, operand in enumerate(self.operands["inputs"]):
+            if operand and position not in self.request.updated:
+                operand.scramble()
+        return tuple(self._changed(dict(enumerate(outputs)), before))
+
+    def _forward(
+        self, inputs: Sequence[Any], out: tuple[Any, ...]
+    ) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Sequence[Any]] | None]:
         keywords = {**self.request.attrs, **out_keyword(out)}
 
         def function(*operands: Any) -> Any:
-            return self.runner.kernel(*operands, **keywords)
+            return self._watched(self.runner.kernel, *operands, **keywords)
 
         if self.request.wanted and not self.runner.vjp:
             returned, pullback = self.backend.differentiate(function, inputs, self.request.wanted)
@@ -111,7 +184,10 @@ class _Call:
         # A kernel that is given CPU arrays may move them. One that is given a device's must stay there.
         if not self.backend.traits(self.backend.device).is_host and (device := self.backend.strays(array)):
             return Foreign(f"on {device}, not {self.backend.device}")
-        return fetch(self.backend, array)
+        try:
+            return fetch(self.backend, array)
+        except MemoryError as error:
+            raise _OwnMemoryError(*error.args) from error
 
     def _fits_cotangents(self, outputs: Sequence[Buffer | Foreign]) -> bool:
         """A wrong shape or dtype is reported as that, not as whatever it makes backward raise."""
@@ -134,36 +210,8 @@ class _Call:
         return replace(reply, damage=tuple(damage), overwritten=overwritten)
 
 
-def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling) -> Reply:
-    def allocate(values: Array, copies: int) -> Any:
-        whole = np.tile(values, (copies, *[1] * (values.ndim - 1))) if copies > 1 else values.copy()
-        strides = tuple(stride // whole.itemsize for stride in whole.strides)
-        return backend.view(backend.upload(whole.reshape(-1)), 0, whole.shape, strides, 0)
-
-    def sample(array: Any) -> Buffer | Foreign:
-        values, block = backend.download(array), len(tiling.sampled)
-        if values is None:
-            return foreign(array)
-        if values.shape[:1] != (block * tiling.copies,):
-            return Foreign(f"an array of shape {values.shape}")
-        return Buffer.of(np.ascontiguousarray(values[np.array(tiling.sampled) * block + np.arange(block)]))
-
-    blocks = [request.inputs[position] for position in tiling.positions]
-    # The inputs, and a result as large as the largest of them.
-    sizes = [len(block.data) * tiling.copies for block in blocks if block]
-    needed, installed = sum(sizes) + max(sizes), machine_memory()
-    if needed > 0.75 * installed:
-        message = f"it needs {needed / 1e9:.0f} GB, and this machine has {installed / 1e9:.0f}"
-        return Reply(raised=Raised(message, unsupported=True))
-    try:
-        inputs = [
-            buffer and allocate(buffer.values(), tiling.copies if position in tiling.positions else 1)
-            for position, buffer in enumerate(request.inputs)
-        ]
-        out = tuple(allocate(buffer.values(), tiling.copies) for buffer in request.out)
-        with np.errstate(all="ignore"):
-            returned = kernel(*inputs, **request.attrs, **out_keyword(out))
-        return Reply(tuple(map(sample, outputs_of(returned, out))))
-    except Exception as error:
-        raised = raised_by(backend, error)
-        return Reply(raised=replace(raised, unsupported=True) if isinstance(error, MemoryError) else raised)
+def _interrupt(call: _Call | None) -> None:
+    for _ in range(_CALLS_BETWEEN) if call else ():
+        assert call
+        call.refill(call.request.inputs)
+        call.run()

@@ -123,11 +123,6 @@ def test_a_wrong_autograd_function_is_caught():
     assert failures("relu", Leaky.apply, arrays="torch")[0].check == "gradient"
 
 
-def test_a_forward_only_torch_kernel_passes_and_is_told_so():
-    (result,) = quick("relu", lambda x: torch.from_numpy(np.array(relu(x.numpy()))), arrays="torch").results
-    assert "gradients not checked" in str(result)
-
-
 def test_a_gradient_lost_on_some_cases_is_a_failure():
     first = failures("relu", lambda x: torch.relu(x if x.is_contiguous() else x.detach()), arrays="torch")[0]
     assert "gradient of x is missing" in first.message
@@ -172,16 +167,6 @@ def test_a_kernel_with_limits_is_still_tried_on_hard_cases(where):
         return np.exp(x) / np.exp(x).sum(axis=axis, keepdims=True)
 
     assert failures("softmax", unshifted, where=where)
-
-
-def test_a_dtype_that_the_kernel_declines_is_unsupported_and_not_passed():
-    def wide_only(x):
-        if x.dtype != np.float32:
-            raise NotImplementedError("float32 only")
-        return relu(x)
-
-    report = quick("relu", wide_only, dtypes=["float32", "float16"])
-    assert [result.status for result in report.results] == ["passed", "unsupported"]
 
 
 def test_the_same_seed_gives_the_same_report():

@@ -86,8 +86,8 @@ def test_data_on_which_nothing_can_be_judged_is_an_error():
 
 def test_a_pass_on_thin_evidence_warns():
     far = np.random.default_rng(0).normal(size=(2, 8, 32, 32)).astype(np.float32)
-    far[1] += 1e4
-    with pytest.warns(UserWarning, match="50% of y is unjudged"):
+    far[1, :4] += 1e4
+    with pytest.warns(UserWarning, match="25% of y is unjudged"):
         check_result("group_norm", impl.ops.group_norm(impl.to_tensor(far), groups=2)[0], far, groups=2)
     with pytest.warns(UserWarning, match="zeros would pass for y"):
         check_result("relu", np.zeros_like(x), -abs(x))

@@ -63,9 +63,35 @@ def test_a_pass_counts_what_it_rests_on():
     )
 
 
-@pytest.mark.parametrize("judge", [lambda case: right(case, blind=True), lambda case: Outcome(declined="no")])
-def test_cases_that_no_kernel_could_fail_are_no_pass(judge):
-    assert search(Digits(judge)).status == "unsupported"
+@pytest.mark.parametrize(
+    ("judge", "status"),
+    [
+        (lambda case: right(case, blind=True), "inconclusive"),
+        (lambda case: Outcome(declined="no"), "unsupported"),
+    ],
+)
+def test_cases_that_no_kernel_could_fail_are_no_pass(judge, status):
+    assert search(Digits(judge)).status == status
+    assert search(Digits(judge), must_run=True).status == "inconclusive"
+
+
+def test_each_array_needs_evidence_of_its_own():
+    def judge(case):
+        (blind,) = right(case, blind=True).comparisons
+        return Outcome((*right(case).comparisons, Comparison("state", blind.verdict, None)))
+
+    (why,) = search(Digits(judge)).lacking
+    assert "only 0 of 6 cases could have shown a fault in state" in why
+
+
+def test_each_value_of_an_attribute_needs_evidence():
+    class ByLength(Digits):
+        def varied(self, case):
+            return {"length": len(case)}
+
+    assert search(ByLength(lambda case: right(case, blind=case == (5,)))).status == "passed"
+    (why,) = search(ByLength(lambda case: right(case, blind=len(case) == 1))).lacking
+    assert "no case could have shown a fault with length = 1" in why
 
 
 def test_failing_cases_are_sorted_into_faults_and_each_is_shrunk():

@@ -8,6 +8,7 @@ from typing import Any
 from opproof import impl
 from opproof.impl import devices
 from opproof.impl.cuda.runtime import runtime_for
+from opproof.impl.recording import with_grad
 
 from ...core.formats import Array, Shape
 from ...core.seam import strided_view
@@ -21,6 +22,7 @@ class ImplBackend(Backend):
     places = ("cpu", "cpu:static", "cpu:decomposed", "cuda", "cuda-emulated")
     in_process = ("cpu",)
     emulated = ("cuda-emulated",)
+    uploads_in_place = True
     training = ImplTraining
 
     @classmethod
@@ -77,7 +79,8 @@ class ImplBackend(Backend):
     ) -> tuple[Any, Callable[[Sequence[Any]], Sequence[Any]] | None]:
         for position in wanted:
             inputs[position].stop_gradient = False
-        returned = function(*inputs)
+        with with_grad():
+            returned = function(*inputs)
         outputs = as_tuple(returned)
         live = [i for i, y in enumerate(outputs) if isinstance(y, impl.Tensor) and not y.stop_gradient]
 

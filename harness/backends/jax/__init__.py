@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,12 +11,14 @@ import numpy as np
 from ...core.formats import Array, Shape
 from ...core.seam import Request, strided_view
 from ...places.backend import NAN_WITHOUT_FREEDOM, NORM_IN_STORAGE_TYPE, Backend, Kernel, as_tuple
+from ...places.settings import Setting
 from .. import BACKWARD, BOTH, FORWARD, Row, Rows
 from .training import JaxTraining, Parameter
 
 # Each compiled program holds about 2 MB, and JAX keeps thousands.
 _MOST_PROGRAMS = 400
 _COMPILATION = "/jax/core/compile/backend_compile_duration"
+_SETTINGS = ("jax_default_matmul_precision", "jax_numpy_rank_promotion", "jax_debug_nans", "jax_disable_jit")
 ROWS = Rows(
     Row("abs argmax cumsum exp log matmul max mean min reshape sum transpose", "jax.numpy"),
     Row("var", "jax.numpy", convention=NAN_WITHOUT_FREEDOM),
@@ -62,6 +64,7 @@ _IS_OUT_OF_RANGE: dict[str, Kernel] = {
 class JaxBackend(Backend):
     places = ("cpu", "cpu:jit")
     requires = "jax"
+    oldest = (0, 10)
     script = f"{__name__}.script"
     training = JaxTraining
     has_strides = False
@@ -101,6 +104,12 @@ class JaxBackend(Backend):
             compiled.clear()
         with jax.enable_x64(x64 or jax.enable_x64.value), jax.default_device(jax.devices("cpu")[0]):
             yield
+
+    def process_settings(self) -> Mapping[str, Setting]:
+        config = self._jax.config
+        return {
+            name: Setting(partial(getattr, config, name), partial(config.update, name)) for name in _SETTINGS
+        }
 
     def upload(self, memory: Array) -> Array:
         return memory

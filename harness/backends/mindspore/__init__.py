@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,7 @@ def _set_up(mindspore: Any) -> None:
 
 class MindSporeBackend(ZeroCopyBackend):
     requires = "mindspore"
+    oldest = (2, 10)
     script = f"{__name__}.script"
     training = MindSporeTraining
     float32_attributes = True
@@ -99,7 +101,9 @@ class MindSporeBackend(ZeroCopyBackend):
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:
-        return super().why_unavailable(device) and (
+        if find_spec("mindspore"):
+            return super().why_unavailable(device)
+        return (
             "mindspore is not installed, and needs NumPy 1, so give it an environment of its own: "
             "python3 -m venv ms && ms/bin/pip install mindspore ml_dtypes; "
             "then pass --python ms/bin/python, or set OPPROOF_PYTHON_MINDSPORE"

@@ -28,6 +28,7 @@ class OnnxRuntimeBackend(NumpyBackend):
 
     places = ("cpu",)
     requires = "onnxruntime"
+    oldest = (1, 32)
     script = f"{__name__}.script"
     float32_attributes = True
     loose: ClassVar[Collection[tuple[str, str, str]]] = {(op, dtype, "forward") for op, dtype in _LOOSE}

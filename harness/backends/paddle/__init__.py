@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ...core.formats import DTYPES, Array, Shape
 from ...places.backend import BIASED_RUNNING_VARIANCE, Convention, Kernel, as_tuple
+from ...places.settings import Setting
 from .. import BACKWARD, BOTH, FORWARD, Memory, Row, Rows, ZeroCopyBackend
 from .training import PaddleTraining
 
@@ -68,6 +69,12 @@ ROWS = Rows(
 class PaddleBackend(ZeroCopyBackend):
     places = ("cpu", "cpu:static")
     requires = "paddle"
+    oldest = (3, 3)
+    uploads_in_place = True
+    varied_settings: ClassVar[Mapping[str, tuple[str, Any]]] = {
+        "under a default dtype of float64": ("default dtype", "float64"),
+        "under no_grad": ("grad mode", False),
+    }
     script = f"{__name__}.script"
     distribution = "paddlepaddle"
     training = PaddleTraining
@@ -102,6 +109,17 @@ class PaddleBackend(ZeroCopyBackend):
             # A program has no sparse gradients: there, even a sparse embedding gives a dense one.
             return {name: partial(as_program, KERNELS[name]) for name in KERNELS if name != "sparse_adam"}
         return {**KERNELS, "relu_": self._paddle.nn.functional.relu_}
+
+    def process_settings(self) -> Mapping[str, Setting]:
+        paddle = self._paddle
+        return {
+            "default dtype": Setting(paddle.get_default_dtype, paddle.set_default_dtype),
+            "grad mode": Setting(paddle.is_grad_enabled, paddle.set_grad_enabled),
+            "dynamic mode": Setting(
+                paddle.in_dynamic_mode,
+                lambda is_on: paddle.disable_static() if is_on else paddle.enable_static(),
+            ),
+        }
 
     def view(self, memory: Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
         # A storage of its own, so that only an "offset" operand has a storage offset.

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,8 +12,10 @@ import numpy as np
 
 from ...core.errors import UsageError
 from ...core.formats import DTYPES, Array, Shape
+from ...core.seam import Request
 from ...places.backend import NORM_IN_STORAGE_TYPE, RSTD, Backend, Kernel, as_tuple
 from ...places.hardware import CUDA, why_no_driver
+from ...places.settings import Setting
 from .. import BACKWARD, BOTH, FORWARD, Row, Rows
 from .training import TorchTraining
 
@@ -54,6 +57,15 @@ class TorchBackend(Backend):
         *("cuda", "cuda:foreach", "cuda:fused", "cuda:tf32"),
     )
     requires = "torch"
+    oldest = (2, 6)
+    uploads_in_place = True
+    varied_settings: ClassVar[Mapping[str, tuple[str, Any]]] = {
+        "under a default dtype of float64": ("default dtype", "float64"),
+        "under deterministic algorithms": ("deterministic algorithms", 2),  # torch.empty then holds NaN
+        "on 3 threads": ("threads", 3),
+        "without oneDNN": ("mkldnn.enabled", False),
+        "under no_grad": ("grad mode", False),
+    }
     script = f"{__name__}.script"
     training = TorchTraining
     strict_modes = ("fused",)
@@ -98,6 +110,15 @@ class TorchBackend(Backend):
             return {name: KERNELS[name] for name in _PRODUCTS}
         return in_mode(self.mode) if self.mode else {**KERNELS, **in_mode("")}
 
+    def calling(self, request: Request) -> AbstractContextManager[None]:
+        """Whatever mode the caller is in, a gradient can be taken."""
+        return self._torch.inference_mode(False)
+
+    def process_settings(self) -> Mapping[str, Setting]:
+        from .settings import SETTINGS
+
+        return SETTINGS
+
     def upload(self, memory: Array) -> Any:
         is_bfloat16 = memory.dtype == DTYPES["bfloat16"]
         tensor = self._torch.from_numpy(memory.view(np.int16) if is_bfloat16 else memory).to(self.device)
@@ -119,6 +140,8 @@ class TorchBackend(Backend):
         self.synchronize()
         if array.dtype == self._torch.bfloat16:
             return array.detach().view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
+        if (name := str(array.dtype).removeprefix("torch.")).startswith("float8"):
+            return array.detach().view(self._torch.uint8).numpy(force=True).view(name)
         return array.numpy(force=True)
 
     def strays(self, array: Any) -> str | None:

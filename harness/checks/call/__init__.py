@@ -1,12 +1,13 @@
 """The check of one op: each case is one call."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TypeAlias
 
 from ...core.catalogue import catalogue
+from ...core.choices import Kind
 from ...core.finding import Facts, LazyFacts, Outcome, array_name
 from ...core.op import Op
 from ...core.result import NO_HUGE_CALL
@@ -14,18 +15,23 @@ from ...core.seam import COTANGENT, GRADIENT
 from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record
 from ...engine.evidence import Covered, Progress, Totals
 from ...engine.saved import FOLDER
+from ...inputs import huge
 from ...inputs.case import Case, Space
 from ...inputs.draws import all_cases, derive_seed
-from ...inputs.huge import huge_sample
-from ...inputs.sample import Sample, is_rejected
+from ...inputs.huge import Reach
+from ...inputs.sample import Sample, expand, is_rejected
+from ...inputs.shapes import Stated
 from ...known.conditions import facts_from
 from ...known.facts import ArrayFacts
 from ...known.filter import LEFT_OUT, Gate
+from ...places.lookup import backend_classes
 from . import clues, saved, shrinking
+from .advice import how_to_leave_out
 from .judge import ReferenceCache
+from .limits import Limits
 from .scope import Scope, Where, scope_of
 from .subject import KernelSubject
-from .thinning import thinned
+from .thinning import has_strides, thinned
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,12 @@ class Given:
 
     sample: Sample
     description: str
-    recipe: Case | None = None  # of a huge call's block
+    recipe: Case | None = None  # of a call that was generated all the same
+    reach: Reach | None = None  # if it repeats a block
 
 
 Call: TypeAlias = Case | Given
+_SIGNS = {"values in [0, 1)": "+", "values in (-1, 0]": "-"}
 
 
 class CallCheck(Check[Call]):
@@ -48,37 +56,77 @@ class CallCheck(Check[Call]):
         subject: KernelSubject,
         *,
         where: Where | None = None,
+        shapes: Stated | None = None,
+        gradients: tuple[str, ...] | None = None,
         effort: str = "standard",
         seed: int = 0,
         huge: bool = False,
     ) -> None:
         self.subject, self.reference = subject, ReferenceCache()
         self.where, self.effort, self.seed, self.huge = where, effort, seed, huge
+        self._shapes, self._gradients = shapes, gradients
 
     @cached_property
     def scope(self) -> Scope:
         """Finding it takes calls, which a check of given arrays must not make."""
-        return scope_of(self.subject, self.where)
+        return scope_of(self.subject, self.where, self._shapes, self._gradients)
 
     def plan(self, progress: Progress) -> Iterator[Call]:
-        progress.note(*self.scope.notes)
+        self.announce(progress)
         if not self.scope.is_lacking:
             yield from self._valid_calls(progress)
+        if progress.cases and not progress.has_failed:
+            yield from self._far_calls(progress)
         if progress.cases and (self.subject.is_isolated or not progress.has_failed):
             yield from self._invalid_calls(progress)
         if self.huge and progress.cases and not progress.has_failed:
-            yield from self._huge_call(progress)
+            yield from self._tiled_call(progress, huge.HUGE)
+
+    def announce(self, progress: Progress) -> None:
+        """What its scope leaves out, and what it owes."""
+        progress.note(*self.scope.notes)
+        progress.lack(*self.scope.lacking)
+        # What a framework's backward lacks is no lack of evidence about its forward.
+        for name in () if self.subject.is_place else self.scope.space.gradients:
+            if name in self.scope.space.case({}).shapes:
+                cure = how_to_leave_out(self.subject)
+                progress.require(array_name(GRADIENT, name), f"no case gave a gradient of {name}; {cure}")
 
     def _valid_calls(self, progress: Progress) -> Iterator[Case]:
+        scope, limits = self.scope, Limits(self.scope, self.seed)
+        cases = limits.fitted(all_cases(scope.space, self.effort, self.seed))
         # An unwanted gradient reaches a kernel as a null pointer. A user's kernel may share this process, so
         # such cases and the invalid calls come last, and are not risked after a failure.
-        cases = all_cases(self.scope.space, self.effort, self.seed)
         in_order = sorted(cases, key=lambda case: case.withholds_a_gradient)
-        for case in thinned([self.scope], in_order, progress, self.effort, self.seed):
+        # A framework declines what it lacks, and has no use for more cases of the rest.
+        replaces = scope.is_centred and (limits.has_sizes or not self.subject.is_place)
+        for case in thinned([scope], in_order, progress, self.effort, self.seed):
             if case.withholds_a_gradient and progress.has_failed and not self.subject.is_isolated:
                 progress.note("subsets of the gradients are tried only while nothing has failed")
                 return
+            before = progress.cases
             yield case
+            if replaces and progress.cases == before:
+                yield from limits.instead_of(case)
+        yield from limits.crossed()
+
+    def _far_calls(self, progress: Progress) -> Iterator[Given]:
+        """Offsets past 32 bits, and then elements past what float32 can count. Neither can be shrunk."""
+        subject, backend = self.subject, backend_classes()[self.subject.arrays]
+        if backend.uploads_in_place and subject.device == "cpu" and has_strides(subject):
+            seen = set()
+            for case in huge.scattered_cases(self.scope.space, self._far_seed, self.scope.allows):
+                sample = expand(subject.op, case)
+                buffers = tuple(filter(None, (*sample.inputs, *sample.cotangents)))
+                if any(b.is_scattered for b in buffers) and buffers not in seen and not progress.has_failed:
+                    seen.add(buffers)
+                    yield Given(sample, f"{case.describe()}; offsets pass 2³¹ elements", case)
+        if self.effort != "quick" and subject.device not in backend.emulated and not progress.has_failed:
+            yield from self._tiled_call(progress, huge.LARGE)
+
+    @property
+    def _far_seed(self) -> int:
+        return derive_seed(self.seed, self.subject.name)
 
     def _invalid_calls(self, progress: Progress) -> Iterator[Case]:
         """A kernel with limits gets its own plain call, spoilt, if that is still invalid."""
@@ -98,16 +146,18 @@ class CallCheck(Check[Call]):
             else:
                 yield case
 
-    def _huge_call(self, progress: Progress) -> Iterator[Given]:
-        found = huge_sample(self.scope.space, derive_seed(self.seed, self.subject.name))
-        if found is None or not self.scope.allows(found[0]):
-            why = REFUSED_BY_WHERE if found else "the rows of this op are not independent"
+    def _tiled_call(self, progress: Progress, reach: Reach) -> Iterator[Given]:
+        space = self.scope.space
+        if found := huge.tiled_sample(space, self._far_seed, reach, self.scope.allows):
+            block, whole, sample = found
+            assert sample.tiling
+            yield Given(
+                sample, f"{block.describe()}; these rows {sample.tiling.copies:,} times", whole, reach
+            )
+        elif reach is huge.HUGE:
+            is_refused = huge.tiled_sample(space, self._far_seed, reach, lambda case: True)
+            why = REFUSED_BY_WHERE if is_refused else "the rows of this op are not independent"
             progress.note(f"{NO_HUGE_CALL}: {why}")
-            return
-        case, sample = found
-        assert sample.tiling
-        rows = f"these rows {sample.tiling.copies:,} times, judged on a sample of rows"
-        yield Given(sample, f"{case.describe()}; {rows}", case)
 
     def attempt(self, case: Call, gate: Gate) -> Outcome:
         if isinstance(case, Case) and not self.scope.allows(case):
@@ -119,17 +169,36 @@ class CallCheck(Check[Call]):
 
     def count(self, totals: Totals, case: Call, outcome: Outcome) -> None:
         recipe = case if isinstance(case, Case) else case.recipe
-        is_huge = recipe is not None and recipe is not case
-        if recipe and outcome.declined and (recipe.invalid or is_huge):
-            why = outcome.declined
-            totals.note(f"{NO_HUGE_CALL}: {why}" if is_huge else f"not tried, as {why}: {recipe.invalid}")
+        reach = None if isinstance(case, Case) else case.reach
+        if recipe and outcome.declined and (recipe.invalid or reach):
+            why, what = outcome.declined, NO_HUGE_CALL if reach is huge.HUGE else "no call past 2²⁴ elements"
+            totals.note(f"{what}: {why}" if reach else f"not tried, as {why}: {recipe.invalid}")
         elif recipe and recipe.invalid:
             totals.invalid_calls += 1
         else:
-            totals.add(outcome, recipe)
-            totals.huge_calls += is_huge
+            # The arrays that a user gives are all that they want judged.
+            totals.add(outcome if recipe else replace(outcome, lacking=()), recipe)
+            totals.huge_calls += reach is huge.HUGE
             if recipe and not outcome.declined:
                 self._cover(totals.covered, recipe)
+        if (
+            isinstance(case, Case)
+            and case.wanted
+            and not (outcome.declined or outcome.findings or case.invalid)
+        ):
+            raised = outcome.reply and outcome.reply.raised
+            totals.add_signature((GRADIENT, case.structure), raised.message if raised else None)
+
+    def varied(self, case: Call) -> Mapping[str, Hashable]:
+        """Of the planned cases. A drawn one may hide an option of its own behind hard values."""
+        if not (isinstance(case, Case) and case.is_planned):
+            return {}
+        options = {n: case.choices[n] for n, d in case.dimensions.items() if d.kind is Kind.ATTRIBUTE}
+        signed = (o for o in case.patterned if o.values in _SIGNS and o.name != COTANGENT and not o.special)
+        return options | {f"the sign of {operand.name}": _SIGNS[str(operand.values)] for operand in signed}
+
+    def signature(self, case: Call) -> Hashable | None:
+        return case.structure if isinstance(case, Case) and not case.invalid else None
 
     def _cover(self, covered: Covered, case: Case) -> None:
         covered.add_operands(filter(None, case.operands))
@@ -155,6 +224,8 @@ class CallCheck(Check[Call]):
             return None
         inputs = zip(self.subject.op.inputs, case.sample.inputs, strict=False)
         shapes = " and ".join(f"{name}.shape == {buffer.shape}" for name, buffer in inputs if buffer)
+        if any(buffer and buffer.is_scattered for buffer in (*case.sample.inputs, *case.sample.cotangents)):
+            return "scattered"
         return "huge" if case.sample.tiling else shapes
 
     def blame(
@@ -209,11 +280,10 @@ class CallCheck(Check[Call]):
     def load(self, path: Path) -> Call | str:
         op, case = self.subject.op, saved.load(path)
         sample = saved.fitted(op, case.sample)
-        if sample.tiling and not self.huge:
+        if sample.tiling and len(sample.tiling.sampled) != huge.LARGE.rows and not self.huge:
             return "a huge call"
-        if self.where and not Scope(self.subject, Space(op, sample.dtype), self.where).allows(
-            saved.case_of(op, sample)
-        ):
+        limits = Scope(self.subject, Space(op, sample.dtype), self.where, self._shapes)
+        if (self.where or self._shapes) and not limits.allows(saved.case_of(op, sample)):
             return REFUSED_BY_WHERE
         if any(op.inputs[position] not in self.scope.space.gradients for position in sample.wanted):
             return "its gradient is not checked"
@@ -243,6 +313,8 @@ def call_facts(op: Op, sample: Sample) -> Facts:
         "repeated": sample.repeated,
         "refilled": bool(sample.earlier_inputs),
         "huge": sample.tiling is not None,
+        "scattered": any(buffer and buffer.is_scattered for buffer in (*sample.inputs, *sample.cotangents)),
+        "setting": sample.setting or None,
         "invalid": sample.invalid or None,
     }
     return facts_from({**of_the_call, **sample.attrs, **arrays})

@@ -20,25 +20,20 @@ from ...core.seam import (
     Buffer,
     Damage,
     Foreign,
-    Raised,
     Reply,
     Request,
 )
 from ...inputs.case import Case
 from ...inputs.layouts import arrange
-from ...inputs.sample import Sample, expand
+from ...inputs.sample import Sample, expand, views
 from ...oracle.model import ErrorModel
 from ...oracle.verdict import Expected
 from ..compare import compare, findings_in
+from .advice import advice
 from .reference import Expectations
 from .subject import KernelSubject
 
 _DEVICE_ASSERTION = re.compile("device-side assert|cudaErrorAssert")
-_MISMATCHED_ARGUMENTS = re.compile(
-    r"TypeError: .*(keyword|positional|positional-only|multiple values for|invalid combination of) argument"
-)
-_REFUSED_ARRAYS = re.compile(r"(TypeError|AttributeError): .*numpy\.ndarray", re.DOTALL)
-_ARRAYS_BY_MODULE = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "paddle": "paddle", "cupy": "cupy"}
 # Just under the most that glibc's threshold for mapping memory will follow.
 _LARGEST_REUSED_BLOCK = 31 * 2**20
 
@@ -103,6 +98,7 @@ def request_for(subject: KernelSubject, sample: Sample) -> Request:
         earlier_inputs=sample.earlier_inputs,
         repeated=sample.repeated,
         tiling=sample.tiling,
+        setting=sample.setting,
     )
 
 
@@ -120,6 +116,9 @@ def judge_replies(
     outcome = replace(_judge(subject, sample, expectations, replies[0]), reply=replies[0])
     if outcome.findings or replies[-1] == replies[0]:
         return outcome
+    if sample.tiling:
+        extremes = (judge_replies(subject, sample, (reply,), expectations) for reply in replies[1:])
+        return next((extreme for extreme in extremes if extreme.findings), outcome)
     again = _judge(subject, sample, expectations, replies[-1])
     changed = tuple(replace(finding, is_repeated=True) for finding in again.findings)
     notes = () if changed else ("repeated calls differ, within the allowed error",)
@@ -148,7 +147,9 @@ def _judge(subject: KernelSubject, sample: Sample, expectations: Expectations, r
         tuple(_compare_outputs(subject, sample, expectations, reply)),
         incidents(subject, reply),
     )
-    outcome = Outcome(comparisons, (*findings_in(comparisons), *mishaps))
+    outcome = Outcome(
+        comparisons, (*findings_in(comparisons), *mishaps, *_shared_memory(subject, sample, reply))
+    )
     if (sample.wanted or reply.overwritten) and not (mishaps or raised):
         sequel = partial(_judge_beyond_outputs, subject, sample, expectations, reply)
         if not outcome.findings:
@@ -157,20 +158,36 @@ def _judge(subject: KernelSubject, sample: Sample, expectations: Expectations, r
         elif reply.gradients is not None or not sample.wanted:
             outcome = replace(outcome, sequel=cache(sequel))
     notes = ["gradients not checked where backward declined"] if raised and raised.unsupported else []
-    for name in () if raised else _unseen_state(subject, sample, expectations, reply):
-        notes.append(f"the new {name} is not checked: it is neither returned nor stored in place")
-    notes += _advice(subject, reply) if outcome.findings else ()
-    return replace(outcome, notes=tuple(notes))
+    unseen = [
+        f"the new {name} is not checked: it is neither returned nor stored in place"
+        for name in (() if raised else _unseen_state(subject, sample, expectations, reply))
+    ]
+    notes += advice(subject, outcome.findings, reply) if outcome.findings else ()
+    return replace(outcome, notes=(*notes, *unseen), lacking=tuple(f"{why}; do either" for why in unseen))
+
+
+def _shared_memory(subject: KernelSubject, sample: Sample, reply: Reply) -> Iterator[Finding]:
+    for role, position in reply.spoilt:
+        names = subject.outputs if role == OUTPUT else subject.op.inputs
+        if position < len(names):
+            yield Finding(Wrong.SPOILT, role, names[position], "each call must return memory of its own")
+    are_views = views(subject.op, sample) if reply.aliased else []
+    for position, (name, is_view) in enumerate(zip(subject.outputs, are_views, strict=False)):
+        if position in reply.aliased and not is_view:
+            yield Finding(
+                Wrong.ALIASED, OUTPUT, name, "the op is no view, so a write to one must spare the other"
+            )
 
 
 def _judge_beyond_outputs(
     subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply
 ) -> Outcome:
-    state = tuple(_wrong_state(subject, expectations, reply))
-    if state or not sample.wanted:
-        return Outcome(findings=state)
+    state = tuple(_compare_state(subject, expectations, reply))
+    if findings_in(state) or not sample.wanted:
+        return Outcome(state, findings_in(state))
     gradients = tuple(_compare_gradients(subject, sample, expectations, reply))
-    return Outcome(gradients, findings_in(gradients) or tuple(_unshared_cotangent(subject, sample, reply)))
+    findings = findings_in(gradients) or tuple(_unshared_cotangent(subject, sample, reply))
+    return Outcome(state + gradients, findings)
 
 
 def _unseen_state(
@@ -189,6 +206,7 @@ def _unseen_state(
 def incidents(subject: KernelSubject, reply: Reply) -> list[Finding]:
     """What is wrong with a reply whatever its values: an exception, the number of outputs, stray writes."""
     findings = [_describe_damage(subject, damage) for damage in reply.damage]
+    findings += map(Finding.of_setting, reply.settings)
     if reply.raised and (reply.raised.crashed or not reply.raised.unsupported):
         findings.append(
             Finding.of_raised(reply.raised, "backward" if reply.raised.in_backward else "the kernel")
@@ -208,17 +226,15 @@ def _compare_outputs(
         )
 
 
-def _wrong_state(subject: KernelSubject, expectations: Expectations, reply: Reply) -> Iterator[Finding]:
+def _compare_state(subject: KernelSubject, expectations: Expectations, reply: Reply) -> Iterator[Comparison]:
     """An input that the kernel overwrote must hold the output of the same name, returned or not."""
     for position, held in reply.overwritten.items():
         name = subject.op.inputs[position]
         if name not in subject.op.outputs:
             continue
         i = subject.op.outputs.index(name)
-        if held in reply.outputs[i : i + 1]:
-            continue
-        if finding := compare(STATE, name, held, expectations.output(i, held), (), subject.arrays).finding:
-            yield finding
+        if held not in reply.outputs[i : i + 1]:
+            yield compare(STATE, name, held, expectations.output(i, held), (), subject.arrays)
 
 
 def _compare_gradients(
@@ -275,40 +291,3 @@ def _unshared_cotangent(subject: KernelSubject, sample: Sample, reply: Reply) ->
 
 def _flat(buffers: Iterable[object]) -> Array:
     return np.concatenate([[], *(widened(b.values()).ravel() for b in buffers if isinstance(b, Buffer))])
-
-
-def _advice(subject: KernelSubject, reply: Reply) -> Iterator[str]:
-    """For a user's kernel that fails as a slip in calling `check_op` would make it."""
-    if subject.is_place:
-        return
-    if reply.raised and not (reply.raised.unsupported or reply.raised.crashed):
-        yield from _for_exception(subject, reply.raised)
-    for output in reply.outputs:
-        if isinstance(output, Foreign):
-            arrays = _ARRAYS_BY_MODULE.get(output.type_name.partition(".")[0], subject.arrays)
-            if arrays != subject.arrays:
-                yield f"for {arrays} arrays, pass {_arrays_option(subject, arrays)}"
-            elif output.type_name in ("list", "float"):
-                yield "outputs must be arrays, and a list that a kernel returns counts as several"
-
-
-def _for_exception(subject: KernelSubject, raised: Raised) -> Iterator[str]:
-    if raised.origin:
-        yield f"{raised.cause} came from {raised.origin}"
-    if subject.arrays == "numpy" and _REFUSED_ARRAYS.match(raised.message):
-        yield f"it was given NumPy arrays; for others, pass {_arrays_option(subject, 'torch')} or the like"
-    elif _MISMATCHED_ARGUMENTS.match(raised.message):
-        yield f"it is called as {_call(subject, as_vjp=raised.in_backward and subject.has_vjp)}"
-    elif not raised.in_backward:
-        yield "if the kernel has limits, raise NotImplementedError outside them, or give check_op a where="
-
-
-def _arrays_option(subject: KernelSubject, arrays: str) -> str:
-    return f"--arrays {arrays}" if subject.caller else f'arrays="{arrays}"'
-
-
-def _call(subject: KernelSubject, *, as_vjp: bool) -> str:
-    op = subject.op
-    tensors = [name for name in op.inputs if name not in op.listed] + ["*tensors"] * bool(op.listed)
-    keywords = [f"{name}=..." for name in (*op.attributes, *["out"] * (subject.out and not as_vjp))]
-    return f"{'vjp(cotangent, ' if as_vjp else 'kernel('}{', '.join(tensors + keywords)})"

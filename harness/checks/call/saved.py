@@ -79,6 +79,7 @@ def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
         earlier_inputs=earlier_inputs,
         invalid=str(header.get("invalid", "")),
         tiling=Tiling(*_tuples(header["tiling"])) if header.get("tiling") else None,
+        setting=str(header.get("setting", "")),
     )
     if not all(inputs[position] for position in sample.wanted):
         raise ValueError("a gradient is wanted for an absent input")
@@ -146,7 +147,13 @@ def case_of(op: Op, sample: Sample) -> Case:
         if buffer is None:
             return None
         values = tuple(buffer.values().ravel().tolist())
-        return Operand(name, buffer.shape, buffer.dtype, values, layout_name(buffer))
+        is_tiled = sample.tiling and name in [op.inputs[position] for position in sample.tiling.positions]
+        shape = (
+            (buffer.shape[0] * sample.tiling.copies, *buffer.shape[1:])
+            if sample.tiling and is_tiled
+            else None
+        )
+        return Operand(name, shape or buffer.shape, buffer.dtype, values, layout_name(buffer))
 
     return Case(
         sample.dtype,
@@ -154,7 +161,7 @@ def case_of(op: Op, sample: Sample) -> Case:
         tuple(map(operand, op.inputs, sample.inputs)),
         operand(COTANGENT, next(filter(None, sample.cotangents), None)),
         wanted=tuple(op.inputs[position] for position in sample.wanted),
-        calls=REFILLED if sample.earlier_inputs else REPEATED if sample.repeated else ONCE,
+        calls=REFILLED if sample.earlier_inputs else REPEATED if sample.repeated else sample.setting or ONCE,
         seed=0,
         choices={},
         dimensions={},

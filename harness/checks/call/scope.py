@@ -1,24 +1,36 @@
 """Finding out which cases a subject accepts, and which gradients it offers."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import TypeAlias
 
-from ...core.choices import Choices
-from ...core.op import require_valid_draw
-from ...core.seam import Reply
+from ...core.choices import Choices, Kind
+from ...core.errors import UsageError, require_one_of
+from ...core.op import Op, require_valid_draw
+from ...core.seam import Raised, Reply
+from ...engine.check import REFUSED_BY_WHERE
 from ...inputs.case import Case, Space
-from ...inputs.plan import bases
-from ...inputs.sample import expand
+from ...inputs.operand import shape_text
+from ...inputs.sample import Sample, expand, is_rejected
+from ...inputs.shapes import Stated
 from ...places.backend import Backend
-from ...places.lookup import parsed
+from ...places.lookup import backend_classes
+from .advice import how_to_leave_out
+from .bases import bases, numbers_in, stated_bases, switches
 from .judge import request_for
 from .subject import KernelSubject
 
 Where = Callable[[Case], object]
+Gradients: TypeAlias = bool | Collection[str] | None
 
 # After so many in a row from a framework itself, as opposed to its adapter, no other call is tried.
 _REFUSALS_OF_A_DTYPE = 60
+# In the search for a plain case: those shown to `where`, and the elements given to the kernel.
+_MOST_BASES, _MOST_ELEMENTS, _ELEMENTS_FOR_A_CALL = 6000, 2**25, 2**15
+_LARGEST_BASE, _LARGEST_GUESS = 2**20, 2**17  # with `where` to go by, and without
+_MILD = "values in [0, 1)"
 _PROBES_FOR_AN_ANSWER = 20
 
 
@@ -27,10 +39,16 @@ class Scope:
     subject: KernelSubject
     space: Space
     where: Where | None = None
+    shapes: Stated | None = None
+    hints: tuple[int, ...] = ()  # sizes that it may be built for
     notes: tuple[str, ...] = ()
+    lacking: tuple[str, ...] = ()
+    is_centred: bool = True  # it accepts the plain case
     is_lacking: bool = False  # the place declines every plain case
 
     def allows(self, case: Case) -> bool:
+        if self.shapes and not (case.invalid or self.shapes.admits(case.shapes)):
+            return False
         try:
             return self.where is None or bool(self.where(case))
         except LookupError:
@@ -45,66 +63,129 @@ class Scope:
     def probe(self, case: Case) -> Reply:
         return self.subject.run(request_for(self.subject, expand(self.subject.op, case)))[0]
 
+    def refusal(self, case: Case) -> Raised | None:
+        """Of the forward call, on the mildest of values."""
+        case = _mild(self.space, case)
+        if not self.allows(case):
+            return Raised(REFUSED_BY_WHERE)
+        if self.subject.out:
+            sample = expand(self.subject.op, replace(case, wanted=(), cotangent=None))
+        else:
+            sample = Sample(case.dtype, case.buffers(case.seed), case.attrs)
+        raised = self.subject.run(request_for(self.subject, sample))[0].raised
+        return raised if raised and raised.unsupported else None
 
-def scope_of(subject: KernelSubject, where: Where | None) -> Scope:
+
+def _mild(space: Space, case: Case) -> Case:
+    mild = {name: _MILD for name, d in case.dimensions.items() if d.kind is Kind.VALUES}
+    return space.case({**dict(case.structure), **mild})
+
+
+def checked_gradients(op: Op, gradients: Gradients) -> tuple[str, ...] | None:
+    """The inputs whose gradient the user asks for. None leaves that to what the kernel offers."""
+    if gradients is None or isinstance(gradients, bool):
+        return None if gradients is None else op.gradient_inputs * gradients
+    if not isinstance(gradients, Iterable):
+        raise UsageError(f"gradients must be True, False or the names of inputs, not {gradients!r}")
+    names = [gradients] if isinstance(gradients, str) else list(gradients)
+    for name in names:
+        require_one_of(f"differentiable input of {op.name}", name, op.gradient_inputs)
+    return tuple(name for name in op.gradient_inputs if name in names)
+
+
+def scope_of(
+    subject: KernelSubject, where: Where | None, shapes: Stated | None, gradients: tuple[str, ...] | None
+) -> Scope:
     require_valid_draw(subject.op)
-    return _with_gradients(_with_base(Scope(subject, Space(subject.op, subject.dtype), where)))
+    scope = _with_base(Scope(subject, Space(subject.op, subject.dtype), where, shapes))
+    settings = backend_classes()[subject.arrays].varied_settings
+    return _with_gradients(replace(scope, space=replace(scope.space, settings=tuple(settings))), gradients)
 
 
 def _with_base(scope: Scope) -> Scope:
     """Centre the plan on a case that the kernel accepts. Otherwise its limits would empty the plan."""
-    declined, own_refusals = None, 0
-    for tried, base in enumerate(bases(scope.space), start=1):
-        case = scope.space.case(base)
-        if scope.allows(case):
-            raised = scope.probe(case).raised
-            if not (raised and raised.unsupported):
-                return replace(scope, space=replace(scope.space, base=base))
-            declined = declined or raised.message
-            own_refusals += raised.cause != "NotImplementedError"
-            if scope.subject.is_place and tried == own_refusals == _REFUSALS_OF_A_DTYPE:
-                break
+    subject, spaces = scope.subject, _stated_spaces(scope) if scope.shapes else iter([scope.space])
+    scope = replace(scope, space=next(spaces))
+    if not (first := scope.refusal(scope.space.case({}))):
+        return replace(scope, hints=tuple(numbers_in(scope.where)))
+    scope = replace(scope, hints=tuple(numbers_in(scope.where, first.message, subject.function)))
+    if not scope.shapes:
+        spaces = (replace(scope.space, base=base) for base in bases(scope.space, scope.hints))
+    refusals, spent = [first], 0
+    largest = math.inf if scope.shapes else _LARGEST_GUESS if first.unsupported else _LARGEST_BASE
+    for space in islice(spaces, _MOST_BASES):
+        case = space.case({})
+        if case.largest > largest or not scope.allows(case):
+            continue
+        if not (refusal := scope.refusal(case)):
+            return replace(scope, space=space)
+        refusals.append(refusal)
+        spent += _ELEMENTS_FOR_A_CALL + sum(map(math.prod, case.shapes.values()))
+        is_frameworks = subject.is_place and all(r.cause != "NotImplementedError" for r in refusals)
+        if spent > _MOST_ELEMENTS or (is_frameworks and len(refusals) == _REFUSALS_OF_A_DTYPE):
+            break
+    notes = tuple(refusal.message for refusal in refusals if refusal.unsupported)[:1]
     # A user's kernel may take sizes that only drawn cases have. A framework that takes none lacks the dtype.
-    is_lacking = declined is not None and scope.subject.is_place
-    return replace(scope, notes=(declined,) if declined else (), is_lacking=is_lacking)
+    return replace(scope, notes=notes, is_centred=False, is_lacking=bool(notes) and subject.is_place)
 
 
-def _with_gradients(scope: Scope) -> Scope:
-    """Whatever gradient the kernel gives for the plain case, it owes for every case."""
-    op = scope.subject.op
+def _stated_spaces(scope: Scope) -> Iterator[Space]:
+    assert scope.shapes
+    op, found = scope.subject.op, False
+    for space in stated_bases(scope.space, scope.shapes):
+        if found or not is_rejected(op, space.case({})):
+            found = True
+            yield space
+    if not found:
+        plain = ", ".join(
+            f"{name} {shape_text(shape)}" for name, shape in scope.space.case({}).shapes.items()
+        )
+        raise UsageError(f"no call of {op.name} has the stated shapes; its plain call has {plain}")
+
+
+def _with_gradients(scope: Scope, asked: tuple[str, ...] | None) -> Scope:
+    """A kernel with autograd or a vjp owes every gradient, but for those that the user leaves out."""
+    subject, op = scope.subject, scope.subject.op
+    owed = op.gradient_inputs if asked is None else asked
+
+    def only(names: Iterable[str], reason: str) -> Scope:
+        kept = tuple(names)
+        which = f" of {', '.join(name for name in op.gradient_inputs if name not in kept)}" if kept else ""
+        notes = [f"gradients{which} not checked: {reason}"] * (kept != op.gradient_inputs)
+        return replace(scope, space=replace(scope.space, gradients=kept), notes=(*scope.notes, *notes))
+
     if not op.gradient_inputs or scope.is_lacking:
         return scope
-    if scope.subject.is_place and parsed(scope.subject.label)[0].differentiate is Backend.differentiate:
-        return replace(scope, notes=(*scope.notes, "gradients not checked: this place is forward only"))
-    full = replace(scope, space=replace(scope.space, gradients=op.gradient_inputs))
-    case = full.space.case({})
-    if not scope.allows(case):
+    if not (subject.has_vjp or backend_classes()[subject.arrays].differentiate is not Backend.differentiate):
+        if asked:
+            raise UsageError(f"{subject.arrays} arrays have no autograd, so gradients need a vjp")
+        return only((), "this place is forward only" if subject.is_place else "pass vjp= to check a backward")
+    full = only(owed, "they were not asked for")
+    case = _mild(full.space, full.space.case({}))
+    if not (owed and scope.is_centred):
         return full
     reply = full.probe(case)
-    if _raised_in_forward(reply) and not scope.subject.is_place:
+    if _raised_in_forward(reply) and not subject.is_place:
         # A kernel with limits that it does not state shows on another case whether it has gradients.
-        others = map(full.space.case, islice(bases(scope.space), _PROBES_FOR_AN_ANSWER))
+        others = map(full.space.case, switches(scope.space)[:_PROBES_FOR_AN_ANSWER])
         replies = (full.probe(other) for other in others if other.wanted and scope.allows(other))
         reply = next((other for other in replies if not _raised_in_forward(other)), reply)
 
-    def without(names: list[str], reason: str) -> Scope:
-        space = replace(
-            scope.space, gradients=tuple(name for name in op.gradient_inputs if name not in names)
-        )
-        which = f" of {', '.join(names)}" if space.gradients else ""
-        return replace(scope, space=space, notes=(*scope.notes, f"gradients{which} not checked: {reason}"))
+    def without_any(reason: str) -> Scope:
+        lack = f"no gradient was checked, since {reason}; {how_to_leave_out(subject)}"
+        return replace(scope, lacking=(lack,))
 
-    everything = list(op.gradient_inputs)
     if reply.raised:
-        declines_forward = reply.raised.unsupported and not reply.raised.in_backward
-        if declines_forward and not scope.probe(scope.space.case({})).raised:
-            return without(everything, f"the kernel refuses inputs that need one ({reply.raised.message})")
-        return full
+        if not reply.raised.unsupported or reply.raised.in_backward:
+            return full
+        reason = f"the kernel refuses inputs that need one ({reply.raised.message})"
+        return only((), reason) if subject.is_place else without_any(reason)
     if reply.gradients is None:
-        advice = "" if scope.subject.is_place else "; pass vjp= to check a backward kernel"
-        return without(everything, f"the output carries no gradient{advice}")
+        return without_any("the output carries none")
     withheld = [op.inputs[position] for position, gradient in reply.gradients.items() if gradient is None]
-    return without(withheld, "vjp returns None") if withheld and scope.subject.has_vjp else full
+    if withheld and subject.has_vjp and asked is None:
+        return only((name for name in owed if name not in withheld), "vjp returns None")
+    return full
 
 
 def _raised_in_forward(reply: Reply) -> bool:

@@ -176,7 +176,7 @@ def _trigger_facts(case: Case, triggers: Choices) -> Iterator[str]:
             Kind.PRESENCE: (dimension.operand,),
             Kind.ATTRIBUTE: (dimension.name,),
             Kind.BACKWARD: (COTANGENT,),
-            Kind.CALLS: ("repeated", "refilled"),
+            Kind.CALLS: ("repeated", "refilled", "setting"),
         }
         yield from by_kind.get(dimension.kind, ())
 

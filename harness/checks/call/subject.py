@@ -35,6 +35,7 @@ class KernelSubject(Subject):
     output_dtypes: tuple[str, ...] | None = None  # where the op's roles do not say
     out: bool = False
     has_vjp: bool = False
+    function: Kernel | None = None  # a user's own, if it runs in this process
 
     def at(self, precision: str) -> "KernelSubject":
         return replace(self, forward_precision=precision, backward_precision=precision)
@@ -147,6 +148,7 @@ def kernel_subject(
         backward_precision=precision,
         out=out,
         has_vjp=vjp is not None,
+        function=None if isinstance(kernel, Address) else kernel,
         replay_options=options,
         caller=caller,
     )

@@ -40,7 +40,7 @@ def thinned(
     The cases of one signature follow each other, and those that withhold a gradient come last.
     """
     scope = min(scopes, key=lambda scope: _affordable(scope.subject, effort) or math.inf)
-    if not all(_has_strides(scope.subject) for scope in scopes):
+    if not all(has_strides(scope.subject) for scope in scopes):
         dense = list(_without_layouts(scope, cases))
         progress.leave_out(
             len(cases) - len(dense), "they differ only in layout, and these arrays have no strides"
@@ -99,7 +99,7 @@ def _affordable(subject: KernelSubject, effort: str) -> int | None:
     return by_mode.get(_mode(subject), {}).get(effort)
 
 
-def _has_strides(subject: KernelSubject) -> bool:
+def has_strides(subject: KernelSubject) -> bool:
     backend = backend_classes()[subject.arrays]
     return backend.has_strides and _mode(subject) not in backend.dense_modes
 

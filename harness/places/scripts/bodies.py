@@ -28,6 +28,8 @@ def call_body(
     request, lifter = action.request, dialect.lifter
     if request.tiling:
         raise CannotWrite("a huge call has none")
+    if any(buffer and buffer.is_scattered for buffer in (*request.inputs, *request.cotangents)):
+        raise CannotWrite("its operands lie billions of elements apart")
     if any(request.cotangents[1:]):
         raise CannotWrite("several outputs carry a gradient")
     names = [lifter.variable(name) for name in action.names[: len(request.inputs)]]
@@ -67,6 +69,8 @@ def call_body(
         body += [*call, "", "# New values in the same memory.", *filled(request.inputs)]
     if request.repeated:
         body += [*call, "", "# The same call again.", *filled(request.inputs)]
+    if varied := dialect.backend.varied_settings.get(request.setting):
+        body.insert(0, lifter.call(dialect.backend.process_settings()[varied[0]].set, varied[1]))
     return [*dialect.settings(request), *body, *ending(claim, call, spell, dialect, operands)]
 
 
