@@ -100,7 +100,7 @@ def _command_lines():
 
 def _plugin_lines():
     parser = Mock()
-    plugin.pytest_addoption(parser)
+    plugin.pytest_addoption(parser, Mock(get_plugin=lambda name: None))
     return sorted(
         f"flag pytest {flag}" for call in parser.getgroup().addoption.mock_calls for flag in call.args
     )
