@@ -37,9 +37,18 @@ def test_the_catalogue_lists_each_op_under_its_family():
 
 
 @pytest.mark.parametrize("path", LISTS, ids=lambda path: path.stem)
-def test_each_listed_fault_is_one_finding_and_is_counted(path):
+def test_each_listed_deviation_is_one_finding_and_is_counted(path):
     faults = {entry["fault"] for entry in tomllib.loads(path.read_text())["known"]}
     page = (ROOT / "docs/findings.md").read_text()
     (section,) = [each for each in page.split("\n## ")[1:] if f"`{path.name}`" in each]
     assert sorted(re.findall(r"^\| `([a-z0-9-]+)` \|", section, re.M)) == sorted(faults)
     assert re.search(rf"^\| \[{re.escape(section.splitlines()[0])}\]\(.*?\) \| {len(faults)} \|", page, re.M)
+
+
+def test_the_page_leads_with_listed_deviations_and_has_their_total():
+    listed = [{entry["fault"] for entry in tomllib.loads(path.read_text())["known"]} for path in LISTS]
+    lead = (ROOT / "docs/findings.md").read_text().partition("## All deviations")[0]
+    named = {name for cell in re.findall(r"\| (`[^|]*`) \|$", lead, re.M) for name in cell.split("`")[1::2]}
+    assert named
+    assert named <= set().union(*listed)
+    assert f" {sum(map(len, listed))} deviations " in lead

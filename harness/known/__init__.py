@@ -1,1 +1,1 @@
-"""Known failures: lists of faults that a run should count, and not fail on."""
+"""Known failures: lists of deviations that a run should count, and not fail on."""
