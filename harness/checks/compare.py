@@ -46,7 +46,7 @@ def compare(
     verdict = judge(got.values(), expected)
     if verdict.miss is None:
         return Comparison(name, verdict, None)
-    error, allowed, ratio = excess(got.values(), expected)
+    _, allowed, ratio = excess(got.values(), expected)
     finding = Finding(
         Wrong.VALUE,
         role,
@@ -56,7 +56,6 @@ def compare(
         dtype=got.dtype,
         miss=verdict.miss,
         severity=verdict.worst,
-        off_by=float(error[ratio > 1].max()),
         elements=partial(_elements, got, expected),
         footprint=_footprint(name, got.values(), expected.value, allowed, wrong=ratio > 1),
         picture=picture_of(name, ratio > 1),

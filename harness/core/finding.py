@@ -116,7 +116,6 @@ class Finding:
     dtype: str = ""
     miss: Miss | None = None
     severity: float = math.inf  # as a multiple of the allowed error
-    off_by: float = math.inf  # the largest absolute error of a wrong element
     elements: Callable[[], Elements] | None = field(default=None, repr=False, compare=False)
     footprint: str = ""  # which elements are wrong, and how
     picture: Picture | None = None

@@ -9,7 +9,7 @@ from typing import Generic
 
 from ..core.finding import CHECKS, CLEAR_MARGIN, Outcome
 from ..core.result import Draft
-from ..known.drafting import Sighting, draft_for, is_slight, row_of
+from ..known.drafting import Sighting, draft_for, row_of
 from ..known.filter import KnownFilter
 from .check import C, Check, Failing, Fault
 
@@ -45,7 +45,7 @@ class Faults(Generic[C]):
     def draft(self, fault: Fault[C]) -> Draft | None:
         """An entry for a list of known failures. Only a search with lists keeps the cases to fit one to."""
         if (when := self._check.singled_out(fault.smallest)) is not None:
-            return draft_for(fault.smallest.outcome.findings, when)
+            return draft_for([Sighting.of({}, fault.smallest.outcome.continued().findings)], when)
         if not fault.sightings:
             return None
         # The next run tries the saved case, so the entry must cover that too.
@@ -102,14 +102,12 @@ class Faults(Generic[C]):
 
 
 def _sighting(failing: Failing[C], fault: Fault[C]) -> Sighting:
-    # The entry for a slight fault lets the gradients be judged, so it must cover those too.
-    outcome = (
-        failing.outcome.continued() if all(map(is_slight, failing.outcome.findings)) else failing.outcome
-    )
+    # The gradients behind a listed output are judged, so its entry must cover those too.
+    outcome = failing.outcome.continued()
     effects = [f for f in outcome.findings if (f.check == "memory") == (failing.finding.check == "memory")]
     rows = [row_of(facts()) for facts in outcome.suspects]
     if len(rows) > 1:
         # Any parameter may be the cause, so take the one most like a parameter of the smallest case.
         models, facts = [row_of(facts()) for facts in fault.smallest.outcome.suspects], fault.diagnosis.facts
         rows.sort(key=lambda row: -max(sum(row.get(f) == model.get(f) for f in facts) for model in models))
-    return Sighting(rows[0], effects)
+    return Sighting.of(rows[0], effects)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,13 +13,13 @@ from ..core.result import Draft
 from .conditions import ALWAYS, MOST_CHARACTERS
 from .entry import ERROR, Fails
 from .facts import COUNTS, FLAGS, MEASURES, ArrayFacts, Layout
+from .values import Seen, drafted_limits, elements_of
 
 _MOST_CLAUSES, _MOST_QUESTIONS = 5, 3
 # A question earns its place by ruling out this share of the other cases, over its weight. Some measure of the
 # values will part a few cases from the rest by chance, so those count for little unless they are a trigger.
 _WORTH, _TRIGGER_WEIGHT, _MEASURE_WEIGHT = 0.02, 4.0, 0.1
 _OF_VALUES = (*MEASURES, "most_repeats", "has_zero")
-_SLIGHT, _HEADROOM = 1000, 4
 _MOST_MESSAGE = 80
 Row: TypeAlias = dict[str, Any]  # the facts of one case, as plain values
 _MOST_THRESHOLDS = 10
@@ -37,6 +38,13 @@ class Sighting(NamedTuple):
 
     row: Row
     findings: Sequence[Finding]
+    seen: Sequence[Seen]
+
+    @classmethod
+    def of(cls, row: Row, findings: Sequence[Finding]) -> "Sighting":
+        """It keeps none of their arrays."""
+        seen = [Seen.of(elements) for elements in map(elements_of, findings) if elements]
+        return cls(row, [replace(finding, elements=None) for finding in findings], seen)
 
 
 class _Clause(NamedTuple):
@@ -53,24 +61,24 @@ def fitted_draft(sightings: Sequence[Sighting], others: Sequence[Row], triggers:
     for clause in clauses:
         covered |= clause.others
     when = _joined(clauses) if all(clause.texts for clause in clauses) else ALWAYS
+    return draft_for(sightings, when, others=covered.bit_count())
+
+
+def draft_for(sightings: Sequence[Sighting], when: str, *, others: int = 0) -> Draft:
     findings = [finding for sighting in sightings for finding in sighting.findings]
-    return draft_for(findings, when, failing=len(sightings), others=covered.bit_count())
-
-
-def draft_for(findings: Sequence[Finding], when: str, *, failing: int = 1, others: int = 0) -> Draft:
-    worst = max(finding.severity for finding in findings)
+    seen = [each for sighting in sightings for each in sighting.seen]
     return Draft(
-        tuple(dict.fromkeys(str(Fails.of(finding)) for finding in findings)),
+        tuple(dict.fromkeys(map(_words_for, findings))),
         when,
         _shared_message(findings) if all(Fails.of(finding).kind == ERROR for finding in findings) else "",
-        math.ceil(worst * _HEADROOM) if worst < _SLIGHT else None,
-        failing,
-        others,
+        failing=len(sightings),
+        others=others,
+        **(drafted_limits(seen) if seen else {}),
     )
 
 
-def is_slight(finding: Finding) -> bool:
-    return finding.kind is Wrong.DTYPE or finding.severity < _SLIGHT
+def _words_for(finding: Finding) -> str:
+    return f"missing {finding.name}" if finding.kind is Wrong.MISSING else str(Fails.of(finding))
 
 
 def _shared_message(findings: Iterable[Finding]) -> str:

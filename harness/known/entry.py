@@ -1,8 +1,9 @@
 """One known failure, and reading entries from TOML. Whatever is not understood is refused by name."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
 
@@ -10,11 +11,12 @@ from ..core.errors import UsageError, require_one_of
 from ..core.files import blaming, content_of, parsed, text_at, with_plain_keys, words_at
 from ..core.finding import Facts, Finding, Wrong
 from ..core.formats import float_name
-from ..core.seam import COTANGENT
+from ..core.seam import COTANGENT, GRADIENT, OUTPUT, STATE
 from ..core.toml_limits import require_cheap_to_parse
 from ..places.lookup import known_place
 from .conditions import Condition, parse_condition
 from .facts import checkable_names, vocabulary_of
+from .values import BOUNDS, FINITE, KINDS, Limits, Range
 
 CRASH, ERROR, ACCEPTED = "crash", "error", "accepted"
 _WORDS = {
@@ -23,8 +25,7 @@ _WORDS = {
     **dict.fromkeys((Wrong.CRASH, Wrong.INVALID_CRASH), CRASH),
     **dict.fromkeys((Wrong.ACCEPTED, Wrong.OUT_OF_ORDER), ACCEPTED),
 }
-
-Range = tuple[float, float]  # NaN at both ends stands for NaN
+OF_VALUES = (OUTPUT, GRADIENT, STATE, "determinism")  # the kinds of failure that an entry's limits apply to
 
 
 class Fails(NamedTuple):
@@ -64,11 +65,7 @@ class Entry:
     places: tuple[str, ...] = ()  # none for all
     dtypes: tuple[str, ...] = ()
     message: str = ""
-    at_most: float = math.inf
-    off_by: float = math.inf
-    # What the worst element holds, and what it should. By default, anything.
-    got: tuple[Range, ...] = ()
-    expected: tuple[Range, ...] = ()
+    limits: Limits = field(default_factory=Limits)
 
     @property
     def lists_a_crash(self) -> bool:
@@ -87,27 +84,19 @@ class Entry:
             raise UsageError(f"{self.source}: cannot evaluate its condition: {error}") from error
 
     def describes(self, finding: Finding) -> bool:
-        """Whatever its severity."""
-        if (self.got or self.expected) and not (
-            (miss := finding.miss)
-            and _is_among(miss.actual, self.got)
-            and _is_among(miss.expected, self.expected)
-        ):
-            return False
+        """Whatever its values."""
         text = f"{finding.headline}\n{finding.detail}"
         return self.message.lower() in text.lower() and any(fails.describes(finding) for fails in self.fails)
 
-    def covers(self, finding: Finding) -> bool:
-        return self.describes(finding) and finding.severity <= self.at_most and finding.off_by <= self.off_by
-
-    def covers_as_slight(self, finding: Finding) -> bool:
-        is_bounded = min(self.at_most, self.off_by) < math.inf
-        return self.covers(finding) and (finding.kind is Wrong.DTYPE or is_bounded)
+    def covers_without_values(self, finding: Finding) -> bool:
+        """For a finding that it describes. Limits on a gradient's values do not cover its absence."""
+        kinds = {fails.kind for fails in self.fails if fails.describes(finding)}
+        return not (self.limits.are_stated and kinds <= set(OF_VALUES))
 
 
 FORMAT = 1
 _REQUIRED = ("op", "reason", "fails", "when")
-_OPTIONAL = ("fault", "places", "dtypes", "message", "got", "expected", "at_most", "off_by")
+_OPTIONAL = ("fault", "places", "dtypes", "message", "got", "expected", *BOUNDS)
 
 
 def read_entries(file: Traversable, name: str) -> list[Entry]:
@@ -156,25 +145,29 @@ def _entry(table: Mapping[str, Any], source: str) -> Entry:
             tuple(map(known_place, words_at(table, "places"))),
             tuple(map(float_name, words_at(table, "dtypes"))),
             text_at(table, "message").replace("\N{NO-BREAK SPACE}", " "),  # as pasted from a web page
-            _bound(table, "at_most", "a multiple of the allowed error", above=1),
-            _bound(table, "off_by", "an absolute error", above=0),
-            _ranges(table, "got"),
-            _ranges(table, "expected"),
+            Limits(
+                _ranges(table, "got"),
+                _ranges(table, "expected"),
+                {key: bound for key in BOUNDS if (bound := _bound(table, key)) < math.inf},
+            ),
         )
 
 
-def _bound(table: Mapping[str, Any], key: str, meaning: str, *, above: int) -> float:
-    given = table.get(key, math.inf)
+def _bound(table: Mapping[str, Any], key: str) -> float:
+    given, (meaning, above) = table.get(key, math.inf), BOUNDS[key]
     if isinstance(given, bool) or not isinstance(given, int | float) or not given > above:
         raise UsageError(f"{key} is {meaning}, so a number above {above}, not {given!r}")
-    return given
+    return float(given) if given <= sys.float_info.max else math.inf
 
 
 def _ranges(table: Mapping[str, Any], key: str) -> tuple[Range, ...]:
     given = table.get(key, [])
-    refusal = UsageError(f'{key} must be a number, nan, inf, "LOW to HIGH" or a list of those, not {given!r}')
+    choices = f'a number, nan, inf, "{FINITE}", "LOW to HIGH" or a list of those'
+    refusal = UsageError(f"{key} must be {choices}, not {given!r}")
 
     def parsed_range(item: object) -> Range:
+        if str(item).strip().lower() == FINITE:
+            return KINDS[FINITE]
         ends = str(item).lower().replace("\N{MINUS SIGN}", "-").split("to", 1)
         try:
             low, high = float(ends[0]), float(ends[-1])
@@ -187,12 +180,6 @@ def _ranges(table: Mapping[str, Any], key: str) -> tuple[Range, ...]:
     if key in table and given == []:
         raise refusal
     return tuple(map(parsed_range, given if isinstance(given, list) else [given]))
-
-
-def _is_among(value: float, ranges: Sequence[Range]) -> bool:
-    return not ranges or any(
-        math.isnan(low) if math.isnan(value) else low <= value <= high for low, high in ranges
-    )
 
 
 def _fails(words: str, ops: Sequence[str]) -> Fails:

@@ -1,22 +1,22 @@
 """Taking the listed findings out of one search's outcomes, and counting what became of each entry."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TypeAlias
 
-from ..core.finding import Finding, LazyFacts, Outcome
-from ..core.result import KNOWN_NOTE, Draft, Listed
+from ..core.finding import LazyFacts, Outcome
+from ..core.result import KNOWN_NOTE, Draft, Listed, Measured
 from .drafting import Row, Sighting, fitted_draft, row_of
 from .entry import Entry, Fails
+from .matching import Match, is_listed, matched, unlisted
 
 # Asked before each call of a case, with the facts of its operands or of each parameter. False means that the
 # call is listed as a crash, and the case is then declined as LEFT_OUT.
 Gate: TypeAlias = Callable[[Sequence[LazyFacts]], bool]
 
 LEFT_OUT = "a known crash"
-_CUT_SHORT = "gradients and state are not checked where an output fails as an entry without a bound says"
 # After so many crashes in a row, an entry's further cases are not run: each costs a new process.
 _CONFIRMATIONS = 3
 
@@ -31,6 +31,7 @@ class KnownFilter:
         """With `drafts`, a search also words an entry for each failure that is not listed."""
         self._entries, self.drafts, self._notes = entries, drafts, notes
         self._counts: dict[Entry, Counter[str]] = {entry: Counter() for entry in entries}
+        self._measured = dict.fromkeys(entries, Measured())
         self._crashes_in_a_row: Counter[Entry] = Counter()
         self._valid_cases = 0
         self._remembered: list[tuple[LazyFacts, set[Fails]]] = []
@@ -43,29 +44,28 @@ class KnownFilter:
         is_isolated: bool,
     ) -> Outcome:
         """One of the search's own cases. `facts_of` stands for it when an entry is drafted."""
-        outcome, met, is_valid = self._run(attempt, self._leaves_out)
+        outcome, met, matches, is_valid = self._run(attempt, self._leaves_out)
         # A device that has crashed in this very process fails every later call. No list excuses that.
         if outcome.declined or (outcome.crashed and not is_isolated):
             return outcome
         self._valid_cases += is_valid
-        self._count(met, outcome.findings)
+        self._count(met, matches)
         if self.drafts:
             shown = set(map(Fails.of, outcome.findings))
             self._remembered += [(facts, shown) for facts in facts_of(outcome)]
-        return _without_listed(outcome, met)
+        return replace(outcome, findings=unlisted(matches))
 
     def explored(self, attempt: Callable[[Gate], Outcome]) -> Outcome | None:
         """A case near a failure. None if it fails only as listed: that is no pass, nor that failure."""
-        outcome, met, _ = self._run(attempt, lambda met: any(entry.lists_a_crash for entry in met))
-        unlisted = _without_listed(outcome, met)
-        return (
-            None if outcome.declined == LEFT_OUT or (outcome.findings and not unlisted.findings) else unlisted
-        )
+        outcome, _, matches, _ = self._run(attempt, lambda met: any(entry.lists_a_crash for entry in met))
+        if outcome.declined == LEFT_OUT or (matches and is_listed(matches)):
+            return None
+        return replace(outcome, findings=unlisted(matches))
 
     def _run(
         self, attempt: Callable[[Gate], Outcome], is_left_out: Callable[[list[Entry]], bool]
-    ) -> tuple[Outcome, list[Entry], bool]:
-        """Also the entries that the failing call met, or any call if none failed; and whether it is valid."""
+    ) -> tuple[Outcome, list[Entry], list[Match], bool]:
+        """Also the entries that the failing call met, or any call if none failed; and if it is valid."""
         met: list[Entry] = []
         latest: Sequence[LazyFacts] = ()
 
@@ -81,7 +81,12 @@ class KnownFilter:
             outcome = replace(outcome, suspects=tuple(latest) if parameter is None else (latest[parameter],))
             met = _met(self._entries, outcome.suspects)
         is_invalid = self._entries and latest and latest[0]().get("invalid")
-        return _past_slight_faults(outcome, met), met, not is_invalid
+        matches = [matched(finding, met) for finding in outcome.findings]
+        # A listed output must not hide the gradients or the state behind it.
+        while matches and is_listed(matches) and outcome.sequel:
+            outcome = outcome.continued()
+            matches += [matched(finding, met) for finding in outcome.findings[len(matches) :]]
+        return outcome, met, matches, not is_invalid
 
     def _leaves_out(self, met: Iterable[Entry]) -> bool:
         """Whether a case is sure to crash. If so, it is counted."""
@@ -90,16 +95,15 @@ class KnownFilter:
             self._counts[entry]["left_out"] += 1
         return bool(crashes)
 
-    def _count(self, met: Collection[Entry], findings: Sequence[Finding]) -> None:
+    def _count(self, met: Iterable[Entry], matches: Sequence[Match]) -> None:
         for entry in met:
-            described = [finding for finding in findings if entry.describes(finding)]
+            described = [match for match in matches if entry in match.describing]
+            covered = [match.covering[entry] for match in described if entry in match.covering]
             self._counts[entry].update(
-                met=1,
-                matched=any(map(entry.covers, described)),
-                too_wrong=not all(_covers(met, finding) for finding in described),
-                passed=not findings,
+                met=1, matched=bool(covered), too_wrong=not is_listed(described), passed=not matches
             )
-            has_crashed = any(finding.is_crash for finding in described)
+            self._measured[entry] = reduce(Measured.merged, covered, self._measured[entry])
+            has_crashed = any(match.finding.is_crash for match in described)
             self._crashes_in_a_row[entry] = self._crashes_in_a_row[entry] + 1 if has_crashed else 0
 
     def draft(self, sightings: Sequence[Sighting], triggers: Iterable[str]) -> Draft:
@@ -113,7 +117,13 @@ class KnownFilter:
 
     def listed(self) -> tuple[Listed, ...]:
         return tuple(
-            Listed(entry.source, entry.fault, entry.reason, **{name: int(n) for name, n in counts.items()})
+            Listed(
+                entry.source,
+                entry.fault,
+                entry.reason,
+                **{name: int(n) for name, n in counts.items()},
+                measured=self._measured[entry],
+            )
             for entry, counts in self._counts.items()
         )
 
@@ -129,23 +139,3 @@ class KnownFilter:
 def _met(entries: Sequence[Entry], suspects: Sequence[LazyFacts]) -> list[Entry]:
     known = [facts() for facts in suspects] if entries else []
     return [entry for entry in entries if any(map(entry.is_met_by, known))]
-
-
-def _covers(met: Iterable[Entry], finding: Finding) -> bool:
-    return any(entry.covers(finding) for entry in met)
-
-
-def _past_slight_faults(outcome: Outcome, met: Sequence[Entry]) -> Outcome:
-    """A gross fault in an output excuses what is computed from it. A slight one must not hide another."""
-    if not (met and outcome.sequel):
-        return outcome
-    if all(any(entry.covers_as_slight(finding) for entry in met) for finding in outcome.findings):
-        return outcome.continued()
-    is_listed = all(_covers(met, finding) for finding in outcome.findings)
-    return replace(outcome, notes=(*outcome.notes, _CUT_SHORT)) if is_listed else outcome
-
-
-def _without_listed(outcome: Outcome, met: Sequence[Entry]) -> Outcome:
-    if not (met and outcome.findings):
-        return outcome
-    return replace(outcome, findings=tuple(f for f in outcome.findings if not _covers(met, f)))

@@ -1,12 +1,14 @@
 """A list that covers the failures of a run, for its user to narrow and explain."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import tomli_w
 
 from ..core.result import Draft, Report
 from ..known.entry import FORMAT
+from ..known.values import BOUNDS, FINITE, KINDS
 from ..places.lookup import is_place
 
 _PREAMBLE = f"""\
@@ -21,7 +23,7 @@ def starting_file(report: Report) -> str:
     for result in report.results:
         for failure in result.failures:
             if draft := failure.draft:
-                key = result.place, result.op, tuple(draft.fails), draft.when, draft.message, draft.at_most
+                key = result.place, result.op, replace(draft, failing=0, others=0)
                 alike[key].append((result.dtype, draft, failure.message))
     return _PREAMBLE + "".join(_entry(place, op, found) for (place, op, *_), found in alike.items())
 
@@ -38,13 +40,19 @@ def _entry(place: str, op: str, found: list[tuple[str, Draft, str]]) -> str:
         "fails": list(draft.fails),
         "message": draft.message,
         "when": draft.when,
-        "at_most": draft.at_most,
+        "got": _numbers(draft.got),
+        "expected": _numbers(draft.expected),
+        **{name: getattr(draft, name) for name in BOUNDS},
         # An exception's text may hold lone surrogates, which no file can.
         "reason": reason.encode(errors="backslashreplace").decode(),
     }
     failing, others = sum(d.failing for d in drafts), sum(d.others for d in drafts)
     lines = "".join(_line(key, value) for key, value in table.items() if value)
     return f"\n# Cases that meet it: {failing} with this failure, {others} without.\n[[known]]\n{lines}"
+
+
+def _numbers(kinds: tuple[str, ...]) -> list[str | float]:
+    return [float(kind) if kind in KINDS and kind != FINITE else kind for kind in kinds]
 
 
 def _line(key: str, value: Any) -> str:

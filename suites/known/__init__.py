@@ -1,1 +1,1 @@
-"""The faults that each framework is known to have, as one TOML file for each version."""
+"""The known deviations of each framework, as one TOML file for each version."""

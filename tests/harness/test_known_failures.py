@@ -22,12 +22,15 @@ from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.result import Report, Result
 from opproof.harness.core.seam import Raised, Reply
 from opproof.harness.engine.search import search
+from opproof.harness.known.entry import read_entries
+from opproof.harness.known.lists import Known
 from opproof.harness.places import lookup
 from opproof.harness.reports.starting_list import starting_file
 from opproof.harness.reports.terminal import print_summary
 from opproof.impl import ops
 from opproof.impl.amp import auto_cast
 
+ROOT = Path(__file__).parents[2]
 NAN = {"op": "relu", "fails": "output y", "when": "x.has_nan"}
 QUICK = {"effort": "quick", "seed": 0}
 
@@ -142,7 +145,7 @@ def test_a_listed_inaccuracy_does_not_cover_a_gross_error(place, bound):
         ({"got": 0, "expected": "-inf to inf"}, "failed"),
     ],
 )
-def test_an_entry_may_say_what_the_worst_element_holds(place, worst, status):
+def test_an_entry_may_say_what_the_wrong_elements_hold(place, worst, status):
     assert run(place(loses_nan), listed({**NAN, **worst})).status == status
 
 
@@ -153,20 +156,20 @@ def test_an_entry_for_a_missing_gradient_does_not_cover_a_wrong_one():
 
         subject = kernel_subject(find_op("relu"), "float32", relu, arrays="numpy", vjp=vjp)
         known = listed({"op": "relu", "fails": "missing dx", "when": "x.size > 100"})
-        return search(CallCheck(subject, where=lambda case: case.is_unit_scale, seed=0), known).status
+        return search(CallCheck(subject, **QUICK), known).status
 
     assert (status(lambda cotangent: None), status(np.negative)) == ("known", "failed")
 
 
 def slightly_off(x):
-    return relu(x) * np.float32(1 + 1e-5)
+    return relu(x) * np.where(x < 10, np.float32(1 + 1e-5), np.float32(1))
 
 
 def with_slope(kernel, slope, known):
     subject = kernel_subject(
         find_op("relu"), "float32", kernel, arrays="numpy", vjp=lambda dy, x: np.where(x > 0, slope * dy, 0)
     )
-    return search(CallCheck(subject, where=lambda case: case.is_unit_scale, **QUICK), known)
+    return search(CallCheck(subject, **QUICK), known)
 
 
 @pytest.mark.parametrize("bound", [{"at_most": 1000}, {"off_by": 1}])
@@ -188,16 +191,34 @@ def test_the_dtype_of_a_statistic_hides_no_wrong_gradient():
     assert {failure.check for failure in result.failures} == {"gradient"}
 
 
-def test_a_result_says_when_a_gross_fault_ends_its_cases():
-    result = with_slope(lambda x: relu(x) * 2 + 1, -1, listed({**NAN, "when": "always"}))
-    assert result.status == "known"
-    assert any(note.startswith("gradients and state are not checked") for note in result.notes)
+def test_a_gross_fault_in_an_output_hides_no_wrong_gradient():
+    always = listed({**NAN, "when": "always"})
+    assert with_slope(lambda x: relu(x) / 2 + 1, 1, always).status == "known"
+    (failure,) = with_slope(lambda x: relu(x) / 2 + 1, -1, always).failures
+    assert (
+        'entry 1 covers y, which is wrong too; if this follows from it, add "gradient x"' in failure.message
+    )
 
 
 def test_a_starting_file_covers_the_gradient_behind_a_slight_fault():
     text = starting_file(Report((with_slope(slightly_off, 1 + 1e-5, listed()),)))
     assert with_slope(slightly_off, 1 + 1e-5, loaded(text)).status == "known"
     assert with_slope(slightly_off, -1, loaded(text)).status == "failed"
+
+
+def test_a_starting_file_says_which_infinities_it_saw_and_bounds_the_rest():
+    def overflows(x):
+        return np.where(x > 1, np.float32(np.inf), slightly_off(x))
+
+    first = with_slope(overflows, 1, listed())
+    known = loaded(starting_file(Report((first,))))
+    result = with_slope(overflows, 1, known)
+    assert result.status == "known"
+    seen = [entry.measured for entry in result.known]
+    assert {kind for each in seen for kind in each.got} == {"finite", "inf"}
+    assert 0.9e-5 < max(each.off_by for each in seen) < 1.1e-5
+    for other in (lambda x: np.nan_to_num(overflows(x), posinf=np.nan), lambda x: overflows(x) / 2):
+        assert with_slope(other, 1, known).status == "failed"
 
 
 def test_an_entry_is_for_its_places_and_dtypes_alone(place):
@@ -335,3 +356,25 @@ def test_a_starting_file_covers_a_fault_of_autocast(monkeypatch):
     (entry,) = tomllib.loads(text)["known"]
     assert entry["when"] == "situation == 'in a disabled region inside an enabled one'"
     assert run("impl:cpu", loaded(text), "amp.autocast", "bfloat16").status == "known"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("spoil", [lambda d: d * float("nan")], ids=["NaN"])
+def test_a_bundled_entry_for_half_sums_hides_no_other_fault(spoil):
+    torch = pytest.importorskip("torch")
+
+    def layer_norm(x, scale, bias, *, epsilon, begin_norm_axis):
+        if bias is not None and bias.requires_grad:
+            bias.register_hook(spoil)
+        return torch.nn.functional.layer_norm(x, x.shape[begin_norm_axis:], scale, bias, epsilon)
+
+    def is_listed(case):
+        rows = np.prod(case.shapes["x"][: case.attrs["begin_norm_axis"]])
+        return case.is_unit_scale and "bias" in case.shapes and "scale" in case.shapes and rows > 8
+
+    entries = read_entries(ROOT / "suites/known/torch-2.13.toml", "torch")
+    known = Known(tuple(replace(entry, places=()) for entry in entries if "half-sums" in entry.fault))
+    subject = kernel_subject(find_op("layer_norm"), "bfloat16", layer_norm, arrays="torch", precision="loose")
+    result = search(CallCheck(subject, where=is_listed, **QUICK), known)
+    assert any(entry.too_wrong for entry in result.known)
+    assert any("gradient of bias is wrong" in failure.message for failure in result.failures)

@@ -63,7 +63,8 @@ def channels_last(array):
 def test_the_first_format_reads_the_same_however_it_is_typed(retyped):
     norm, attention, momentum, autocast = entries(retyped)
     assert (norm.ops, norm.places) == (("group_norm", "instance_norm"), ("torch:cpu",))
-    assert (norm.dtypes, norm.fault, norm.at_most) == (("float32", "float16"), "one-pass-variance", 1e6)
+    assert (norm.dtypes, norm.fault) == (("float32", "float16"), "one-pass-variance")
+    assert norm.limits.bounds == {"at_most": 1e6}
     assert [str(fails) for fails in norm.fails] == ["output y", "gradient x"]
     assert momentum.message.lower() == "expected tensor"
     x = 1000 + np.arange(24.0).reshape(2, 3, 2, 2)
@@ -198,6 +199,16 @@ def test_the_bundled_lists_and_the_manual_s_example_load():
     bundled = [file for _, _, file in lists.bundled_lists()]
     assert [file.name for file in bundled] == sorted(path.name for path in ROOT.glob("suites/known/*.toml"))
     assert all(reading.read_entries(file, file.name) for file in bundled)
+
+
+def bundled_entries():
+    return [entry for _, _, file in lists.bundled_lists() for entry in reading.read_entries(file, file.name)]
+
+
+def test_no_bundled_entry_covers_a_nan_in_every_case():
+    always = [entry for entry in bundled_entries() if entry.when.is_always]
+    assert always
+    assert [entry.source for entry in always if not np.isfinite(entry.limits.got).all()] == []
 
 
 @pytest.mark.parametrize(
