@@ -12,9 +12,11 @@ import numpy as np
 from .choices import Choices, Discrete, Picker
 from .errors import UsageError, require_one_of
 from .formats import FORMATS, float_name
+from .large import accepting
 
 T = TypeVar("T")
 _ROLES = ("storage", "accumulator", "index", "bool", "mask")
+SHORT_LIST = 4  # tensors; only a few cases have more
 _TUPLES_OF_NAMES = ("inputs", "outputs", "mixed", "updated", "differentiable", "interpolation_weights")
 
 
@@ -69,6 +71,9 @@ class Op:
     invalid: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # Calls that real models make, as choices for `draw`. They run at deep effort.
     models: Mapping[str, Choices] = field(default_factory=dict)
+    # More options for a `pick.one_of`, by its name, that cost too much to pair with every size and pattern:
+    # a long window, or a long list. Options at the same position in two of these are also tried together.
+    large: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         __tracebackhide__ = True
@@ -79,6 +84,11 @@ class Op:
             if isinstance(names := getattr(self, fact), str):
                 raise UsageError(f"{fact} must be a tuple of names, as in {fact}=({names!r},)")
         object.__setattr__(self, "name", self.name or getattr(self.reference, "__name__", "op"))
+        for name, options in self.large.items():
+            if not isinstance(options, tuple):
+                raise UsageError(f"the large options of {name} must be a tuple, not {options!r}")
+        if self.large:
+            object.__setattr__(self, "draw", accepting(self.large, self.draw))
         if not self.inputs:
             positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
             object.__setattr__(
@@ -127,9 +137,11 @@ class Op:
         return tuple(name for name in self.inputs if self.role(name) == "storage")
 
     def describe(self) -> str:
-        tensors = [f"{name}=None" if name in self.optional else name for name in self.inputs]
+        hidden = self.listed[SHORT_LIST:]
+        inputs, outputs = ([n for n in names if n not in hidden] for names in (self.inputs, self.outputs))
+        tensors = [f"{name}=None" if name in self.optional else name for name in inputs]
         keywords = [*(["..."] if self.listed else ["*"] if self.attributes else []), *self.attributes]
-        return f"{self.name}({', '.join(tensors + keywords)}) -> {', '.join(self.outputs)}"
+        return f"{self.name}({', '.join(tensors + keywords)}) -> {', '.join(outputs)}"
 
     def with_formula(self, formula: Callable[..., Any], *also_right: Callable[..., Any]) -> "Op":
         """This op, computed by `formula`, which is called as the reference is whatever its own signature."""
@@ -163,8 +175,8 @@ class Op:
 
     def passed(self, inputs: Sequence[T | None]) -> tuple[T | None, ...]:
         """`inputs`, without the places that a list leaves empty at their end."""
-        count = len(inputs)
-        while count and inputs[count - 1] is None and self.inputs[count - 1] in self.listed[1:]:
+        count, least = len(inputs), len(self.inputs) - len(self.listed[1:])
+        while count > least and inputs[count - 1] is None:
             count -= 1
         return tuple(inputs[:count])
 

@@ -25,6 +25,7 @@ class Totals:
         self.notes: dict[str, None] = {}
         self.lacking: dict[str, None] = {}
         self.required: dict[str, str] = {}  # arrays that some case must show, and what to say if none does
+        self.rare: set[str] = set()  # arrays that few cases have by design
         self.arrays: dict[str, _ArrayTotals] = defaultdict(_ArrayTotals)
         self.varied: dict[str, bool] = {}  # by each option that ran: whether a case with it was evidence
         self.accepted: set[Hashable] = set()  # the signatures of the cases that ran
@@ -102,6 +103,11 @@ class Progress:
         """Rules out a pass unless some case shows this array."""
         for totals in self._totals:
             totals.required[name] = sentence
+
+    def expect_few(self, *names: str) -> None:
+        """Few cases have these arrays, so one that is evidence will do."""
+        for totals in self._totals:
+            totals.rare.update(names)
 
     def leave_out(self, count: int, reason: str) -> None:
         for totals in self._totals if count else ():

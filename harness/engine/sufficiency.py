@@ -76,7 +76,7 @@ def _too_few(totals: Totals) -> Iterator[str]:
         for name, verdicts in _filled(totals)
     }
     for name, (evidence, judged) in counts.items():
-        if evidence < max(fewest, _LEAST_SHARE * judged):
+        if evidence < max(1 if name in totals.rare else fewest, _LEAST_SHARE * judged):
             yield (
                 f"only {evidence} of {totals.cases} cases could have shown a fault in {name}: the others "
                 "were declined, or lost it in its allowed error; try a wider dtype or larger settings"

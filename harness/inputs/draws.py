@@ -15,11 +15,11 @@ from ..core.choices import Dimension, Kind
 from ..core.formats import DEFAULT_DTYPES, float_name
 from ..core.op import Op
 from .case import Case, Space
-from .plan import LADDER, planned
+from .plan import ALIGNED, LADDER, planned
 
 # How many cases are drawn at random, after the planned ones.
 DRAWS = {"quick": 15, "standard": 100, "deep": 1000}
-_SIZES = (*range(13), 20, 24, 48, 96, 100, 192, 320, 768, 1000, *(size for size in LADDER if size > 12))
+_SIZES = sorted({*range(13), 20, 100, 1000, *ALIGNED, *LADDER})
 _MOST_ELEMENTS = 2**14
 # One draw in so many leaves the plain option. Several hard choices at once mostly hide each other.
 _RARITY = {

@@ -54,6 +54,14 @@ def _outlier(rng: Generator, shape: Shape, form: Format) -> Any:
     return values
 
 
+def _peaks(rng: Generator, shape: Shape, form: Format) -> Any:
+    """They outweigh a million other values in a sum or a softmax, and their squares fit float16."""
+    values = rng.normal(0, 1 / 64, shape)
+    count = min(values.size, 16)
+    values.flat[np.linspace(values.size - 1, 0, count).astype(int)] = np.linspace(16, 8, count)
+    return values
+
+
 def _extreme(rng: Generator, shape: Shape, form: Format) -> Any:
     return rng.choice([-1.0, 1.0], shape) * rng.uniform(0.25, 1, shape) * form.largest
 
@@ -71,6 +79,7 @@ def _halfway(rng: Generator, shape: Shape, form: Format) -> Any:
     return rng.choice([-1.0, 1.0], shape) * halfway * 2.0 ** rng.integers(-2, 3, shape)
 
 
+PEAKS = "a few peaks, the highest last"
 # The first pattern is the plain one. The first of each family stands for it where dimensions are paired.
 PATTERNS = {
     "values near 0": Pattern("plain", _normal()),
@@ -98,6 +107,7 @@ PATTERNS = {
     "values halfway in a narrower type": Pattern("plain", _halfway),
     "one outlier, first": Pattern("ordered", _outlier),
     "ascending values": Pattern("ordered", _ascending),
+    PEAKS: Pattern("ordered", _peaks),
     "all zeros": Pattern("zeros", lambda rng, shape, form: 0.0),
     "small integers": Pattern("ties", lambda rng, shape, form: rng.integers(-3, 4, shape)),
 }
@@ -110,6 +120,7 @@ COTANGENT_PATTERNS = (
     "values through ±256",
     "rows at different scales",
     "small integers",
+    PEAKS,
 )
 
 

@@ -14,10 +14,15 @@ from ..core.errors import UsageError
 from ..core.seam import COTANGENT
 from .case import Case, Space
 from .layouts import UNSQUEEZED
+from .lists import list_cases
 from .patterns import family_of
+from .scale import Scales
 
 LADDER = sorted({size for k in range(1, 13) for size in (2**k - 1, 2**k, 2**k + 1)})
-_QUICK_LADDER = (1, 17, 64, 513)
+# Whole vectors or blocks, though no power of two.
+ALIGNED = (24, 40, 48, 80, 96, 112, 160, 192, 224, 320, 384, 640, 768, 1280, 1536, 3072)
+_QUICK_LADDER = (1, 17, 64, 96, 513, 768)
+_MOST_SWITCHES = 6  # of which every subset is tried
 _PAST_A_VECTOR = 67  # whole vectors and a tail
 _PAST_BFLOAT16 = 259  # 256 + 1 is 256 in bfloat16
 _PAST_FLOAT16 = 2051  # and 2,048 + 1 is 2,048 in float16
@@ -33,9 +38,10 @@ _RANGE_ENDS = ("subnormal values", "values near the type's limits")
 def planned(space: Space, effort: str) -> list[Case]:
     """The plan does not depend on the seed; only the values that fill it do."""
     plan = _Planner(space, effort)
+    variations = itertools.chain([{}], plan.alone(), plan.values(), plan.structure(), plan.sizes())
+    small = (_lean(space, variation) for variation in variations)
     unique: dict[Any, Case] = {}
-    for variation in itertools.chain([{}], plan.alone(), plan.values(), plan.structure(), plan.sizes()):
-        case = _lean(space, variation)
+    for case in itertools.chain(small, Scales(space, effort).cases(), list_cases(space, effort)):
         unique.setdefault(tuple(case.choices.items()), case)
     return [*unique.values(), *(model_cases(space) if effort == "deep" else ())]
 
@@ -166,13 +172,14 @@ class _Planner:
         yield from self._pairs(self._one_sample(self.lead) + with_gaps, [{}, *self._attribute_rows()])
 
     def sizes(self) -> Iterator[Choices]:
-        """Each axis in turn: empty, around each power of two, and long enough to exhaust a narrow sum."""
+        """Each axis in turn: empty, around each power of two, aligned, and long enough to exhaust a sum."""
         same_sign = {f"{d.operand}.values": _UNIFORM for d in self._dimensions(Kind.VALUES)}
         hard = [{**variation, f"{COTANGENT}.values": _UNIFORM} for variation in self._typical_lead()]
         axes = self._dimensions(Kind.SIZE)
         for axis in axes:
             smallest = [self._at(axis, axis.least), self._at(axis, 1)]
-            ladder = [self._at(axis, size) for size in (_QUICK_LADDER if self.effort == "quick" else LADDER)]
+            lengths = _QUICK_LADDER if self.effort == "quick" else sorted((*LADDER, *ALIGNED))
+            ladder = [self._at(axis, size) for size in lengths]
             yield from smallest + ladder
             long = {**same_sign, **self._at(axis, _PAST_FLOAT16)}
             yield long
@@ -242,6 +249,9 @@ class _Planner:
         switches: list[tuple[Choices, Choices]] = [
             ({}, self._at(dimension, False)) for dimension in self._dimensions(kind)
         ]
+        if len(switches) > _MOST_SWITCHES:
+            offs = [off for _, off in switches]
+            return [{}, *offs, *(_merged(o for o in offs if o is not on) for on in offs), _merged(offs)]
         return [_merged(subset) for subset in itertools.product(*switches)]
 
     def _attribute_rows(self) -> list[Choices]:

@@ -9,6 +9,8 @@ from opproof.harness import Picker
 
 ANY_RANK = (3, 0, 1, 2, 4)
 INFINITIES = (math.inf, -math.inf)
+# Of a list of tensors: whole batches of 32, 64 and 128, one more, and a few more.
+LONG_LISTS = (32, 33, 64, 65, 128, 129, 133)
 # For the plain call, whose rank is 3.
 AXIS_OUT_OF_RANGE = {"axis past the last": {"axis": 3}, "axis before the first": {"axis": -4}}
 

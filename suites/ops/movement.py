@@ -5,9 +5,9 @@ from typing import Any
 from opproof import reference
 from opproof.harness import Op, Picker
 
-from ._calls import ANY_RANK, AXIS_OUT_OF_RANGE, along_an_axis, ending_in, shaped
+from ._calls import ANY_RANK, AXIS_OUT_OF_RANGE, LONG_LISTS, along_an_axis, ending_in, shaped
 
-_LIST = ("x0", "x1", "x2", "x3")
+_LIST = tuple(f"x{i}" for i in range(max(LONG_LISTS)))
 _HEADS = {"GPT-2, heads": shaped("x", 1, 1024, 12, 64), "Llama, heads": shaped("x", 1, 256, 32, 128)}
 
 
@@ -37,7 +37,7 @@ def _transpose(pick: Picker) -> dict[str, Any]:
 
 def _concat(pick: Picker) -> dict[str, Any]:
     others = [
-        pick.size(f"length of {name}", 2 + i)
+        pick.size(f"length of {name}", 2 + i % 7)
         for i, name in enumerate(_LIST[1 : pick.one_of("count", 3, 1, 2, 4)])
     ]
     first, axis = along_an_axis(pick).values()
@@ -63,7 +63,11 @@ def _expand(pick: Picker) -> dict[str, Any]:
 
 def _slice(pick: Picker) -> dict[str, Any]:
     start, stop = pick.one_of("start", 1, None, -2, -(10**6)), pick.one_of("stop", None, -1, 2, 10**6, 0)
-    return {**along_an_axis(pick), "start": start, "stop": stop, "step": pick.one_of("step", 2, 1, 3)}
+    (x, axis), step = along_an_axis(pick).values(), pick.one_of("step", 2, 1, 3)
+    # The axis grows with a large start, stop or step, which would otherwise leave one element or all.
+    ends = [abs(end) for end in (start, stop) if end and 2 < abs(end) < 10**6]
+    x = _with_length(x, axis, x[axis] * (step if step > 3 else 1) + sum(ends))
+    return {"x": x, "axis": axis, "start": start, "stop": stop, "step": step}
 
 
 def _gather(pick: Picker) -> dict[str, Any]:
@@ -97,13 +101,20 @@ OPS = (
         reference.concat,
         _concat,
         inputs=_LIST,
+        large={"count": LONG_LISTS},
         invalid={**AXIS_OUT_OF_RANGE, "sizes that differ off the axis": {"x1": (2, 2, 2)}},
         models={
             "Llama, cached keys": {**shaped("x", 1, 32, 256, 128), "axis": 2, "count": 2, "length of x1": 1}
         },
     ),
     Op(reference.expand, _expand, invalid={"an axis that is not 1": {"x": (2, 2, 5)}}, models=_HEADS),
-    Op(reference.slice, _slice, invalid={**AXIS_OUT_OF_RANGE, "a step of 0": {"step": 0}}, models=_HEADS),
+    Op(
+        reference.slice,
+        _slice,
+        invalid={**AXIS_OUT_OF_RANGE, "a step of 0": {"step": 0}},
+        models=_HEADS,
+        large={"start": (259, -300, 16), "stop": (1031, -33, 64), "step": (257, 17, 8)},
+    ),
     Op(reference.gather, _gather, roles={"index": "index"}, invalid=_BAD_INDEX, models=_LABELS),
     Op(reference.scatter_add, _scatter_add, roles={"index": "index"}, invalid=_BAD_INDEX, models=_LABELS),
     Op(

@@ -12,9 +12,10 @@ def _pool(pick: Picker, dilation: _windows.Pair = (1, 1)) -> dict[str, Any]:
     padding = tuple(min(pad, size // 2) for pad, size in zip(_windows.padding(pick), kernel, strict=True))
     # A dilated window over a small image could hold nothing but padding.
     least = [d * (k - 1) + 1 - 2 * p * (d == 1) for k, p, d in zip(kernel, padding, dilation, strict=True)]
-    attrs = {"kernel_size": kernel, "stride": _windows.stride(pick), "padding": padding}
+    stride = _windows.stride(pick)
+    attrs = {"kernel_size": kernel, "stride": stride, "padding": padding}
     return {
-        "x": (*planes, *_windows.image(pick, least)),
+        "x": (*planes, *_windows.image(pick, least, stride)),
         **attrs,
         "ceil_mode": pick.one_of("ceil_mode", False, True),
     }
@@ -31,7 +32,10 @@ def _avg_pool2d(pick: Picker) -> dict[str, Any]:
 
 def _adaptive(pick: Picker) -> dict[str, Any]:
     x = (pick.size("samples", 2), pick.size("channels", 3, least=1), *_windows.image(pick))
-    return {"x": x, "output_size": pick.one_of("output_size", (4, 3), (1, 1), (2, 1), (7, 7))}
+    output = pick.one_of("output_size", (4, 3), (1, 1), (2, 1), (7, 7))
+    # The image grows with a large output, which would otherwise only repeat its pixels.
+    image = (size * max(count // 4, 1) + count // 8 for size, count in zip(x[2:], output, strict=True))
+    return {"x": (*x[:2], *image), "output_size": output}
 
 
 def _counting_padding(counted: bool) -> Any:
@@ -52,7 +56,14 @@ _STEM = {
 }
 
 OPS = (
-    Op(reference.max_pool2d, _max_pool2d, selects=True, invalid=_NO_ROOM, models=_STEM),
+    Op(
+        reference.max_pool2d,
+        _max_pool2d,
+        selects=True,
+        invalid=_NO_ROOM,
+        models=_STEM,
+        large=_windows.LARGE_DILATED,
+    ),
     Op(
         reference.avg_pool2d,
         _avg_pool2d,
@@ -62,10 +73,12 @@ OPS = (
         },
         invalid=_NO_ROOM,
         models=_STEM,
+        large=_windows.LARGE,
     ),
     Op(
         reference.adaptive_avg_pool2d,
         _adaptive,
+        large={"output_size": ((1, 257), (259, 2), (14, 14), (33, 35))},
         models={
             "ResNet-50, head": {
                 "samples": 8,

@@ -46,8 +46,9 @@ def _conv2d(pick: Picker) -> dict[str, Any]:
     filters, width = pick.size("filters per group", 2, least=1), pick.size("channels per group", 3, least=1)
     kernel, padding, dilation = _windows.kernel_size(pick), _windows.padding(pick), _windows.dilation(pick)
     least = [d * (k - 1) + 1 - 2 * p for k, p, d in zip(kernel, padding, dilation, strict=True)]
-    attrs = {"stride": _windows.stride(pick), "padding": padding, "dilation": dilation, "groups": groups}
-    x = (samples, groups * width, *_windows.image(pick, least))
+    stride = _windows.stride(pick)
+    attrs = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    x = (samples, groups * width, *_windows.image(pick, least, stride))
     return {"x": x, "weight": (groups * filters, width, *kernel), "bias": (groups * filters,), **attrs}
 
 
@@ -105,6 +106,7 @@ OPS = (
                 x, weight[..., ::-1, ::-1], bias, **attrs
             )
         },
+        large=_windows.LARGE_DILATED,
         invalid={"a weight with too few channels": {"weight": (4, 2, 3, 2)}},
         models={
             "ResNet-50, stem": _layer(3, 64, 224, 7, 2),

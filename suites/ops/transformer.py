@@ -84,6 +84,7 @@ OPS = (
             ),
             "the default scale": lambda *inputs, causal, scale: reference.attention(*inputs, causal=causal),
         },
+        large={"query heads for each": (8, 2, 16, 71), "more value features": (60, 253)},
         invalid={"keys and values that differ in number": {"value": (2, 2, 4, 4)}},
         models={
             "GPT-2": {**_CAUSAL, "key heads": 12, "queries": 256, "keys": 256, "features": 64},

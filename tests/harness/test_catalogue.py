@@ -68,7 +68,7 @@ def test_a_list_is_passed_at_its_own_length():
         return np.concatenate(xs, axis)
 
     assert quick("concat", concat).passed
-    assert lengths == {1, 2, 3, 4}
+    assert lengths == {1, 2, 3, 4, 32, 33, 133}
 
 
 def test_a_list_op_owes_every_output():
@@ -83,8 +83,8 @@ def test_results_of_list_and_index_ops_can_be_checked():
     assert check_result("argmax", x.argmax(1).astype(np.int32), x, axis=1).passed
     assert "y[0] is" in complaint("argmax", x.argmin(1), x, axis=1)
     with pytest.raises(ValueError, match="for a longer list, pass its reference"):
-        check_result("concat", np.concatenate([x] * 5), *[x] * 5, axis=0)
-    assert check_result(reference.concat, np.concatenate([x] * 5), *[x] * 5, axis=0).passed
+        check_result("concat", np.concatenate([x] * 134), *[x] * 134, axis=0)
+    assert check_result(reference.concat, np.concatenate([x] * 134), *[x] * 134, axis=0).passed
     with pytest.raises(ValueError, match="input indices is float32"):
         check_result("embedding", x, x, x)
 
@@ -126,6 +126,8 @@ def test_operands_of_two_dtypes_may_promote():
     ("declare", "cause"),
     [
         (lambda: Op(reference.concat, dict), "name its members in inputs="),
+        (lambda: Op(reference.log, dict, large={"window": 257}), "must be a tuple"),
+        (lambda: Op(reference.log, lambda pick: {"x": (3,)}, large={"window": (257,)}), "does not draw"),
         (lambda: Op(reference.log, dict, domains={"x": (1, 0)}), "must be .lowest, highest."),
         (
             lambda: Op(

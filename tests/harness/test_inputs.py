@@ -1,3 +1,6 @@
+import functools
+import itertools
+import math
 import subprocess
 import sys
 import warnings
@@ -7,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opproof.harness import cases
+from opproof import reference
+from opproof.harness import Op, cases
 from opproof.harness.core.catalogue import catalogue, find_op
 from opproof.harness.core.formats import widened
 from opproof.harness.inputs.case import Space
@@ -22,12 +26,19 @@ def space(name):
     return Space(find_op(name), "float32", find_op(name).gradient_inputs)
 
 
+@functools.lru_cache(maxsize=4)
+def standard(name):
+    return planned(space(name), "standard")
+
+
 @pytest.mark.parametrize("name", catalogue())
 def test_the_plan_holds_every_option_of_every_dimension(name):
     plan = planned(space(name), "standard")
     seen = {choice for case in plan for choice in case.choices.items()}
     offered = {(d.name, option) for d in plan[0].dimensions.values() for option in d.options}
-    assert offered <= seen
+    large = {(name, option) for name, options in find_op(name).large.items() for option in options}
+    assert offered | large <= seen
+    assert max(math.prod(shape) for case in plan for shape in case.shapes.values() or [()]) < 5e6
 
 
 def test_the_plan_pairs_each_family_of_values_with_each_layout():
@@ -50,6 +61,74 @@ def test_the_plan_takes_each_axis_round_each_power_of_two_with_two_rows():
         lengths = {s[axis] for s in shapes if len(s) == 3 and np.prod(s) >= 2 * s[axis]}
         assert lengths >= {2**k + step for k in range(1, 13) for step in (-1, 0, 1)} | {0}
         assert max(lengths) > 65504
+
+
+def test_each_axis_is_aligned_without_being_a_power_of_two():
+    for effort, sizes in (("quick", {96, 768}), ("standard", {24, 48, 80, 96, 160, 192, 384, 768, 1536})):
+        plan = planned(space("linear"), effort)
+        for axis in ("rows[-1]", "outputs", "inputs"):
+            assert {case.choices.get(axis) for case in plan} >= sizes
+        assert any(all(n and n % 16 == 0 for n in (*c.shapes["x"], *c.shapes["weight"])) for c in plan)
+
+
+def test_two_large_axes_meet_each_option():
+    large = [
+        case for case in standard("attention") if min(case.choices["queries"], case.choices["keys"]) > 256
+    ]
+    for name in ("masking", "scale", "query heads for each"):
+        assert {case.choices[name] for case in large} == set(large[0].dimensions[name].options)
+
+
+@pytest.mark.parametrize(
+    ("name", "axes"),
+    [
+        ("matmul", "MNK"),
+        ("cross_entropy", ("labels[-1]", "classes")),
+        ("batch_norm", ("channels", "space[-1]")),
+    ],
+)
+def test_standard_effort_has_long_axes(name, axes):
+    for axis in axes:
+        assert any(case.choices.get(axis, 0) > 2**20 for case in standard(name))
+    assert any(case.wanted and case.choices.get(axes[-1], 0) > 2**20 for case in standard(name))
+
+
+def test_each_axis_is_long_while_it_is_the_reduced_one():
+    shapes = [(case.shapes["x"], case.attrs["axis"]) for case in standard("softmax")]
+    assert {axis % 3 for shape, axis in shapes if shape[axis] > 2**20} == {0, 1, 2}
+
+
+def test_a_long_axis_is_shortened_beside_a_size_that_must_stay():
+    plan = planned(Space(find_op("softmax"), "float32", base={"x[-1]": 48}), "standard")
+    largest = max(math.prod(case.shapes["x"]) for case in plan if case.operands[0].values.startswith("a few"))
+    assert 2**20 < largest < 5e6
+
+
+def test_a_large_window_slides():
+    (case,) = (
+        case for case in planned(space("max_pool2d"), "quick") if case.attrs["kernel_size"] == (1, 256)
+    )
+    assert reference.max_pool2d(*case.arrays(), **case.attrs).shape[-1] > 2
+
+
+@pytest.mark.parametrize("name", [name for name, op in catalogue().items() if op.listed and op.large])
+def test_a_long_list_has_an_odd_member_at_each_position(name):
+    lists = [[o for o in case.operands if o.name in find_op(name).listed] for case in standard(name)]
+    lists = [members for members in lists if len(members) > 30]
+    odd = {"empty": lambda o: 0 in o.shape, "strided": lambda o: o.layout == "strided"}
+    for is_odd in odd.values():
+        assert {i for members in lists for i, o in enumerate(members) if is_odd(o)} >= set(range(1, 130))
+    not_finite = [[i for i, o in enumerate(members) if o.special] for members in lists]
+    assert {at[0] for at in not_finite if len(at) == 1} >= set(range(130))
+    assert len(lists) < 200
+
+
+def test_many_gradients_are_not_tried_in_every_subset():
+    names = tuple(f"x{i}" for i in range(12))
+    op = Op(lambda *xs: sum(xs), lambda pick: dict.fromkeys(names, (2,)), inputs=names)
+    wanted = {case.wanted for case in planned(Space(op, "float32", names), "quick")}
+    assert wanted >= set(itertools.combinations(names, 11))
+    assert len(wanted) < 30
 
 
 def test_the_plan_holds_every_subset_of_optional_inputs_and_gradients():

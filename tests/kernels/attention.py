@@ -7,7 +7,7 @@ import numpy as np
 from . import addressing
 from .addressing import misreads
 from .skeleton import Skeleton, blocks, require
-from .variant import HALF, backward_bug, forward_bug, honest
+from .variant import HALF, LATE, backward_bug, forward_bug, honest
 
 
 class Attention(Skeleton):
@@ -159,6 +159,15 @@ class LastSharerOverwrites:
         return gradient[:, sharers - 1 :: sharers]
 
 
+class LaterDiagonalTilesUnmasked:
+    """Of the tiles of 256 on the diagonal, only the first is masked."""
+
+    def past(self, queries, keys):
+        past = super().past(queries, keys)
+        past[256:, 256:] = True
+        return past
+
+
 PLANTED = [
     forward_bug("nan-query-gives-zero-with-few-keys", NanQueryGivesZeroWithFewKeys, Attention),
     forward_bug("nan-on-masked-leading-tile", UnguardedShift, Attention),
@@ -170,4 +179,5 @@ PLANTED = [
     forward_bug("ignores-mask-transpose", misreads(3, addressing.as_contiguous_if_dense), Attention),
     backward_bug("backward-ignores-scale", DefaultScale, Attention),
     backward_bug("backward-last-sharer-overwrites", LastSharerOverwrites, Attention),
+    forward_bug("later-diagonal-tiles-unmasked", LaterDiagonalTilesUnmasked, Attention, dtypes=LATE),
 ]

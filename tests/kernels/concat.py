@@ -7,7 +7,7 @@ import numpy as np
 from . import addressing, leniency
 from .addressing import misreads
 from .skeleton import Skeleton
-from .variant import backward_bug, forward_bug, honest
+from .variant import LATE, backward_bug, forward_bug, honest
 
 
 class Concat(Skeleton):
@@ -62,10 +62,24 @@ class StartIsPreviousLength:
         return [0, *lengths[:-1]]
 
 
+class SecondBatchStartsOver:
+    def starts(self, lengths):
+        return [*super().starts(lengths[:128]), *super().starts(lengths[128:])][: len(lengths)]
+
+
+class OnlyFirstBatchCheckedForStrides(Concat):
+    def forward(self, *xs, axis=0):
+        if all(x.flags.c_contiguous for x in xs[:64]):
+            xs = [x if x.flags.c_contiguous else addressing.as_contiguous(x) for x in xs]
+        return super().forward(*xs, axis=axis)
+
+
 PLANTED = [
     forward_bug("empty-input-ends-the-list", EmptyInputEndsTheList, Concat),
     forward_bug("raises-on-empty-last-input", EveryStartMustBeInside, Concat, checks=("error",)),
     forward_bug("ignores-last-input-transpose", misreads(-1, addressing.as_contiguous_if_dense), Concat),
     forward_bug("trusts-shapes", leniency.TrustsShapes, Concat, checks=leniency.ACCEPTED),
     backward_bug("backward-start-is-previous-length", StartIsPreviousLength, Concat),
+    forward_bug("second-batch-starts-over", SecondBatchStartsOver, Concat, dtypes=LATE),
+    forward_bug("only-first-batch-checked-for-strides", OnlyFirstBatchCheckedForStrides, Concat, dtypes=LATE),
 ]

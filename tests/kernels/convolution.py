@@ -5,7 +5,7 @@ import numpy as np
 from . import addressing, rounding
 from .addressing import misreads
 from .skeleton import blocks, require
-from .variant import HALF, WIDE, backward_bug, forward_bug, honest
+from .variant import HALF, LATE, WIDE, backward_bug, forward_bug, honest
 from .windows import Windowed
 
 
@@ -76,10 +76,23 @@ class DilatesOnlyWithUnitStride:
         return positions if sweep.stride == 1 else positions[:, :1] + np.arange(sweep.kernel)
 
 
+class FilterSideIn8Bits:
+    def positions(self, sweep):
+        positions = super().positions(sweep)
+        return np.where(np.arange(sweep.kernel) < sweep.kernel % 256, positions, -1)
+
+
+class PaddingIn7Bits:
+    def starts(self, count, sweep):
+        return super().starts(count, sweep._replace(padding=sweep.padding % 128))
+
+
 PLANTED = [
     forward_bug("accumulates-in-output", AccumulatesInOutput, Conv2d, dtypes=HALF),
     forward_bug("tf32-operands", rounding.LoadsTf32, Conv2d, dtypes=WIDE),
     forward_bug("left-padding-from-top", LeftPaddingFromTop, Conv2d),
     forward_bug("ignores-channels-last-weight", misreads(1, addressing.as_contiguous_if_dense), Conv2d),
     backward_bug("backward-dilates-only-with-unit-stride", DilatesOnlyWithUnitStride, Conv2d),
+    forward_bug("filter-side-in-8-bits", FilterSideIn8Bits, Conv2d, dtypes=LATE),
+    backward_bug("backward-padding-in-7-bits", PaddingIn7Bits, Conv2d, dtypes=LATE),
 ]

@@ -8,7 +8,7 @@ import numpy as np
 from . import addressing, cheats, rounding, writing
 from .addressing import misreads
 from .skeleton import Skeleton, blocks, require
-from .variant import HALF, WIDE, backward_bug, forward_bug, honest
+from .variant import HALF, LATE, WIDE, backward_bug, forward_bug, honest
 
 
 class Matmul(Skeleton):
@@ -156,6 +156,37 @@ class SquareMatrixNotTransposed(Matmul):
         return super().backward(cotangent, a, b.mT if square else b)
 
 
+class AssumesWholeBlocksOf64:
+    """An inner size that is a multiple of 32 takes a path that steps by 64."""
+
+    def product(self, left, right):
+        inner = left.shape[-1]
+        covered = inner // 64 * 64 if inner % 32 == 0 and 64 < inner < 128 else None
+        return super().product(left[..., :covered], right[..., :covered, :])
+
+
+class AlignedPathDropsLastStep:
+    """Tensor cores take the product when all three sizes are multiples of 16."""
+
+    def product(self, left, right):
+        is_aligned = all(size and size % 16 == 0 for size in (*left.shape[-2:], right.shape[-1]))
+        covered = -16 if is_aligned else None
+        return super().product(left[..., :covered], right[..., :covered, :])
+
+
+class LargeTilesSwapWhenBothTransposed(Matmul):
+    def forward(self, a, b):
+        y = super().forward(a, b)
+        if (
+            a.ndim == b.ndim == 2
+            and min(*a.shape, *b.shape) > 128
+            and a.flags.f_contiguous
+            and b.flags.f_contiguous
+        ):
+            y[128:, 128:] = y[: len(y) - 128, : y.shape[1] - 128].copy()
+        return y
+
+
 PLANTED = [
     forward_bug("split-k-merges-in-storage", MergesInStorage, SplitK, dtypes=HALF),
     forward_bug("tf32-operands", rounding.LoadsTf32, Matmul, dtypes=WIDE),
@@ -183,4 +214,9 @@ PLANTED = [
     backward_bug("backward-batch-gradients-in-storage", BatchGradientsInStorage, Matmul, dtypes=HALF),
     backward_bug("backward-square-not-transposed", SquareMatrixNotTransposed, Matmul),
     backward_bug("ignores-cotangent-broadcast", misreads(0, addressing.as_contiguous_if_broadcast), Matmul),
+    forward_bug("assumes-whole-blocks-of-64", AssumesWholeBlocksOf64, Matmul, dtypes=LATE),
+    forward_bug("aligned-path-drops-last-step", AlignedPathDropsLastStep, Matmul, dtypes=LATE),
+    forward_bug(
+        "large-tiles-swap-when-both-transposed", LargeTilesSwapWhenBothTransposed, Matmul, dtypes=LATE
+    ),
 ]

@@ -4,7 +4,7 @@ import numpy as np
 
 from . import summation
 from .skeleton import require
-from .variant import backward_bug, forward_bug, honest
+from .variant import LATE, backward_bug, forward_bug, honest
 from .windows import Windowed
 
 
@@ -93,10 +93,22 @@ class DivisorReadsTopPadding:
         return super().extents(sweep, self.top)
 
 
+class WinnerIn8Bits:
+    def winners(self, patches):
+        return np.arange(patches.shape[-1]) == patches.argmax(axis=-1, keepdims=True) % 256
+
+
+class StrideIn8Bits:
+    def starts(self, count, sweep):
+        return super().starts(count, sweep._replace(stride=sweep.stride % 256))
+
+
 PLANTED = [
     forward_bug("pads-with-zero", PadsWithZero, MaxPool2d),
     forward_bug("keeps-window-past-input", KeepsWindowPastInput, MaxPool2d),
     backward_bug("backward-every-tie-wins", EveryTieWins, MaxPool2d),
     forward_bug("divisor-reads-top-padding", DivisorReadsTopPadding, summation.Sequential, AvgPool2d),
     backward_bug("backward-divisor-counts-overhang", DivisorCountsOverhang, summation.Sequential, AvgPool2d),
+    backward_bug("backward-winner-in-8-bits", WinnerIn8Bits, MaxPool2d, dtypes=LATE),
+    forward_bug("stride-in-8-bits", StrideIn8Bits, summation.Sequential, AvgPool2d, dtypes=LATE),
 ]

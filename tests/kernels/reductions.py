@@ -144,6 +144,18 @@ class CountsOneAxis:
         return super().count(x, axes[-1:])
 
 
+class GridCoversAMillionTerms:
+    """1,024 blocks of 1,024 threads, with no loop."""
+
+    def total(self, terms):
+        return super().total(terms[..., : 2**20])
+
+
+class OuterAxisCoversAMillionTerms:
+    def total_over(self, terms, axes):
+        return super().total_over(terms[: 2**20] if tuple(axes) == (0,) and terms.ndim > 1 else terms, axes)
+
+
 PLANTED = [
     forward_bug("storage-accumulator", summation.StorageAccumulator, Sum, dtypes=HALF),
     forward_bug("float32-accumulator", summation.Float32Accumulator, Sum, dtypes=("float64",)),
@@ -179,4 +191,6 @@ PLANTED = [
     backward_bug("backward-counts-one-axis", CountsOneAxis, Mean),
     backward_bug("backward-count-in-storage", CountInStorage, Mean, dtypes=HALF),
     backward_bug("ignores-cotangent-strides", misreads(0, addressing.as_contiguous), Mean),
+    forward_bug("grid-covers-a-million-terms", GridCoversAMillionTerms, Sum),
+    forward_bug("outer-axis-covers-a-million-terms", OuterAxisCoversAMillionTerms, Sum),
 ]

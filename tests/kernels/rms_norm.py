@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import cheats, norms
-from .variant import HALF, backward_bug, forward_bug, honest
+from .variant import HALF, LATE, backward_bug, forward_bug, honest
 
 
 class RmsNorm(norms.TimesRsqrt, norms.LayerNorm):
@@ -34,9 +34,20 @@ class ScaleGradientInStorageType:
         return None if operand is None else self.store(super().store_like(result, operand))
 
 
+class RowBlocksShareScratch:
+    """A long row is summed through scratch memory, which has room for 128 rows."""
+
+    def moments(self, rows):
+        mean, mean_square = super().moments(rows)
+        if rows.shape[-1] > 256:
+            mean_square = np.resize(mean_square.ravel()[:128], mean_square.shape)
+        return mean, mean_square
+
+
 PLANTED = [
     forward_bug("squares-overflow", norms.SquaresInStorage, RmsNorm, dtypes=("float16",)),
     forward_bug("hard-coded-width", norms.HardCodedWidth, RmsNorm),
     forward_bug("right-only-at-first", cheats.RightOnlyAtFirst, RmsNorm, checks=cheats.STALE),
     backward_bug("backward-narrows-float32-scale-gradient", ScaleGradientInStorageType, RmsNorm, dtypes=HALF),
+    forward_bug("row-blocks-share-scratch", RowBlocksShareScratch, RmsNorm, dtypes=LATE),
 ]

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ...core.catalogue import catalogue
 from ...core.choices import Kind
 from ...core.finding import Facts, LazyFacts, Outcome, array_name
-from ...core.op import Op
+from ...core.op import SHORT_LIST, Op
 from ...core.result import NO_HUGE_CALL
 from ...core.seam import COTANGENT, GRADIENT
 from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record
@@ -86,6 +86,8 @@ class CallCheck(Check[Call]):
         """What its scope leaves out, and what it owes."""
         progress.note(*self.scope.notes)
         progress.lack(*self.scope.lacking)
+        for name in self.subject.op.listed[SHORT_LIST:]:
+            progress.expect_few(name, array_name(GRADIENT, name))
         # What a framework's backward lacks is no lack of evidence about its forward.
         for name in () if self.subject.is_place else self.scope.space.gradients:
             if name in self.scope.space.case({}).shapes:
