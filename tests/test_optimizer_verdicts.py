@@ -52,8 +52,8 @@ def stop_at_the_first_fault(monkeypatch):
     def until_it_fails(self, progress):
         return itertools.takewhile(lambda _: not progress.has_failed, plan(self, progress))
 
-    def search_one_dtype(*arguments):
-        raise Found(search(*arguments))
+    def search_one_dtype(*arguments, **keywords):
+        raise Found(search(*arguments, **keywords))
 
     monkeypatch.setattr(SequenceCheck, "plan", until_it_fails)
     monkeypatch.setattr("opproof.harness.api.search", search_one_dtype)

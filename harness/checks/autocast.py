@@ -147,7 +147,8 @@ def _policy_cases(training: type[Training], device: str, low: str) -> Iterator[A
     for level, policy in training.autocast_policies(device).items():
         inside = Region(level, low, INSIDE)
         for op in catalogue().values():
-            rule = policy.get(op.name, policy.get("*", INPUT)) if op.gradient_inputs else INPUT
+            rule = policy.get(op.name, policy.get("*", INPUT))
+            rule = rule if op.gradient_inputs or rule == CHAIN else INPUT
             mixes = rule != INPUT and len(op.gradient_inputs) > 1
             given = [(dtype, dtype) for dtype in (FLOAT32, low, "float64")]
             given += [(low, FLOAT32)] * (mixes or bool(op.mixed)) + [(FLOAT32, low)] * mixes

@@ -30,6 +30,20 @@ class OptimizerModel:
     # f(**attrs): numbers that an optimizer may keep in place of a count, as they stand after a step.
     counters: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        step, title = self.step, f"the optimizer model {self.name!r}"
+        if step.outputs[0] != PARAM or not {PARAM, "grad", *self.slots} <= set(step.inputs):
+            raise UsageError(
+                f"the step of {title} must take param, grad and the slots, and return all but grad"
+            )
+        for name, values in self.hyper.items():
+            if name not in step.attributes:
+                raise unknown(f"hyper-parameter of {title}", name, step.attributes)
+            if not isinstance(values, tuple | list) or not values:
+                raise UsageError(
+                    f"{title} must list the values to try for {name}, as in {name!r}: (0.1, 0.01)"
+                )
+
     @property
     def slots(self) -> tuple[str, ...]:
         return self.step.outputs[1:]

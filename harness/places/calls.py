@@ -7,9 +7,14 @@ from typing import Any, TypeAlias
 from ..core.formats import Array, cast, widened
 from ..core.seam import Buffer, Foreign, Raised
 
-BACKWARD, STEP, UNSCALE, CLAMP, UPDATE, SET_RATE, OVERWRITE, RESUME = VERBS = (
+BACKWARD, STEP, UNSCALE, CLAMP, UPDATE, SET_RATE, OVERWRITE, RESUME = _OF_TRAINING = (
     "backward", "step", "unscale", "clamp", "update", "set rate", "overwrite", "resume",
 )  # fmt: skip
+# A loop's other calls, each named after its method of `Training`. None may change a parameter or any state.
+CLEAR, ZERO, INSPECT, RELOAD, ADD_GROUP = NEUTRAL_VERBS = (
+    "clear_gradients", "zero_gradients", "inspect", "reload", "add_group",
+)  # fmt: skip
+VERBS = (*_OF_TRAINING, *NEUTRAL_VERBS)
 LOSS = 0.75  # what `backward` gives a scaler to scale
 # A scaler's settings are part of its state, so the one that `resume` loads into begins with others.
 OTHER_SCALER = {
@@ -68,10 +73,11 @@ class Gradient:
 @dataclass(frozen=True)
 class Call:
     verb: str
-    optimizer: int = 0  # which one to step or unscale
+    optimizer: int = 0  # which one it concerns
     gradients: tuple[Gradient | None, ...] = ()  # what `backward` or `clamp` leaves in each parameter
     params: tuple[Buffer | None, ...] = ()  # what `overwrite` puts in each, if anything
     factor: float = 1.0  # the new learning rates, as a multiple of the first ones
+    with_closure: bool = False  # a step gets its gradients from a closure
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ class Observation:
 
     params: tuple[Held, ...] = ()
     states: tuple[Mapping[str, Held], ...] = ()  # for each parameter, under the optimizer's own keys
-    gradients: Mapping[int, Held] = field(default_factory=dict)  # the dense ones, after `unscale`
+    gradients: Mapping[int, Held] = field(default_factory=dict)  # after they were unscaled, cleared or zeroed
     scale: float | None = None
     scaled_loss: tuple[Held, ...] = ()  # after `backward`: the scaled loss, and its derivative if it has one
     strayed: tuple[str, ...] = ()  # INPUT if memory around a parameter was written, and GRADIENT likewise

@@ -1,16 +1,24 @@
 """The far side of the seam for call sequences: it holds the live objects, and makes one call at a time."""
 
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..core.seam import GRADIENT, INPUT, Buffer
+from ..core.seam import GRADIENT, INPUT, Buffer, Raised
 from . import calls
 from .calls import Call, Gradient, Held, Observation, Start
 from .guards import Guarded, fetch, raised_by
 from .training import Make, Training
+
+_HARNESS = str(Path(__file__).parents[1])
+_OWN_WORK = "opproof was handling its own arrays: this is no fault of the optimizer or the scaler"
+# What our own lines raise by mistake. A TypeError or an AttributeError there shows a missing method.
+_SLIPS = (LookupError, NameError, ArithmeticError, AssertionError, ImportError)
 
 
 class Driver:
@@ -21,13 +29,29 @@ class Driver:
         self._objects: _Objects | None = None
 
     def __call__(self, call: Start | Call) -> Observation:
-        seen = Observation()
+        """What the subject raises is part of the answer. An error of our own is raised."""
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), self._training.recording():
                 seen = self._apply(call)
         except (Exception, SystemExit) as error:
-            seen = replace(seen, raised=raised_by(self._training.backend, error))
-        return self._objects.observed(seen) if self._objects else seen
+            seen = Observation(raised=self._blamed(error))
+        try:
+            return self._objects.observed(seen) if self._objects else seen
+        except Exception as error:
+            raised = self._blamed(error)
+            return Observation(raised=seen.raised or raised)
+
+    def _blamed(self, error: BaseException) -> Raised:
+        raised = raised_by(self._training.backend, error)
+        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+        is_slip = isinstance(error, _SLIPS) and innermost.f_code.co_filename.startswith(_HARNESS)
+        # A place answers for its arrays too. A user's class does not.
+        is_own_work = _OWN_WORK in getattr(error, "__notes__", ()) and bool(
+            isinstance(error, MemoryError) or self._make or self._make_scaler
+        )
+        if (is_slip or is_own_work) and not (raised.crashed or raised.unsupported):
+            raise error
+        return raised
 
     def _apply(self, call: Start | Call) -> Observation:
         if isinstance(call, Start):
@@ -45,6 +69,8 @@ class Driver:
                 objects.replace_gradients(call.gradients)
             case calls.OVERWRITE:
                 objects.overwrite(call.params)
+            case calls.STEP if call.with_closure:
+                self._training.step_with_closure(objects.optimizers[call.optimizer])
             case calls.STEP:
                 self._training.step(objects.optimizers[call.optimizer], objects.scaler)
             case calls.UPDATE:
@@ -54,6 +80,14 @@ class Driver:
             case calls.RESUME:
                 self._objects = self._build(objects.start_from_here())
                 self._objects.load(objects)
+            case calls.CLEAR | calls.ZERO:
+                return objects.reset_gradients(call.optimizer, in_place=call.verb == calls.ZERO)
+            case calls.INSPECT | calls.RELOAD:
+                for owner in (objects.optimizers[call.optimizer], objects.scaler):
+                    if owner is not None:
+                        getattr(self._training, call.verb)(owner)
+            case calls.ADD_GROUP:
+                self._training.add_group(objects.optimizers[call.optimizer])
         return Observation()
 
     def _build(self, start: Start) -> "_Objects":
@@ -63,12 +97,24 @@ class Driver:
         return _Objects(self._training, start, make, self._make_scaler)
 
 
+@contextmanager
+def _own_work() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(_OWN_WORK)
+        raise
+
+
 class _Objects:
     def __init__(self, training: Training, start: Start, make: Make, make_scaler: Make | None) -> None:
         self._training, self._backend, self._start = training, training.backend, start
-        self._memory = [self._guard(buffer) for buffer in start.params]
         self._gradient_memory: dict[int, Guarded] = {}
-        self._params = [training.parameter(memory.array()) for memory in self._memory]
+        self._retired: dict[int, Guarded] = {}  # kept, so that the next gradient has another address
+        self._zeroed: set[int] = set()  # those whose gradient stays the same tensor
+        with _own_work():
+            self._memory = [self._guard(buffer) for buffer in start.params]
+            self._params = [training.parameter(memory.array()) for memory in self._memory]
         self.optimizers = {
             owner: training.build(
                 make,
@@ -80,8 +126,9 @@ class _Objects:
         self.scaler: Any = None if start.scaler is None else training.build_scaler(make_scaler, start.scaler)
 
     def backward(self, gradients: tuple[Gradient | None, ...]) -> Observation:
-        for position, (param, gradient) in enumerate(zip(self._params, gradients, strict=True)):
-            self._training.set_gradient(param, *self._laid_out(position, gradient))
+        with _own_work():
+            for position, gradient in enumerate(gradients):
+                self._set_gradient(position, gradient)
         if self.scaler is None:
             return Observation()
         loss, one = (self._guard(Buffer.of(np.array(x, np.float32))).array() for x in (calls.LOSS, 1))
@@ -89,11 +136,24 @@ class _Objects:
         results = (scaled, *(pullback([one]) if pullback else ()))
         return Observation(scaled_loss=tuple(fetch(self._backend, result) for result in results))
 
+    @_own_work()
     def replace_gradients(self, gradients: tuple[Gradient | None, ...]) -> None:
         for position, gradient in enumerate(gradients):
             if gradient:
-                self._training.set_gradient(self._params[position], *self._laid_out(position, gradient))
+                self._set_gradient(position, gradient)
 
+    def reset_gradients(self, optimizer: int, *, in_place: bool) -> Observation:
+        members = self._start.members_of(optimizer)
+        if in_place:
+            self._training.zero_gradients(self.optimizers[optimizer])
+            self._zeroed |= self._gradient_memory.keys() & members
+        else:
+            self._training.clear_gradients(self.optimizers[optimizer])
+            self._zeroed -= set(members)
+            self._retired |= {i: self._gradient_memory.pop(i) for i in members if i in self._gradient_memory}
+        return self._with_gradients(optimizer)
+
+    @_own_work()
     def overwrite(self, params: tuple[Buffer | None, ...]) -> None:
         for param, buffer in zip(self._params, params, strict=True):
             if buffer:
@@ -101,6 +161,10 @@ class _Objects:
 
     def unscale(self, optimizer: int) -> Observation:
         self.scaler.unscale_(self.optimizers[optimizer])
+        return self._with_gradients(optimizer)
+
+    @_own_work()
+    def _with_gradients(self, optimizer: int) -> Observation:
         gradients = {i: self._training.gradient(self._params[i]) for i in self._start.members_of(optimizer)}
         return Observation(gradients={i: fetch(self._backend, array) for i, array in gradients.items()})
 
@@ -110,6 +174,7 @@ class _Objects:
                 optimizer, [g.hyper["lr"] * factor for g in self._start.groups_of(owner)]
             )
 
+    @_own_work()
     def start_from_here(self) -> Start:
         values = (np.asarray(self._backend.download(param)) for param in self._params)
         params = (
@@ -124,7 +189,13 @@ class _Objects:
             self._training.resume(earlier.scaler, self.scaler)
 
     def observed(self, seen: Observation) -> Observation:
-        try:
+        states = [
+            self._training.state(self.optimizers[self._start.group_of(position).optimizer], param)
+            for position, param in enumerate(self._params)
+        ]
+        entries = [list(state.items()) for state in states]
+        scale = None if self.scaler is None else self._training.loss_scale(self.scaler)
+        with _own_work():
             changes = {position: memory.changes() for position, memory in self._gradient_memory.items()}
             strayed = {
                 INPUT: any(memory.changes()[1] for memory in self._memory),
@@ -133,22 +204,25 @@ class _Objects:
             return replace(
                 seen,
                 params=tuple(fetch(self._backend, param) for param in self._params),
-                states=tuple(dict(self._state(position)) for position in range(len(self._params))),
-                scale=None if self.scaler is None else self._training.loss_scale(self.scaler),
+                states=tuple(dict(self._fetched(each)) for each in entries),
+                scale=scale,
                 strayed=tuple(role for role, has_strayed in strayed.items() if has_strayed),
                 modified=tuple(position for position, (inside, _) in changes.items() if inside),
             )
-        except Exception as error:
-            return Observation(raised=seen.raised or raised_by(self._backend, error))
 
-    def _state(self, position: int) -> Iterator[tuple[str, Held]]:
-        optimizer = self.optimizers[self._start.group_of(position).optimizer]
-        state: Mapping[Any, Any] = self._training.state(optimizer, self._params[position])
-        for key, value in state.items():
+    def _fetched(self, entries: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Held]]:
+        for key, value in entries:
             if isinstance(value, int | float | np.number):
                 yield str(key), Buffer.of(np.array(value, np.float64))
             elif value is not None:
                 yield str(key), fetch(self._backend, value)
+
+    def _set_gradient(self, position: int, gradient: Gradient | None) -> None:
+        values, rows = self._laid_out(position, gradient)
+        if values is not None and position in self._zeroed:
+            self._training.accumulate(self._params[position], values)
+        else:
+            self._training.set_gradient(self._params[position], values, rows)
 
     def _laid_out(self, position: int, gradient: Gradient | None) -> tuple[Any, Any]:
         if gradient is None:

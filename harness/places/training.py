@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 if TYPE_CHECKING:
@@ -83,6 +83,37 @@ class Training(ABC):
         else:
             scaler.step(optimizer)
 
+    def accumulate(self, param: Any, values: Any) -> None:
+        """Make these the values of a gradient that was zeroed in place, if possible in the same tensor."""
+        self.set_gradient(param, values, None)
+
+    def step_with_closure(self, optimizer: Any) -> None:
+        """The gradients that are there now must reach it only through the closure."""
+        raise NotImplementedError("its steps take no closure")
+
+    def clear_gradients(self, optimizer: Any) -> None:
+        raise NotImplementedError("its optimizers do not hold the gradients")
+
+    def zero_gradients(self, optimizer: Any) -> None:
+        """In place."""
+        raise NotImplementedError("its optimizers do not zero gradients in place")
+
+    def inspect(self, owner: Any) -> None:
+        """Call what only reads an optimizer or a scaler, as logging and checkpointing do."""
+        raise NotImplementedError("its optimizers have no getters")
+
+    def reload(self, owner: Any) -> None:
+        """Save the state of an optimizer or a scaler, and load it back into the same object."""
+        raise NotImplementedError("its optimizers load only before their first step")
+
+    def add_group(self, optimizer: Any) -> None:
+        """With a new parameter, which will get no gradient."""
+        raise NotImplementedError("its optimizers take no further groups")
+
+    def recording(self) -> AbstractContextManager[Any]:
+        """The grad mode of a training loop, whichever the caller is in."""
+        return nullcontext()
+
     def build_scaler(self, make: Make | None, settings: Hyper) -> Any:
         """With `make`, or else the framework's own class."""
         raise NotImplementedError("it has no loss scaler")
@@ -95,6 +126,19 @@ class Training(ABC):
 
     def no_grad(self) -> AbstractContextManager[Any]:
         raise NotImplementedError("it has no autocast")
+
+
+def call_getters(owner: Any) -> None:
+    """Those of PyTorch's and Paddle's optimizers and scalers, as far as it has them."""
+    repr(owner)
+    for name in (
+        *("state_dict", "get_lr", "is_enabled", "is_enable", "is_use_dynamic_loss_scaling"),
+        *("get_scale", "get_growth_factor", "get_backoff_factor", "get_growth_interval"),
+        *("get_loss_scaling", "get_init_loss_scaling", "get_incr_ratio", "get_decr_ratio"),
+        *("get_incr_every_n_steps", "get_decr_every_n_nan_or_inf"),
+    ):
+        if hasattr(owner, name):
+            getattr(owner, name)()
 
 
 def respelled(hyper: Hyper, keywords: Mapping[str, str]) -> dict[str, Any]:

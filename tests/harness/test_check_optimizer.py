@@ -84,6 +84,7 @@ def test_state_under_another_name_is_found_and_what_was_not_tried_is_said():
     assert [note.partition(" not checked")[0] for note in result.notes] == [
         "weight_decay",
         "nesterov",
+        '"step with a closure"',
         "sparse gradients",
     ]
 

@@ -3,7 +3,9 @@
 from . import (
     adam,
     adam_bugs,
+    call_bugs,
     counter_bugs,
+    list_bugs,
     loop_bugs,
     resume_bugs,
     scaler,
@@ -12,13 +14,14 @@ from . import (
     sgd_bugs,
     sparse_adam,
     sparse_bugs,
+    state_bugs,
     tensor_bugs,
 )
 from .variant import Variant
 
 __all__ = ["HONEST", "PLANTED", "Variant"]
 
-HONEST = (*sgd.HONEST, *adam.HONEST, *sparse_adam.HONEST, *scaler.HONEST)
+HONEST = (*sgd.HONEST, *adam.HONEST, *sparse_adam.HONEST, *scaler.HONEST, *list_bugs.HONEST)
 PLANTED = (
     *sgd_bugs.PLANTED,
     *adam_bugs.PLANTED,
@@ -28,4 +31,7 @@ PLANTED = (
     *tensor_bugs.PLANTED,
     *resume_bugs.PLANTED,
     *scaler_bugs.PLANTED,
+    *call_bugs.PLANTED,
+    *state_bugs.PLANTED,
+    *list_bugs.PLANTED,
 )

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from opproof import impl
+from opproof.impl.recording import with_grad
 
-from ...places.training import Hyper, Make, Training
+from ...places.training import Hyper, Make, Training, call_getters
 from .. import optimizer_keywords
 
 # The policy as documented, stated apart from the lists that carry it out.
@@ -84,7 +85,22 @@ class ImplTraining(Training):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "state.safetensors")
             impl.save(old.state_dict(), path)
-            new.set_state_dict(impl.load(path))
+            loaded = impl.load(path)
+        new.set_state_dict(loaded)
+        _spoil(loaded)
+
+    def clear_gradients(self, optimizer: Any) -> None:
+        optimizer.clear_grad()
+
+    def inspect(self, owner: Any) -> None:
+        call_getters(owner)
+        _spoil(owner.state_dict())
+
+    def reload(self, owner: Any) -> None:
+        self.resume(owner, owner)
+
+    def recording(self) -> AbstractContextManager[Any]:
+        return with_grad()
 
     def build_scaler(self, make: Make | None, settings: Hyper) -> Any:
         return (make or impl.amp.GradScaler)(**settings)
@@ -97,6 +113,15 @@ class ImplTraining(Training):
 
     def no_grad(self) -> AbstractContextManager[Any]:
         return impl.no_grad()
+
+
+def _spoil(state: Any) -> None:
+    """A state_dict is a copy, going out and coming in, so writing to it must change nothing."""
+    if isinstance(state, impl.Tensor):
+        state._array[...] = 7
+    elif isinstance(state, Mapping | list):
+        for part in state.values() if isinstance(state, Mapping) else state:
+            _spoil(part)
 
 
 def captured_step(

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ...places.backend import Backend
-from ...places.training import Hyper, Make, Training
+from ...places.training import Hyper, Make, Training, call_getters
 from .. import optimizer_keywords
 
 _serial_numbers = itertools.count()
@@ -89,6 +89,26 @@ class PaddleTraining(Training):
         new.set_state_dict({names.get(a + dot, a + dot) + b: value for (a, dot, b), value in saved.items()})
         # Only a scheduler's rate is part of the state.
         new.set_lr(old.get_lr())
+
+    def gradient(self, param: Any) -> Any:
+        """Clearing leaves a tensor without memory."""
+        gradient = param._grad_ivar()
+        return (
+            gradient if gradient is not None and gradient.is_dense() and gradient._is_initialized() else None
+        )
+
+    def clear_gradients(self, optimizer: Any) -> None:
+        optimizer.clear_grad(set_to_zero=False)
+
+    def zero_gradients(self, optimizer: Any) -> None:
+        optimizer.clear_grad()
+
+    def inspect(self, owner: Any) -> None:
+        call_getters(owner)
+
+    def recording(self) -> AbstractContextManager[Any]:
+        region: AbstractContextManager[Any] = self._paddle.enable_grad()
+        return region
 
     def build_scaler(self, make: Make | None, settings: Hyper) -> Any:
         scaler = (make or self._paddle.amp.GradScaler)(**settings)

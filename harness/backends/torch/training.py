@@ -1,13 +1,14 @@
 """PyTorch's optimizers, GradScaler and autocast. This module loads without PyTorch."""
 
 import copy
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
 from ...places.backend import Backend
-from ...places.training import Hyper, Make, Training
+from ...places.training import Hyper, Make, Training, call_getters
 
 # Left to itself, PyTorch takes the foreach form on a GPU.
 MODE_FLAGS: dict[str, dict[str, Any]] = {
@@ -24,7 +25,15 @@ _FLOAT32_ON_A_GPU = (
     "cumsum", "exp", "expm1", "group_norm", "layer_norm", "log", "log1p", "log_softmax", "logsumexp", "pow",
     "rms_norm", "rsqrt", "softmax", "softplus", "sum",
 )  # fmt: skip
-_AUTOCAST_BY_DEVICE = {"cuda": _AUTOCAST | dict.fromkeys(_FLOAT32_ON_A_GPU, "float32")}
+_AUTOCAST_BY_DEVICE = {
+    "cuda": {
+        **_AUTOCAST,
+        **dict.fromkeys(_FLOAT32_ON_A_GPU, "float32"),
+        "scatter_add": "widest",
+        # Unlisted, but nll_loss and pow in them run in float32. The log_softmax before it keeps its dtype.
+        **dict.fromkeys(("cross_entropy", "sparse_adam"), "chain"),
+    }
+}
 _SCALER_KEYWORDS = {
     "init_loss_scaling": "init_scale",
     "incr_ratio": "growth_factor",
@@ -63,8 +72,9 @@ class TorchTraining(Training):
 
     def build(self, make: Make, groups: Sequence[tuple[list[Any], Hyper]], options: Hyper) -> Any:
         (params, defaults), *others = groups
-        listed = [{"params": params}, *({"params": members, **_spelled(hyper)} for members, hyper in others)]
-        return make(listed if others else params, **_spelled(defaults), **options)
+        further = [{"params": members, **_spelled(hyper, make)} for members, hyper in others]
+        listed = [{"params": params}, *further] if further else params
+        return make(listed, **_spelled(defaults, make), **options)
 
     def set_gradient(self, param: Any, values: Any | None, rows: Any | None) -> None:
         if values is not None and rows is not None:
@@ -74,7 +84,9 @@ class TorchTraining(Training):
         param.grad = values
 
     def set_rates(self, optimizer: Any, rates: Sequence[float]) -> None:
-        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        for group, rate in zip(optimizer.param_groups, rates, strict=False):
+            if "lr" not in group:
+                raise NotImplementedError("its param_groups have no 'lr' for a scheduler to set")
             if isinstance(group["lr"], self._torch.Tensor):
                 group["lr"].fill_(rate)
             else:
@@ -90,6 +102,54 @@ class TorchTraining(Training):
     def step(self, optimizer: Any, scaler: Any | None) -> None:
         with self._dirty_memory():
             super().step(optimizer, scaler)
+
+    def accumulate(self, param: Any, values: Any) -> None:
+        if param.grad is None:
+            param.grad = values
+        else:
+            param.grad.copy_(values)
+
+    def step_with_closure(self, optimizer: Any) -> None:
+        gradients = {param: param.grad for group in optimizer.param_groups for param in group["params"]}
+        losses = []
+
+        def closure() -> Any:
+            losses.append(self._torch.ones((), requires_grad=True) * 2)
+            self._torch.autograd.backward(losses[-1])  # it raises if the step left grad mode off
+            for param, gradient in gradients.items():
+                param.grad = gradient
+            return losses[-1]
+
+        for param in gradients:
+            param.grad = None
+        try:
+            optimizer.step(closure)
+        except Exception:
+            if losses:
+                raise
+        if not losses:
+            raise NotImplementedError("its step calls no closure")
+
+    def clear_gradients(self, optimizer: Any) -> None:
+        optimizer.zero_grad()
+
+    def zero_gradients(self, optimizer: Any) -> None:
+        optimizer.zero_grad(set_to_none=False)
+
+    def inspect(self, owner: Any) -> None:
+        call_getters(owner)
+
+    def reload(self, owner: Any) -> None:
+        self.resume(owner, owner)
+
+    def add_group(self, optimizer: Any) -> None:
+        like = optimizer.param_groups[0]["params"][0]
+        optimizer.add_param_group({"params": [self.parameter(self._torch.zeros_like(like))]})
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with self._torch.inference_mode(False), self._torch.enable_grad():
+            yield
 
     def build_scaler(self, make: Make | None, settings: Hyper) -> Any:
         make = make or partial(self._torch.amp.GradScaler, self.backend.device)
@@ -119,9 +179,13 @@ class TorchTraining(Training):
             torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
 
 
-def _spelled(hyper: Hyper) -> dict[str, Any]:
-    keywords = dict(hyper)
-    if "beta1" in keywords:
+def _spelled(hyper: Hyper, make: Make) -> dict[str, Any]:
+    """Adam's three are always respelled. For only some of them there is no custom, so `make` has a say."""
+    keywords, is_adams = dict(hyper), {"beta1", "beta2", "epsilon"} <= hyper.keys()
+    has_some = not is_adams and ("beta2" in hyper or "epsilon" in hyper)
+    named = inspect.signature(make).parameters if has_some else ()
+    if {"beta1", "beta2"} <= hyper.keys() and "beta2" not in named:
         keywords["betas"] = (keywords.pop("beta1"), keywords.pop("beta2"))
+    if is_adams or ("epsilon" in hyper and "eps" in named and "epsilon" not in named):
         keywords["eps"] = keywords.pop("epsilon")
     return keywords

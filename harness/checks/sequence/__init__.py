@@ -39,6 +39,7 @@ from .subject import OptimizerSubject
 DRAWN_SEQUENCES = {"quick": 5, "standard": 30, "deep": 500}
 _MOST_CARRIED_STEPS = 8
 _CALLS_FOR_A_CRASH = 1000  # it costs a new process
+_BYTES_FOR_A_CALL = 2**15  # of parameters, that take as long to judge as a small call
 
 AnySequence: TypeAlias = CallSequence | SavedSequence
 
@@ -55,7 +56,9 @@ class _Ran(Outcome):
 
     @property
     def cost(self) -> int:
-        return len(self.judge.made) + 1 + _CALLS_FOR_A_CRASH * self.crashed
+        params = self.judge.start.params
+        weight = max(1, len(params) // 2) + sum(len(param.data) for param in params) // _BYTES_FOR_A_CALL
+        return (len(self.judge.made) + 1) * weight + _CALLS_FOR_A_CRASH * self.crashed
 
 
 class SequenceCheck(Check[AnySequence]):
@@ -320,7 +323,9 @@ def _claim(sequence: SavedSequence, finding: Finding) -> Claim:
     if finding.check == "error":
         return claim_for(finding)
     if position is None or finding.check == GRADIENT:
-        raise CannotWrite("a script cannot check the loss scaler's own numbers")
+        raise CannotWrite("a script checks only the parameters and the optimizer's state")
+    if finding.kind is Wrong.MISSING:
+        raise CannotWrite("a script takes state that is not there for zeros")
     if not sequence.calls:
         raise CannotWrite("a script cannot check what building an optimizer changes")
     name = ".".join(filter(None, (sequence.names[position], GRAD if role == GRADIENT else finding.key)))

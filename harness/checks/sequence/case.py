@@ -17,6 +17,13 @@ from ...places.calls import Call, Gradient, Group, Start
 
 TRAIN = "train"  # backward, a step of each optimizer, and the scaler's update
 PLAIN_VALUES, CONTIGUOUS, PLAIN_ROWS = next(iter(PATTERNS)), "contiguous", 6
+NEUTRAL_CALLS = {
+    calls.CLEAR: "clear the gradients",
+    calls.ZERO: "zero the gradients in place",
+    calls.INSPECT: "call state_dict() and the getters",
+    calls.RELOAD: "save the state, and load it back",
+    calls.ADD_GROUP: "add a parameter group",
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ class Event:
     gradients: Mapping[str, str | None] = field(default_factory=dict)
     overflows: Mapping[str, str] = field(default_factory=dict)  # by parameter, a special element
     rows: int = PLAIN_ROWS  # how many a sparse gradient lists
+    with_closure: bool = False
+    after_each: tuple[str, ...] = ()  # neutral calls, after each step
     seed: int | None = None  # a drawn one gets its position among the events that are made
 
 
@@ -104,7 +113,9 @@ class CallSequence:
                 yield [Call(event.verb, event.optimizer, params=params, factor=event.factor)]
                 continue
             gradients = tuple(_gradient(parameter, event, seed) for parameter in self.parameters)
-            rest = [Call(calls.STEP, i) for i in self.optimizers] + [Call(calls.UPDATE)] * bool(self.scaler)
+            rest = [Call(calls.STEP, i, with_closure=event.with_closure) for i in self.optimizers]
+            rest += [Call(calls.UPDATE)] * bool(self.scaler)
+            rest += [Call(verb, i) for verb in event.after_each for i in self.optimizers]
             yield [Call(calls.BACKWARD, gradients=gradients), *(rest if event.verb == TRAIN else ())]
 
     def case_of(self, parameter: Parameter) -> Case:
@@ -142,13 +153,17 @@ class CallSequence:
             calls.OVERWRITE: "write new values into the parameters",
             calls.SET_RATE: f"set the learning rate to {event.factor:g} times its first value",
             calls.RESUME: "save the state, and load it into new objects",
+            **{verb: text + f" ({which})" * self.is_split for verb, text in NEUTRAL_CALLS.items()},
         }[event.verb]
+        action += " with a closure" * event.with_closure
+        action += "".join(f", then {NEUTRAL_CALLS[verb]}" for verb in event.after_each)
         names = [parameter.name for parameter in self.parameters]
         details = [
             f"{pattern} in the gradient of {name}" if pattern else f"no gradient for {name}"
             for name, pattern in (*event.gradients.items(), *event.overflows.items())
             if name in names
         ]
+        details = _abridged(details)
         if event.verb in (TRAIN, calls.BACKWARD) and any(
             parameter.is_sparse for parameter in self.parameters
         ):

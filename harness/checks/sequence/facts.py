@@ -14,9 +14,14 @@ from ...known.facts import START, ArrayFacts
 from ...known.filter import LEFT_OUT, Gate
 from ...places import calls
 from ...places.calls import Call, Gradient, Held, Observation, Start
+from .parameter import with_rate
 
 _KEPT_STEPS = 3
-_EVENTS = {calls.RESUME: "resumed", calls.SET_RATE: "rate_changed", calls.OVERWRITE: "overwritten"}
+_EVENTS = {
+    **dict.fromkeys((calls.RESUME, calls.RELOAD), "resumed"),
+    calls.SET_RATE: "rate_changed",
+    calls.OVERWRITE: "overwritten",
+}
 
 
 class SequenceFacts:
@@ -121,4 +126,4 @@ def _facts(
         "sparse": bool(gradient and gradient.rows),
         "strides_differ": bool(gradient and not gradient.rows and gradient.values.strides != first.strides),
     }
-    return facts_from({**arrays, **hyper, "lr": hyper["lr"] * factor, **rest})
+    return facts_from({**arrays, **with_rate(hyper, factor), **rest})

@@ -1,19 +1,19 @@
 """One sequence of calls on live objects. Every call is judged, from what the objects held just before it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ...core.catalogue import PARAM, OptimizerModel
+from ...core.catalogue import PARAM, SCALER_SUITE, OptimizerModel
 from ...core.finding import Comparison, Finding, Wrong
 from ...core.formats import Array
-from ...core.seam import GRADIENT, OUTPUT, Raised
-from ...known.facts import GRAD
+from ...core.seam import GRADIENT, OUTPUT, Buffer, Raised
+from ...known.facts import GRAD, SCALE
 from ...places import calls
 from ...places.calls import Call, Gradient, Observation, Start
 from .case import CallSequence, Event
-from .parameter import ParameterState
+from .parameter import ParameterState, with_rate
 from .scaler import ScalerState
 from .subject import OptimizerSubject
 
@@ -25,6 +25,11 @@ _WHEN = {
     calls.UPDATE: "in the scaler's update",
     calls.SET_RATE: "with the learning rate",
     calls.RESUME: "on save and resume",
+    calls.CLEAR: "when the gradients were cleared",
+    calls.ZERO: "when the gradients were zeroed in place",
+    calls.INSPECT: "in state_dict() or a getter",
+    calls.RELOAD: "when its own state was loaded back",
+    calls.ADD_GROUP: "when a group was added",
 }
 
 
@@ -48,6 +53,10 @@ class SequenceJudge:
         self._scaler = ScalerState(start.scaler, has_floor=subject.scale_has_floor) if start.scaler else None
         self._gradients: list[Gradient | None] = [None] * len(names)
         self._factor = 1.0
+        self._without_gradients: set[int] = set()  # optimizers, from a reset to the next backward
+        self._has_grown = False
+        self._accepted: set[Hashable] = set()  # the forms of the steps that were taken
+        self.declines_what_it_took = False  # a step that differs from an earlier one only in values
         self.made: list[Call] = []
         self.comparisons: list[Comparison] = []
         self.declined: str | None = None
@@ -59,20 +68,30 @@ class SequenceJudge:
 
     @property
     def is_blind(self) -> bool:
-        """An optimizer that does nothing would have passed."""
-        return not any(state.is_sighted for state in self._states)
+        """An optimizer that does nothing would have passed, and so would a scaler, if that is the subject."""
+        telling = (PARAM, SCALE) if self._subject.name == SCALER_SUITE else (PARAM,)
+        return not any(c.name in telling and c.verdict and not c.verdict.blind for c in self.comparisons)
 
     def allows(self, call: Call) -> bool:
         """Whether the model says what the call should do now. That includes the calls that must raise."""
         if self.is_over or (call.verb in (calls.UNSCALE, calls.UPDATE) and not self._scaler):
             return False
         if call.verb == calls.CLAMP:
-            return self._scaler is not None and self._scaler.has_unscaled(call.optimizer)
-        if call.verb in (calls.BACKWARD, calls.RESUME):
+            has_unscaled = self._scaler is not None and self._scaler.has_unscaled(call.optimizer)
+            return has_unscaled and call.optimizer not in self._without_gradients
+        if call.verb == calls.SET_RATE:
+            return "lr" in self.start.groups[0].hyper
+        if call.verb == calls.RESUME and self._has_grown:
+            return False
+        if call.verb in calls.NEUTRAL_VERBS and call.optimizer not in self.start.optimizers:
+            return False
+        if call.verb in (calls.BACKWARD, calls.RESUME, calls.INSPECT, calls.RELOAD):
             return self._scaler is None or self._scaler.is_between_iterations
         if call.verb in (calls.STEP, calls.UNSCALE):
-            # Scalers differ on an optimizer without any gradient.
-            return call.optimizer in self.start.optimizers and bool(not self._scaler or self._given(call))
+            if call.optimizer not in self.start.optimizers or call.optimizer in self._without_gradients:
+                return False
+            # Scalers differ on an optimizer without any gradient, and take no closure.
+            return not self._scaler or bool(self._given(call) and not call.with_closure)
         return True
 
     def make(self, call: Call) -> None:
@@ -103,7 +122,12 @@ class SequenceJudge:
         """The call as it is sent, once what it gives the objects has been noted."""
         if call.verb == calls.SET_RATE:
             self._factor = call.factor
+        elif call.verb in (calls.CLEAR, calls.ZERO):
+            self._without_gradients.add(call.optimizer)
+        elif call.verb == calls.ADD_GROUP:
+            self._has_grown = True
         elif call.verb == calls.BACKWARD:
+            self._without_gradients.clear()
             self._gradients = list(
                 map(self._scaler.scaled, call.gradients) if self._scaler else call.gradients
             )
@@ -134,7 +158,7 @@ class SequenceJudge:
             )
         else:
             yield from self._judge_others(seen, {}, "when the optimizer was built")
-            yield from self._scaler.judge_scale("", seen) if self._scaler else ()
+            yield from filter(None, [self._scaler and self._scaler.judge_scale("", seen).finding])
 
     def _judge(self, call: Call, seen: Observation) -> Iterator[Finding]:
         scaler = self._scaler
@@ -145,6 +169,8 @@ class SequenceJudge:
             yield Finding(Wrong.STRAY_WRITE, role, about, title=title)
         if seen.raised and not (seen.params and (refusable or is_idle_update)):
             yield from self._judge_error(call.verb, seen.raised, may_refuse=self._may_refuse(call))
+            if self.declined and call.verb == calls.STEP and seen.params and not self._may_refuse(call):
+                self.declines_what_it_took = self._form(call) in self._accepted
         elif refusable:
             if not seen.raised:
                 yield Finding(Wrong.OUT_OF_ORDER, OUTPUT, title=refusable)
@@ -153,9 +179,27 @@ class SequenceJudge:
             yield from self._judge_step(call, seen)
         else:
             yield from self._judge_others(seen, {}, _WHEN[call.verb])
+            yield from self._judge_reset(call, seen) if call.verb in (calls.CLEAR, calls.ZERO) else ()
             yield from self._judge_scaler_call(call, seen, scaler) if scaler else ()
         if scaler and not self.declined:
-            yield from scaler.judge_scale(call.verb, seen)
+            comparison = scaler.judge_scale(call.verb, seen)
+            if call.verb == calls.UPDATE and self._subject.name == SCALER_SUITE:
+                self.comparisons.append(comparison)
+            yield from filter(None, [comparison.finding])
+
+    def _form(self, step: Call) -> Hashable:
+        """All that a step may be declined for, and that can change within a sequence."""
+        shapes = tuple((i, gradient.values.shape) for i, gradient in self._given(step).items())
+        return step.optimizer, step.with_closure, self._factor, shapes
+
+    def _judge_reset(self, call: Call, seen: Observation) -> Iterator[Finding]:
+        """A gradient may be gone or zero, whichever was asked for."""
+        for i, held in seen.gradients.items():
+            if isinstance(held, Buffer) and held.values().any():
+                detail = f"{self.names[i]}.grad is neither None nor all zeros"
+                yield Finding(
+                    Wrong.VALUE, GRADIENT, GRAD, detail, "a gradient", _WHEN[call.verb], parameter=i
+                )
 
     def _may_refuse(self, call: Call) -> bool:
         """Sparse gradients are optional. A place that takes them may refuse them only beside weight decay."""
@@ -192,13 +236,14 @@ class SequenceJudge:
             yield from self._judge_others(seen, {}, "in a step that overflowed")
             return
         given = self._given(call)
+        self._accepted.add(self._form(call))
         for i, gradient in given.items():
             state, hyper = self._states[i], self.start.group_of(i).hyper
             for comparison in state.stepped(
                 seen.params[i],
                 seen.states[i],
                 gradient,
-                {**hyper, "lr": hyper["lr"] * self._factor},
+                with_rate(hyper, self._factor),
                 self._subject.precision(self._model.step.name, state.dtype),
             ):
                 self.comparisons.append(comparison)

@@ -42,7 +42,20 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
 
     @rule(times=st.sampled_from((1, 1, 2, 5)))
     def train(self, times: int) -> None:
-        self._add(replace(self._backward(), verb=TRAIN, times=times))
+        with_closure = (
+            self._profile.takes_closure and not self._drawn.scaler and self._rarely((False, True), 2)
+        )
+        after_each = tuple(filter(None, [self._one((None, *self._neutral_verbs()))]))
+        self._add(
+            replace(
+                self._backward(), verb=TRAIN, times=times, with_closure=with_closure, after_each=after_each
+            )
+        )
+
+    @rule()
+    def call_neutrally(self) -> None:
+        if verbs := self._neutral_verbs():
+            self._add(Event(self._one(verbs), optimizer=self._one(self._drawn.optimizers)))
 
     @rule()
     def train_plainly(self) -> None:
@@ -55,6 +68,10 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
     @rule(verb=st.sampled_from((calls.RESUME, calls.RESUME, calls.OVERWRITE)))
     def interrupt(self, verb: str) -> None:
         self._add(Event(verb), Event())
+
+    def _neutral_verbs(self) -> list[str]:
+        """A further group would rule out every later resume."""
+        return [verb for verb in self._profile.neutral_verbs if verb != calls.ADD_GROUP]
 
     def _add(self, *events: Event) -> None:
         self._all[-1] = replace(self._all[-1], events=(*self._all[-1].events, *events))

@@ -16,9 +16,15 @@ from ...oracle.arithmetic import PRECISIONS
 from ...oracle.model import ErrorModel, Estimate
 from ...oracle.numpy import Tracked
 from ...oracle.trace import Trace
-from ...oracle.verdict import Expected, judge
+from ...oracle.verdict import Expected, excess
 from ...places.calls import Gradient, Held
 from ..compare import compare, is_matched
+
+_FIRST_LOOK = 256  # elements
+
+
+def with_rate(hyper: Mapping[str, Any], factor: float) -> dict[str, Any]:
+    return {name: value * factor if name == "lr" else value for name, value in hyper.items()}
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,26 @@ def _dense(param: Any, rows: Any, grad: Any) -> Any:
     return dense
 
 
+def _must_move(before: Array, expected: Expected) -> bool:
+    """Whether staying as it was would fail. A NaN that has to spread says nothing of the update's size."""
+    rows = before.ravel(), expected.value.ravel(), np.broadcast_to(expected.slack, before.shape).ravel()
+    for part in (slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)):
+        old, value, slack = (row[part] for row in rows)
+        if (
+            old.size
+            and (np.isfinite(value) & (excess(old, Expected(value, slack, expected.rounded))[2] > 1)).any()
+        ):
+            return True
+    return False
+
+
+def _is_narrower(dtype: str, than: str) -> bool:
+    if dtype not in FORMATS or than not in FORMATS:
+        return False
+    new, old = FORMATS[dtype], FORMATS[than]
+    return new.unit_roundoff > old.unit_roundoff or new.largest < old.largest
+
+
 class ParameterState:
     """What is known of one parameter, and whether a call did right by it.
 
@@ -108,7 +134,6 @@ class ParameterState:
         self.dtype, self._shape = param.dtype, param.shape
         self.count = 0
         self.missed = 0  # steps of its optimizer in which it had no gradient
-        self.is_sighted = False  # leaving the parameter as it was would have failed at some step
         self._held: dict[str, Held] = {PARAM: param}
         self._carried: dict[str, Expected] = {}
         self._initial = dict.fromkeys(model.slots, Buffer.of(cast(np.zeros(self._shape), self.dtype)))
@@ -123,6 +148,7 @@ class ParameterState:
     def unchanged(self, param: Held, state: Mapping[str, Held], when: str) -> Iterator[Finding]:
         """State that has not been made yet counts as its initial value."""
         before, now = self._complete(self._held), self._named(param, state)
+        yield from (replace(finding, when=when) for finding in self._losses(now))
         self._held = now
         for role, held in self._complete(now).items():
             old = before.get(role)
@@ -140,6 +166,9 @@ class ParameterState:
         hyper: Mapping[str, Any],
         precision: str,
     ) -> Iterator[Comparison]:
+        """A comparison is blind if staying as it was would have passed."""
+        now = self._named(param, state)
+        yield from (Comparison(finding.about, None, finding) for finding in self._losses(now))
         self.count += 1
         before = {
             role: held.values()
@@ -149,16 +178,50 @@ class ParameterState:
         counters = [name for name in self._model.counters if name in self._keys]
         attrs = self._model.attrs(hyper, self.count)
         step = Step(self._model, before, gradient, attrs, counters, self._carried, self._float32_attributes)
-        expected, self._held = step.expected(precision), self._named(param, state)
-        self.is_sighted = self.is_sighted or bool(judge(before[PARAM], expected[PARAM]).wrong)
+        expected, self._held = step.expected(precision), now
         self._carried = {slot: expected[slot] for slot in self._model.slots if slot not in self._keys}
         for role, held in self._complete(self._held).items():
             if role in self._carried or (role == MASTER and role not in self._held):
                 continue
-            comparison = self._compare(role, held, expected[role])
+            comparison, old = self._compare(role, held, expected[role]), before.get(role)
+            if (
+                (verdict := comparison.verdict)
+                and old is not None
+                and old.shape == expected[role].value.shape
+            ):
+                blind = not _must_move(old, expected[role])
+                comparison = replace(comparison, verdict=replace(verdict, blind=blind))
             yield (
                 self._explained(comparison, step, role, held, precision) if comparison.finding else comparison
             )
+
+    def _losses(self, now: Mapping[str, Held]) -> Iterator[Finding]:
+        """State that was there, and is gone or narrower. Until the first step, only master weights matter."""
+        for role, key in self._keys.items():
+            old, new = self._held.get(role), now.get(role)
+            if not isinstance(old, Buffer) or not (self.count or role == MASTER):
+                continue
+            if new is None:
+                kind, detail = Wrong.MISSING, f"is gone, after {self.count} step{'s' * (self.count != 1)}"
+            elif role in self._model.counters or not isinstance(new, Buffer):
+                continue
+            elif _is_narrower(new.dtype, old.dtype):
+                kind, detail = Wrong.DTYPE, f"is {new.dtype}, and was {old.dtype}"
+            else:
+                continue
+            finding = Finding(kind, STATE, self._about(role), f"{self.name}.{key} {detail}", dtype=old.dtype)
+            yield self._placed(finding, role)
+
+    def _about(self, role: str) -> str:
+        return COUNTER if role in self._model.counters else role
+
+    def _key(self, role: str) -> str:
+        return "" if role == PARAM else self._keys.get(role, role)
+
+    def _placed(self, finding: Finding, role: str) -> Finding:
+        key = self._key(role)
+        title = f"state {key}" + f" ({role})" * (key != role) if key else "a parameter"
+        return replace(finding, title=title, parameter=self._position, key=key)
 
     def _named(self, param: Held, state: Mapping[str, Held]) -> dict[str, Held]:
         found = {role: self._shaped(role, state[key]) for role, key in self._keys.items() if key in state}
@@ -177,16 +240,10 @@ class ParameterState:
         roundoff = FORMATS[self.dtype].unit_roundoff
         as_wide = (self.dtype, *(name for name, form in FORMATS.items() if form.unit_roundoff < roundoff))
         dtypes = (self.dtype,) if role == PARAM else () if role in self._model.counters else as_wide
-        key = "" if role == PARAM else self._keys.get(role, role)
-        name, about = (
-            f"{self.name}.{key}" if key else self.name,
-            COUNTER if role in self._model.counters else role,
-        )
-        comparison = compare(STATE if key else OUTPUT, about, held, expected, dtypes, "dense", name)
-        if finding := comparison.finding:
-            title = f"state {key}" + f" ({role})" * (key != role) if key else "a parameter"
-            finding = replace(finding, title=title, parameter=self._position, key=key)
-        return Comparison(role, comparison.verdict, finding)
+        key = self._key(role)
+        name = f"{self.name}.{key}" if key else self.name
+        compared = compare(STATE if key else OUTPUT, self._about(role), held, expected, dtypes, "dense", name)
+        return Comparison(role, compared.verdict, compared.finding and self._placed(compared.finding, role))
 
     def _explained(
         self, comparison: Comparison, step: Step, role: str, held: Held, precision: str

@@ -13,6 +13,7 @@ from ...core.catalogue import scaler_model
 from ...inputs.layouts import layouts_for
 from ...places import calls
 from .case import CallSequence, Event
+from .lists import optimizer_lists, scaler_lists
 from .profile import Profile
 
 STEP, RESUME = Event(), Event(calls.RESUME)
@@ -30,9 +31,9 @@ _LENGTHS = {
 }
 # Past what a counter in bfloat16, and then one in float16, can hold.
 LONG_RUN = {"quick": 260, "standard": 300, "deep": 2100}
-# Multi-tensor kernels take their tensors a few hundred at a time.
-_MANY = {"quick": 20, "standard": 120, "deep": 700}
+_SHORT_RUN = 24  # under a place's further options
 _MANY_ROWS = 3000
+_LARGE = (1025, 1024)  # past 2²⁰ elements
 OVERFLOWS = ("inf first", "NaN last", "-inf in the middle")
 _BACKWARD, _UNSCALE, _CLAMP, _SCALER_STEP, _UPDATE = map(
     Event, (calls.BACKWARD, calls.UNSCALE, calls.CLAMP, calls.STEP, calls.UPDATE)
@@ -48,14 +49,28 @@ def optimizer_plan(profile: Profile, effort: str) -> Iterator[CallSequence]:
             *_sizes(profile, effort if is_thorough else "quick"),
             *_gaps(profile),
             *_changes(profile),
+            *_loops(profile),
             *_layouts(profile, is_thorough and effort != "quick"),
             *_sparse(profile),
         ]
-        if is_thorough:
-            long_run = (Event(times=LONG_RUN[effort]), RESUME, Event(times=2))
-            sequences.append(profile.sequence(profile.parameter(0)).then(*long_run))
-        shared = sequences[position % 3 :: 3] if position and effort == "quick" else sequences
-        yield from (replace(sequence, options=options) for sequence in shared)
+        costly = list(optimizer_lists(profile, effort if is_thorough else "quick"))
+        if is_thorough and effort != "quick":
+            costly.append(_around_a_large_one(profile).then(Event(times=2)))
+        share = slice(position % 3, None, 3) if position and effort == "quick" else slice(None)
+        long_run = _long_run(profile, LONG_RUN[effort] if is_thorough else _SHORT_RUN)
+        for sequence in (*sequences[share], long_run, *costly[share]):
+            yield replace(sequence, options=options)
+
+
+def _long_run(profile: Profile, steps: int) -> CallSequence:
+    clear = tuple(verb for verb in profile.neutral_verbs if verb == calls.CLEAR)
+    return profile.sequence(profile.parameter(0)).then(
+        Event(times=steps, after_each=clear), RESUME, Event(times=2)
+    )
+
+
+def _around_a_large_one(profile: Profile) -> CallSequence:
+    return profile.sequence(profile.parameter(0), profile.parameter(1, shape=_LARGE), profile.parameter(2))
 
 
 def other_hyper(profile: Profile, shift: int) -> Mapping[str, Any]:
@@ -97,7 +112,6 @@ def _sizes(profile: Profile, effort: str) -> Iterator[CallSequence]:
     yield of_shapes(*((length,) for length in _LENGTHS[effort]))
     yield of_shapes((), (3, 1, 2), (2, 3, 3, 3), (3, 1030))
     yield from (of_shapes((0,), usual), of_shapes(usual, (3, 0), usual), of_shapes(usual, (0, 3)))
-    yield of_shapes(*[(3,)] * _MANY[effort])
     if profile.companion:
         for position in range(2):
             parameters = (
@@ -133,6 +147,24 @@ def _changes(profile: Profile) -> Iterator[CallSequence]:
     for absent in ("p0", "p1"):
         yield pair.then(Event(times=3, gradients={absent: None}), RESUME, STEP, RESUME, STEP)
     yield pair.then(Event(calls.OVERWRITE), STEP, Event(calls.OVERWRITE), STEP)
+
+
+def _loops(profile: Profile) -> Iterator[CallSequence]:
+    """The other calls of a training loop. What they spoil out of sight shows in the next step."""
+    parameters = (profile.parameter(0), profile.parameter(1, values=PARAMETER_VALUES[1], group=1))
+    grouped = profile.sequence(*parameters, hypers=(profile.hyper, other_hyper(profile, 1)))
+    halved, gap = Event(calls.SET_RATE, factor=0.5), Event(gradients={"p0": None})
+    for verb in profile.neutral_verbs:
+        call, looped = Event(verb), Event(times=2, after_each=(verb,))
+        yield grouped.then(looped, halved, call, gap, call, STEP)
+        if verb in (calls.CLEAR, calls.ZERO):
+            # Before the first step, and with gradients that are accumulated, or thrown away.
+            yield grouped.then(call, looped, _BACKWARD, STEP, _BACKWARD, call, STEP, RESUME, call, STEP)
+        elif verb != calls.ADD_GROUP:
+            yield grouped.then(call, STEP, _BACKWARD, call, _SCALER_STEP, RESUME, call, STEP)
+    if profile.takes_closure:
+        closure = Event(with_closure=True)
+        yield grouped.then(closure, STEP, replace(gap, with_closure=True), closure)
 
 
 def _layouts(profile: Profile, is_thorough: bool) -> Iterator[CallSequence]:
@@ -189,6 +221,8 @@ def skipped_steps(profile: Profile) -> Iterator[CallSequence]:
         yield sequence.then(_OVERFLOW, Event(times=2))
         for backward in (_BACKWARD, replace(_OVERFLOW, verb=calls.BACKWARD)):
             yield sequence.then(STEP, backward, _UNSCALE, _CLAMP, _SCALER_STEP, _UPDATE, STEP)
+        for reset in (verb for verb in profile.neutral_verbs if verb in (calls.CLEAR, calls.ZERO)):
+            yield sequence.then(*(replace(e, after_each=(reset,)) for e in (STEP, _OVERFLOW, STEP, STEP)))
 
 
 def scaler_plan(profile: Profile, effort: str) -> Iterator[CallSequence]:
@@ -199,6 +233,34 @@ def scaler_plan(profile: Profile, effort: str) -> Iterator[CallSequence]:
     yield from _overflows(profile, plain)
     yield from _orders(plain, 4 if effort == "quick" else 5)
     yield from _two_optimizers(profile, plain)
+    yield from _scaler_loops(profile, plain)
+    yield from (replace(sequence, scaler=plain.scaler) for sequence in scaler_lists(profile, effort))
+    if effort != "quick":
+        large = replace(_around_a_large_one(profile), scaler=plain.scaler)
+        yield large.then(_BACKWARD, _UNSCALE, _UPDATE, Event(overflows={"p1": "NaN last"}))
+
+
+def _scaler_loops(profile: Profile, plain: CallSequence) -> Iterator[CallSequence]:
+    """The counts are out of sight, so each call comes at every point of a period of growth or of waiting."""
+    patience = max(scaler_settings(profile)["decr_every_n_nan_or_inf"])
+    settings = {**(plain.scaler or {}), "incr_every_n_steps": 3, "decr_every_n_nan_or_inf": patience}
+    single, overflowing = (
+        replace(plain, parameters=plain.parameters[:1]),
+        replace(_OVERFLOW, verb=calls.BACKWARD),
+    )
+    for verb in profile.neutral_verbs:
+        call, events = Event(verb), (Event(times=4), replace(_OVERFLOW, times=patience), Event(times=3))
+        if verb in (calls.INSPECT, calls.RELOAD):
+            yield replace(single, scaler=settings).then(
+                call, *(replace(e, after_each=(verb,)) for e in events)
+            )
+            yield single.then(STEP, _BACKWARD, call, _SCALER_STEP, _UPDATE, STEP)
+        elif verb != calls.ADD_GROUP:
+            # The update must remember an overflow whose gradients are gone.
+            yield single.then(overflowing, _SCALER_STEP, call, _UPDATE, STEP, STEP)
+            yield single.then(overflowing, _UNSCALE, call, _UPDATE, STEP, STEP)
+    # Gradients are accumulated over several scaled losses.
+    yield single.then(*(replace(_BACKWARD, times=2), STEP) * 3)
 
 
 def _plain(profile: Profile) -> CallSequence:

@@ -11,10 +11,11 @@ from ...core.catalogue import MASTER, PARAM, OptimizerModel
 from ...core.errors import UsageError
 from ...core.formats import FORMATS, Array, Shape, cast, is_half
 from ...core.seam import Buffer
+from ...places import calls
 from ...places.calls import Held, Observation
 from ...places.training import Training
 from ..call.scope import Where
-from .case import CallSequence, Event, Parameter
+from .case import NEUTRAL_CALLS, CallSequence, Event, Parameter
 from .parameter import Step
 from .subject import OptimizerSubject
 
@@ -40,6 +41,8 @@ class Profile:
     companion: str | None = None  # another dtype to mix in
     keys: Mapping[str, str] = field(default_factory=dict)
     takes_sparse: bool = False
+    takes_closure: bool = False
+    neutral_verbs: tuple[str, ...] = ()  # those that it has
     notes: tuple[str, ...] = ()
 
     def parameter(self, position: int, **traits: Any) -> Parameter:
@@ -106,6 +109,7 @@ def probed(subject: OptimizerSubject, profile: Profile, where: Where | None) -> 
         # A fault of this dtype may be what hides a slot.
         other = replace(profile, dtype=profile.companion)
         profile = replace(profile, keys=_inferred_keys(subject, probe_sequence(other, where)) | keys)
+    profile = _with_optional_calls(subject, profile, sequence)
     if profile.model.is_sparse:
         return replace(profile, takes_sparse=True)
     seen = _observations(
@@ -117,6 +121,29 @@ def probed(subject: OptimizerSubject, profile: Profile, where: Where | None) -> 
         reason = seen.raised.message.splitlines()[0] if seen.raised else "they make its state sparse"
         return replace(profile, notes=(*profile.notes, f"sparse gradients not checked: {reason}"))
     return replace(profile, takes_sparse=True)
+
+
+def _with_optional_calls(subject: OptimizerSubject, profile: Profile, probe: CallSequence) -> Profile:
+    """A call that it lacks is not tried. One that it has, and that raises, is."""
+    plain, notes = replace(probe, events=probe.events[:1]), []
+
+    def has(event: Event, method: str, what: str) -> bool:
+        if getattr(subject.conventions, method) is getattr(Training, method):
+            return False
+        first, called, stepped = (seen.raised for seen in _observations(subject, plain.then(event, Event())))
+        # Flat buffers are laid out once, so an optimizer may well refuse a later group, however it likes.
+        raised = stepped if event.verb == calls.ADD_GROUP else called
+        if first or not raised or raised.crashed:
+            return not first
+        is_absent = raised.cause in ("AttributeError", "TypeError") and not raised.origin
+        if raised.unsupported or is_absent or event.verb == calls.ADD_GROUP:
+            notes.append(f'"{what}" not checked: {raised.message.splitlines()[0]}')
+            return False
+        return True
+
+    verbs = tuple(verb for verb, what in NEUTRAL_CALLS.items() if has(Event(verb), verb, what))
+    takes_closure = has(Event(with_closure=True), "step_with_closure", "step with a closure")
+    return replace(profile, neutral_verbs=verbs, takes_closure=takes_closure, notes=(*profile.notes, *notes))
 
 
 def _with_accepted_hyper(subject: OptimizerSubject, profile: Profile) -> Profile:
@@ -138,19 +165,25 @@ def _with_accepted_hyper(subject: OptimizerSubject, profile: Profile) -> Profile
 
 def _observations(subject: OptimizerSubject, sequence: CallSequence) -> list[Observation]:
     """One after each event, as far as the first exception."""
-    seen = subject.drive(sequence.start())
+    seen = subject.drive(start := sequence.start())
     after_each = []
     for event in sequence.events:
         for call in itertools.chain.from_iterable(sequence.calls(event)):
-            seen = seen if seen.raised else subject.drive(call)
+            # A parameter that has lost its shape or its dtype could not even be given its gradient.
+            is_whole = list(map(_form, seen.params)) == list(map(_form, start.params))
+            seen = subject.drive(call) if is_whole and not seen.raised else seen
         after_each.append(seen)
     return after_each
+
+
+def _form(held: Held) -> object:
+    return isinstance(held, Buffer) and (held.shape, held.dtype)
 
 
 def _inferred_keys(subject: OptimizerSubject, sequence: CallSequence) -> dict[str, str]:
     model, given = sequence.model, dict(subject.keys)
     # A step without a gradient tells a count of this parameter's steps from any other count.
-    _, second, _, third = _observations(subject, sequence.then(Event(gradients={"p0": None}), Event()))
+    first, second, _, third = _observations(subject, sequence.then(Event(gradients={"p0": None}), Event()))
     if second.raised:
         return given
     state, (_, expected, later) = second.states[0], _trajectory(sequence.then(Event()))
@@ -172,12 +205,23 @@ def _inferred_keys(subject: OptimizerSubject, sequence: CallSequence) -> dict[st
                 f"{' and '.join(found)} could each be {slot}; say which with state={{{slot!r}: KEY}}"
             )
         keys |= dict.fromkeys([slot], found[0]) if found else {}
-    masters = [key for key, held in state.items() if _rounds_to(held, second.params[0])]
+    # The first step too, or master weights that are lost at once would never be missed.
+    masters = _masters(second) or [key for key in _masters(first) if key not in state]
     keys |= {MASTER: masters[0]} if masters else {}
     for counter in () if third.raised else model.counters:
         still = [key for key in holding(counter) if _matches(third.states[0].get(key), later[counter])]
         keys |= {counter: still[0]} if still else {}
     return keys | given
+
+
+def _masters(seen: Observation) -> list[str]:
+    """The keys of the entries that round to the first parameter, the widest first."""
+    found = {
+        key: FORMATS[held.dtype].unit_roundoff
+        for key, held in seen.states[0].items()
+        if isinstance(held, Buffer) and _rounds_to(held, seen.params[0])
+    }
+    return sorted(found, key=found.__getitem__)
 
 
 def _trajectory(sequence: CallSequence) -> Iterator[dict[str, Array]]:

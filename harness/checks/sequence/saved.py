@@ -77,7 +77,8 @@ def _sequence(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedSe
     def call(entry: Mapping[str, Any]) -> Call:
         gradients = tuple(g and Gradient(buffer(g["values"]), buffer(g["rows"])) for g in entry["gradients"])
         params = tuple(map(buffer, entry["params"]))
-        return Call(entry["verb"], int(entry["optimizer"]), gradients, params, float(entry["factor"]))
+        optimizer, factor = int(entry["optimizer"]), float(entry["factor"])
+        return Call(entry["verb"], optimizer, gradients, params, factor, bool(entry.get("with_closure")))
 
     entry = header["start"]
     groups = tuple(Group(tuple(g["members"]), dict(g["hyper"]), int(g["optimizer"])) for g in entry["groups"])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.catalogue import scaler_model
-from ...core.finding import Finding, Wrong
+from ...core.finding import Comparison, Finding, Wrong
 from ...core.formats import FORMATS, Array
 from ...core.seam import GRADIENT, OUTPUT, STATE, Buffer
 from ...known.facts import GRAD, LOSS, SCALE
@@ -61,7 +61,7 @@ class ScalerState:
         is_finite = all(np.isfinite(gradient.values.values()).all() for gradient in gradients)
         self._overflowed.setdefault(call.optimizer, not is_finite)
 
-    def judge_scale(self, verb: str, seen: Observation) -> Iterator[Finding]:
+    def judge_scale(self, verb: str, seen: Observation) -> Comparison:
         """It moves only in an update that follows a look at some gradients."""
         expected, moves = self.scale, verb == calls.UPDATE and bool(self._last)
         if moves:
@@ -73,10 +73,11 @@ class ScalerState:
             expected, self._counts, self._last, self._overflowed = float(new[0]), (good, bad), {}, {}
         like = Finding(Wrong.VALUE if moves else Wrong.CHANGED, STATE, SCALE, title="the loss scale")
         like = replace(like, when="after update" if moves else "outside an update")
-        for finding in _near(like, "scale", Buffer.of(np.array(seen.scale, np.float64)), expected):
-            is_floored = seen.scale == 1 and expected < 1
-            yield replace(finding, formulas=("a scale that stops at 1, as with floor=True",) * is_floored)
+        compared = _compared(like, SCALE, Buffer.of(np.array(seen.scale, np.float64)), expected)
+        formulas = ("a scale that stops at 1, as with floor=True",) * (seen.scale == 1 and expected < 1)
+        verdict = compared.verdict and replace(compared.verdict, blind=expected == self.scale)
         self.scale = seen.scale or self.scale
+        return Comparison(SCALE, verdict, compared.finding and replace(compared.finding, formulas=formulas))
 
     def judge_scaled_loss(self, seen: Observation) -> Iterator[Finding]:
         (loss, *derivative), like = (
@@ -97,11 +98,21 @@ class ScalerState:
 
 def _near(like: Finding, name: str, held: Held, value: Array | float) -> Iterator[Finding]:
     """`like`, with its numbers, if `held` is not that value."""
+    return filter(None, [_compared(like, name, held, value).finding])
+
+
+def _compared(like: Finding, name: str, held: Held, value: Array | float) -> Comparison:
     if isinstance(held, Buffer) and held.values().size == 1 == np.size(value):
         held = Buffer.of(held.values().reshape(np.shape(value)))
     estimate = _MODEL.tensor(value, stored=False)
     expected = Expected(estimate.value, _MODEL.k * estimate.error)
-    if found := compare(like.role, like.about, held, expected, (), "dense", name).finding:
-        yield replace(
-            found, kind=like.kind, title=like.title, when=like.when, parameter=like.parameter, footprint=""
-        )
+    comparison = compare(like.role, like.about, held, expected, (), "dense", name)
+    finding = comparison.finding and replace(
+        comparison.finding,
+        kind=like.kind,
+        title=like.title,
+        when=like.when,
+        parameter=like.parameter,
+        footprint="",
+    )
+    return replace(comparison, finding=finding)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from ...known.facts import MEASURES
@@ -11,7 +12,10 @@ from .case import CONTIGUOUS, PLAIN_ROWS, PLAIN_VALUES, TRAIN, CallSequence, Eve
 from .profile import Profile
 
 _SMALL_SHAPES = ((1,), (2,), (4,), (2, 2), (2, 3), (16,), (17,), (32,), (2, 2, 2), (257,), (1025,))
+_FEW = 8
 _FACTS_BY_NEED = {
+    "many parameters": ("params",),
+    **dict.fromkeys(calls.NEUTRAL_VERBS, ("call",)),
     "a layout": ("param.layout", "grad.layout", "param.has_gaps", "grad.has_gaps", "strides_differ"),
     "another dtype": ("param.dtype", "mixed_dtypes"),
     "a sparse gradient": ("sparse",),
@@ -48,8 +52,11 @@ def needs(sequence: CallSequence) -> frozenset[str]:
         "groups": len(sequence.groups) > 1,
         "options": bool(sequence.options),
         "a scaler": bool(sequence.scaler),
+        "a closure": any(event.with_closure for event in events),
+        "many parameters": len(parameters) > _FEW,
     }
-    verbs = {event.verb for event in events} - {TRAIN, calls.BACKWARD, calls.STEP, calls.UPDATE}
+    verbs = {verb for event in events for verb in (event.verb, *event.after_each)}
+    verbs -= {TRAIN, calls.BACKWARD, calls.STEP, calls.UPDATE}
     return frozenset({trait for trait, is_there in traits.items() if is_there} | verbs)
 
 
@@ -68,10 +75,11 @@ def trigger_facts(smallest: CallSequence) -> Iterator[str]:
 
 
 def simpler(sequence: CallSequence, profile: Profile) -> Iterator[CallSequence]:
-    for parameters in _parts(sequence.parameters):
-        yield replace(sequence, parameters=parameters)
-    for events in _parts(sequence.events):
-        yield replace(sequence, events=events)
+    fewer_parameters = (replace(sequence, parameters=part) for part in _parts(sequence.parameters))
+    fewer_events = (replace(sequence, events=part) for part in _parts(sequence.events))
+    # A fault that needs a long list would use up the budget before any event was taken out.
+    is_long = len(sequence.parameters) > _FEW
+    yield from chain(fewer_events, fewer_parameters) if is_long else chain(fewer_parameters, fewer_events)
     if sequence.scaler and all(event.verb != calls.STEP for event in sequence.events):
         yield replace(sequence, scaler=None, is_split=False)
     if sequence.is_split:
@@ -120,6 +128,10 @@ def _with(whole: tuple[Any, ...], position: int, part: Any) -> tuple[Any, ...]:
 
 def _simpler_event(event: Event) -> Iterator[Event]:
     yield from (replace(event, times=times) for times in (1, 2, event.times // 2) if 0 < times < event.times)
+    for verb in event.after_each:
+        yield replace(event, after_each=tuple(other for other in event.after_each if other != verb))
+    if event.with_closure:
+        yield replace(event, with_closure=False)
     for name in event.gradients:
         yield replace(event, gradients={other: v for other, v in event.gradients.items() if other != name})
     for name in event.overflows:

@@ -159,7 +159,13 @@ def _outline(iteration: Sequence[Call]) -> object:
     """All but the values."""
     return [
         (
-            (call.verb, call.optimizer, call.factor, [bool(param) for param in call.params]),
+            (
+                call.verb,
+                call.optimizer,
+                call.factor,
+                call.with_closure,
+                [bool(param) for param in call.params],
+            ),
             [g and (g.values.shape, g.values.strides, bool(g.rows)) for g in call.gradients],
         )
         for call in iteration
@@ -210,6 +216,13 @@ class _Writer:
                     if buffers[0]:
                         yield from self._operands.fresh("new", buffers)
                         yield from trainer.assign(member, "new")
+            case calls.STEP if call.with_closure:
+                yield from trainer.call("step_with_closure", trainer.name_of(call.optimizer))
+            case calls.CLEAR | calls.ZERO | calls.ADD_GROUP:
+                yield from trainer.call(call.verb, trainer.name_of(call.optimizer))
+            case calls.INSPECT | calls.RELOAD:
+                for name in (trainer.name_of(call.optimizer), *["scaler"] * bool(start.scaler)):
+                    yield from trainer.call(call.verb, name)
             case calls.STEP:
                 yield from trainer.step(call.optimizer)
             case calls.UNSCALE:
