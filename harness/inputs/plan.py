@@ -28,7 +28,6 @@ _PAST_BFLOAT16 = 259  # 256 + 1 is 256 in bfloat16
 _PAST_FLOAT16 = 2051  # and 2,048 + 1 is 2,048 in float16
 _PAST_16_BITS = 66_001  # more than float16 can count, or a 16-bit index reach
 _TILED = 33
-_BLOCK = 32  # what a kernel with a size limit most often wants a multiple of
 _LEAN_ABOVE = 4096  # the elements beyond which the sizes that are not under test shrink
 _ALL_LARGE = {"quick": 2**12, "standard": 2**16, "deep": 2**20}
 _UNIFORM, _ZEROS, _CONSTANT = "values in [0, 1)", "all zeros", "one constant"
@@ -55,12 +54,6 @@ def model_cases(space: Space) -> Iterator[Case]:
         yield case
 
 
-def bases(space: Space) -> Iterator[Choices]:
-    """Candidates for the plain case of a kernel with limits, the nearest to the declaration's first."""
-    yield {}
-    yield from _Planner(space, "standard").bases()
-
-
 def _lean(space: Space, variation: Choices) -> Case:
     """Shrink the sizes that a variation leaves open. Two stay above 1: there are always two rows."""
     case = space.case(variation)
@@ -81,7 +74,7 @@ def _lean(space: Space, variation: Choices) -> Case:
 
 class _Planner:
     def __init__(self, space: Space, effort: str) -> None:
-        self.effort = effort
+        self.effort, self.settings = effort, set(space.settings)
         plain = space.case({})
         # Each dimension, with the choices under which it exists: a fourth axis needs a rank of 4.
         self.found: dict[str, tuple[Dimension, Choices]] = {
@@ -165,7 +158,9 @@ class _Planner:
         yield from self._pairs(self.attributes, self._variations(Kind.LAYOUT, self.lead))
         others = self._together(Kind.LAYOUT) + self._variations(Kind.LAYOUT, COTANGENT)
         yield from self._pairs(self.attributes, others, one_in=3)
-        yield from self._pairs(self._variations(Kind.CALLS), [self.wide, *self.layouts])
+        calls = self._variations(Kind.CALLS)
+        yield from self._pairs(calls, [self.wide, *self.layouts, *self._attribute_rows()])
+        yield from self._pairs(calls, self._variations(Kind.BACKWARD))
         yield from self._pairs(self._variations(Kind.LAYOUT), [self.wide])
         # Channels-last has kernels of its own.
         with_gaps = [{f"{self.lead}.layout": "channels-last", f"{n}.layout": "strided"} for n in self.others]
@@ -203,19 +198,13 @@ class _Planner:
         usual = [axis.name for axis in axes if not self.found[axis.name][1]]
         side = int(_ALL_LARGE[self.effort] ** (1 / max(len(usual), 1))) | 1
         yield from self._pairs([dict.fromkeys(usual, side)], [{}, same_sign])
+        # Only so large a call is split among threads.
+        settings = [calls for calls in self._variations(Kind.CALLS) if set(calls.values()) <= self.settings]
+        yield from self._pairs([dict.fromkeys(usual, side)], settings)
         # A sum that is blocked along each axis is nearly right on one long axis, and wrong on several short.
         block = dict.fromkeys(usual, int(_ALL_LARGE["quick"] ** (1 / max(len(usual), 1))) | 1)
         ties = {**same_sign, f"{self.lead}.values": _CONSTANT, **block}
         yield from self._pairs([ties], self._attribute_rows())
-
-    def bases(self) -> Iterator[Choices]:
-        switches = self.attributes + self._subsets(Kind.PRESENCE)[1:]
-        structures = [{}, *switches, *self.layouts, *map(_merged, itertools.combinations(switches, 2))]
-        axes = [axis.name for axis in self._dimensions(Kind.SIZE)]
-        sizes = [{name: size} for size in (_BLOCK, 1) for name in reversed(axes)]
-        blocked = [dict.fromkeys(axes[-count:], _BLOCK) for count in (2, 3)]
-        for size, structure in itertools.product([{}, *sizes, *blocked], structures):
-            yield {**structure, **size}
 
     def _one_sample(self, operand: str | None = None) -> list[Choices]:
         first = {axis.name: 1 for axis in self._dimensions(Kind.SIZE)[:1]}
