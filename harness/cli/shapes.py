@@ -10,7 +10,7 @@ _SEPARATOR = re.compile(r"(?<=\d)\s*[x×]\s*(?=\d)|[\s,]+")
 
 
 def parse_shapes(texts: Iterable[str], inputs: Collection[str]) -> dict[str, Sizes]:
-    """An input has a shape, of sizes and names of axes. Any other name is an axis, with the sizes it takes."""
+    """An input has a shape, of sizes and names of axes. Any other name is an axis, with its sizes."""
     shapes: dict[str, tuple[int | str, ...]] = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
@@ -22,7 +22,8 @@ def parse_shapes(texts: Iterable[str], inputs: Collection[str]) -> dict[str, Siz
         shapes[name] = tuple(_size(word, text) for word in words if word)
     axes = {size for name in inputs for size in shapes.get(name, ()) if isinstance(size, str)}
     return {
-        name: sizes if name in inputs else _of_axis(name, sizes, [*inputs, *axes]) for name, sizes in shapes.items()
+        name: sizes if name in inputs else _of_axis(name, sizes, [*inputs, *axes])
+        for name, sizes in shapes.items()
     }
 
 
