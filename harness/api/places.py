@@ -6,7 +6,7 @@ from typing import Any
 
 from ..checks.autocast import AutocastCheck
 from ..checks.call import CallCheck
-from ..checks.call.scope import Where
+from ..checks.call.scope import Gradients, Where, checked_gradients
 from ..checks.call.subject import place_subject
 from ..checks.pair import Pair
 from ..checks.sequence import SequenceCheck
@@ -39,6 +39,7 @@ def compare_places(
     second: str,
     *,
     dtypes: Iterable[object] | None = None,
+    gradients: Gradients = None,
     precision: str = "strict",
     where: Where | None = None,
     effort: str = "standard",
@@ -47,21 +48,22 @@ def compare_places(
     """Run the same cases on two places, outputs and gradients, and hold each place to the reference.
 
     The report has a result for each place and dtype, whose `agreement` says how closely the two agree. Raises
-    ConformanceError if either is wrong, even where they agree, and ValueError if nothing could be compared.
+    ConformanceError if either is wrong, even where they agree, InconclusiveError if the cases could not have
+    shown that or a named dtype never ran, and ValueError if nothing could be compared.
     """
     __tracebackhide__ = True
     declaration, names = find_op(op), checked_request(dtypes, where, effort)
     require_one_of("precision", precision, PRECISIONS)
     places = checked_pair(first, second)
     how: dict[str, Any] = {"precision": precision, "where": where, "effort": effort, "seed": seed}
+    how["gradients"] = checked_gradients(declaration, gradients)
     results = (result for name in names for result in compare_on(places, declaration, name, **how))
-    return verdict_of(Report(tuple(results), seed, effort), _nothing_to_compare)
+    report = Report(tuple(results), seed, effort).asking_for(() if dtypes is None else names)
+    return verdict_of(report, _nothing_to_compare)
 
 
 def _nothing_to_compare(report: Report) -> UsageError:
-    return UsageError(
-        f"nothing to compare: no case ran on both places that a wrong kernel could fail\n{report}"
-    )
+    return UsageError(f"nothing to compare: no case ran on both places\n{report}")
 
 
 def compare_on(
@@ -91,14 +93,14 @@ def compare_on(
 
 
 def check_on(
-    place: str, name: str, dtype: str, *, effort: str, seed: int, huge: bool = False
+    place: str, name: str, dtype: str, *, effort: str, seed: int, **of_an_op: Any
 ) -> Check[Any] | None:
     """That of an op or a suite. None if the place lacks it."""
     if name == AUTOCAST_SUITE:
         return AutocastCheck(check_place(place), dtype, seed)
     if name not in suite_names():
         subject = place_subject(find_op(name), dtype, place)
-        return CallCheck(subject, effort=effort, seed=seed, huge=huge) if subject else None
+        return CallCheck(subject, effort=effort, seed=seed, **of_an_op) if subject else None
     models = [m for m in optimizer_models().values() if name in (SCALER_SUITE, OPTIMIZER_PREFIX + m.name)]
     optimizers = place_optimizers(name, dtype, place)
     return (

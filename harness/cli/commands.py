@@ -75,11 +75,17 @@ def check(
     vjp: Vjp = None,
     out: Annotated[bool, Option("--out", help="Allocate the outputs, and pass them as out=.")] = False,
     precision: Annotated[str, Option(help="strict, loose or tf32.")] = "strict",
+    shapes: Annotated[
+        list[str] | None,
+        Option("--shape", metavar="NAME=SIZES", help="As in x=rows,width or width=64,128; repeatable."),
+    ] = None,
 ) -> None:
     """Check a kernel of your own, in a process that it may crash."""
     from ..api.ops import check_file, nothing_to_check
+    from ..core.catalogue import find_op
     from ..known.lists import known_from, read_lists
     from ..places.user_code import Address
+    from .shapes import parse_shapes
 
     settings = Settings.chosen(flags)
     os.environ.update(settings.variables())
@@ -92,6 +98,8 @@ def check(
         device=device,
         dtypes=settings.dtypes or None,
         vjp=backward,
+        gradients=False if settings.forward_only else None,
+        shapes=parse_shapes(shapes, find_op(op).inputs) if shapes else None,
         out=out,
         precision=precision,
         effort=settings.effort,

@@ -32,6 +32,7 @@ _OPTIONS = {
     "effort": _one("--effort", "EFFORT", "quick, standard or deep.  [default: standard]"),
     "seed": _one("--seed", "N", "Fixes the generated inputs.  [default: 0]", int),
     "huge": _switch("--huge/--no-huge", "Add a call past 2^31 elements for each op."),
+    "forward_only": _switch("--forward-only", "Check no op's gradients."),
     "workers": _one("-n", "N|auto", "Processes to run in.  [default: 1]"),
     "shard": _one("--shard", "I/N", "Run one part, as in 2/3, for `opproof merge` to join."),
     "python": _one("--python", "EXE", "Run the framework in this environment, which needs no opproof."),
@@ -46,7 +47,7 @@ _OPTIONS = {
     "html": _one("--html", "FILE", "Write the report here, as a web page."),
     "junit": _one("--junit", "FILE", "Write the report here, as JUnit XML."),
 }
-SEARCH = ("dtypes", "effort", "seed")
+SEARCH = ("dtypes", "effort", "seed", "forward_only")
 SPLIT = ("workers", "shard")
 WORKER = ("python", "timeout", "memory")
 LISTS = ("known", "no_known", "write_known")

@@ -46,6 +46,7 @@ class Coordinator:
             settings.dtypes,
             settings.against,
             huge=settings.huge and not settings.against,
+            forward_only=settings.forward_only,
         )
         self.shard = None if settings.shard is None else parse_shard(settings.shard)
         self.targets = targets_of(self.selection, self.shard)

@@ -29,6 +29,7 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "effort": ("effort", "quick, standard or deep", {"metavar": "EFFORT"}),
     "seed": ("seed", "fixes the generated inputs", {"metavar": "N", "type": int}),
     "huge": ("huge", "add a call past 2^31 elements for each op", {"action": "store_true", "default": None}),
+    "forward_only": ("forward-only", "check no op's gradients", {"action": "store_true", "default": None}),
     "shard": ("shard", "run one part of the conformance tests, as in 2/3", {"metavar": "I/N"}),
     "python": ("python", "another environment to run the framework in", {"metavar": "EXE"}),
     "timeout": ("timeout", "the longest that one call in a worker may take", {"metavar": "SECONDS"}),

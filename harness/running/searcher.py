@@ -35,6 +35,7 @@ class Searcher:
         self.saved: dict[Target, list[str]] = {tuple(target): names for target, names in plan["targets"]}
         self._known = known_from(lists, no_known=self.settings.no_known)
         self._options: dict[str, Any] = {"effort": self.settings.effort, "seed": self.settings.seed}
+        self._options["gradients"] = () if self.settings.forward_only else None
         self._retried: dict[Target, list[Retried]] = {}
 
     def retry(self, target: Target) -> None:

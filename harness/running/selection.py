@@ -27,6 +27,7 @@ class Selection:
     dtypes: tuple[str, ...]
     against: str | None = None
     huge: bool = False
+    forward_only: bool = False
 
     @classmethod
     def of(
@@ -37,6 +38,7 @@ class Selection:
         against: str | None = None,
         *,
         huge: bool = False,
+        forward_only: bool = False,
     ) -> "Selection":
         """Once each name has been checked. An empty filter means the default.
 
@@ -53,7 +55,7 @@ class Selection:
             [float_name(dtype) for dtype in dtypes] or DEFAULT_DTYPES,
         )
         places, ops, dtypes = (tuple(dict.fromkeys(names)) for names in chosen)
-        selection = cls(places, ops, dtypes, against, huge)
+        selection = cls(places, ops, dtypes, against, huge, forward_only)
         if not selection.targets:
             raise UsageError(f"nothing to check: {AUTOCAST_SUITE} casts to {' or '.join(HALVES)}")
         return selection

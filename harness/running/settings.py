@@ -27,6 +27,7 @@ class Settings:
     effort: str = "standard"
     seed: int = 0
     huge: bool = False
+    forward_only: bool = False
     workers: str = "1"
     shard: str | None = None
     python: str | None = None
