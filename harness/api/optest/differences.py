@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -25,6 +26,7 @@ _DIRECTIONS = 8
 _STEP_SHARE = 2.0**-17  # about the cube root of float64's precision, where truncation and rounding balance
 _RETRIES, _STEP_DIVISOR = 2, 32
 _ROUGH = 1e-3
+_FLAT = 1e-6  # of the cotangent. With more noise, a difference of 0 may be a slope lost in rounding
 
 
 @dataclass(frozen=True)
@@ -151,15 +153,17 @@ class NumericGradients:
         else:
             own = self.generic_slack(sample, position, gradient)
 
+        at, values, uncertainty = slopes.elements, slopes.values[:count], slopes.uncertainty[:count]
+        sampled = Expected(values, uncertainty + own[at], rounded)
         value, slack = gradient.copy(), np.full(gradient.shape, np.inf)
-        value[slopes.elements] = slopes.values[:count]
-        slack[slopes.elements] = slopes.uncertainty[:count] + own[slopes.elements]
+        value[at], slack[at] = sampled.value, sampled.slack
         expected = Expected(value.reshape(operand.shape), slack.reshape(operand.shape), rounded)
         comparison = compare(GRADIENT, name, got, expected, (), "numpy")
         # The elements outside the sample are not unjudged: the directions cover them.
-        verdict = comparison.verdict
-        assert verdict
-        verdict = replace(verdict, size=count, unjudged=verdict.unjudged - (gradient.size - count))
+        held_to = partial(compare, GRADIENT, name, Buffer.of(got.values().ravel()[at]), dtypes=(), arrays="")
+        pull = max(tolerances.largest(cotangent.values()) for cotangent in sample.cotangents if cotangent)
+        is_flat = (values == 0) & (uncertainty <= _FLAT * pull)
+        verdict = tolerances.sharpest(held_to, sampled, np.where(is_flat, 0, uncertainty)).verdict
         own = own + FORMATS[operand.dtype].half_ulp(gradient)
         finding = comparison.finding or _along_directions(name, slopes, gradient, own)
         source = "the forward" if self._kernel else "the reference, as there is no float64 kernel"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,11 @@ def check_gradients(setup: Setup, subject: KernelSubject, options: GradientOptio
         return Outcome(findings=tuple(problems)), setup.sample
 
     numeric = NumericGradients(setup, subject, options.step, options.max_relative_error)
+    # An output that is rounded even in a float64 call is a staircase, whose differences are not its slope.
+    is_smooth = not setup.has_reference or all(
+        setup.op.dtype_of(setup.op.outputs[i], "float64", setup.sample.attrs) == "float64"
+        for i in options.outputs
+    )
     comparisons: list[Comparison] = []
     for cotangents, given, by_differences in _rounds(subject, forward, options):
         sample = replace(setup.sample, wanted=options.wanted, cotangents=cotangents)
@@ -105,10 +111,11 @@ def check_gradients(setup: Setup, subject: KernelSubject, options: GradientOptio
                 f"check_grad needs a python_api that is differentiable{needs}; {subject.label} is not"
             )
         else:
-            comparisons += _judge(setup, subject, sample, reply, given, numeric, by_differences, options)
+            differenced = by_differences and is_smooth
+            comparisons += _judge(setup, subject, sample, reply, given, numeric, differenced, options)
         if any(comparison.finding for comparison in comparisons):
             break
-    return Outcome(tuple(comparisons), findings_in(comparisons), notes=numeric.notes), sample
+    return Outcome(tuple(comparisons), findings_in(comparisons), notes=numeric.notes * is_smooth), sample
 
 
 def _malformed(
@@ -184,19 +191,21 @@ def _judge(
     for position in options.checked:
         got = (reply.gradients or {}).get(position)
         derived = expectations.gradient(position, len(reply.outputs), got) if setup.has_reference else None
-        held = []
+        held, held_to = [], partial(compare_gradient, subject, sample, position, got)
         if derived:
             expected = derived if limit is None else _relative(derived.value, limit, np.isinf(derived.slack))
-            held.append(compare_gradient(subject, sample, position, got, expected))
+            held.append(tolerances.sharpest(held_to, expected, derived.slack))
         if position in given:
             stated = given[position]
             slack = derived.slack if derived else numeric.generic_slack(sample, position, stated)
             expected = tolerances.given(stated, slack) if limit is None else _relative(stated, limit, False)
-            held.append(
-                compare_gradient(subject, sample, position, got, expected).against("user_defined_grads")
-            )
+            least = derived.slack if derived else 0
+            held.append(tolerances.sharpest(held_to, expected, least).against("user_defined_grads"))
         if by_differences and not any(comparison.finding for comparison in held):
-            held.append(numeric.compare(sample, position, got, derived))
+            differenced = numeric.compare(sample, position, got, derived)
+            # Beside another witness they may object, and owe no evidence of their own.
+            if differenced.finding or tolerances.has_evidence(differenced) or not held:
+                held.append(differenced)
         yield from held
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...checks.call.judge import incidents, request_for
+from ...checks.call.judge import incidents, request_for, shared_memory
 from ...checks.call.reference import Expectations
 from ...checks.call.subject import KernelSubject
 from ...checks.compare import compare, findings_in
@@ -42,6 +42,8 @@ def check_outputs(
     expectations = Expectations(subject, setup.sample)
     comparisons = _compare_all(setup, subject, expectations, reply, options)
     findings = [*findings_in(comparisons), *incidents(subject, reply)]
+    if setup.has_reference:
+        findings += shared_memory(subject, setup.sample, reply)
     if not reply.raised:
         absent = [i for i in setup.given_outputs if i >= len(reply.outputs) and i not in options.skipped]
         findings += [Finding(Wrong.MISSING, OUTPUT, subject.outputs[i]) for i in absent]
@@ -86,11 +88,12 @@ def _compare_one(
         return compare(OUTPUT, name, got, expected, dtypes, subject.arrays)
 
     expected = _expected(stated, derived, options, subject.dtype)
-    comparison = held_to(expected)
+    fits = derived and derived.value.shape == expected.value.shape
+    comparison = tolerances.sharpest(held_to, expected, derived.slack if derived and fits else 0)
     if not (comparison.finding and derived) or held_to(derived).finding:
         return comparison
     # The kernel is right, so this is about the test's own values.
-    if stated is not None and stated.shape == derived.value.shape and options.leaves_one_out:
+    if stated is not None and fits and options.leaves_one_out:
         rough = tolerances.as_in_paddle(stated, options.atol, options.rtol, subject.dtype)
         slack = np.where(np.isinf(derived.slack), expected.slack, np.maximum(expected.slack, rough))
         comparison = held_to(replace(expected, slack=slack))

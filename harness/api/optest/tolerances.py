@@ -1,7 +1,11 @@
 """Expectations that do not come from the oracle alone: a test's own values, or its own tolerance."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
+from ...core.finding import Comparison
 from ...core.formats import FORMATS, Array, name_of
 from ...oracle.arithmetic import PRECISIONS, STRICT
 from ...oracle.verdict import Expected
@@ -9,6 +13,7 @@ from ...oracle.verdict import Expected
 _LOOSE = PRECISIONS["loose"]
 # What Paddle's check_output takes for `atol` and for `rtol`, if a test leaves it out.
 _PADDLES = {"float64": 1e-5, "float32": 1e-5, "float16": 1e-3, "bfloat16": 1e-2}
+_CLOSE = 0.125  # a relative error that the engine takes as evidence
 
 
 def given(values: Array, slack: Array) -> Expected:
@@ -59,6 +64,23 @@ def relative_slack(values: Array, max_relative_error: float) -> Array:
     size = _finite_size(values)
     slack: Array = max_relative_error * np.maximum(size, size.sum() / max(size.size, 1))
     return slack
+
+
+def has_evidence(comparison: Comparison) -> bool:
+    return comparison.verdict is not None and comparison.verdict.is_evidence
+
+
+def sharpest(held_to: Callable[[Expected], Comparison], expected: Expected, least: Array | int) -> Comparison:
+    """A tolerance may be too wide to show anything. A kernel that is close all the same has been shown so.
+
+    `least` is the error that nothing can narrow: that of the derivation, or of the expected values.
+    """
+    comparison = held_to(expected)
+    if comparison.finding or has_evidence(comparison):
+        return comparison
+    close = np.maximum(relative_slack(expected.value, _CLOSE), least)
+    closer = held_to(replace(expected, slack=np.minimum(expected.slack, close)))
+    return comparison if closer.finding else closer
 
 
 def _finite_size(values: Array) -> Array:

@@ -148,7 +148,7 @@ def _judge(subject: KernelSubject, sample: Sample, expectations: Expectations, r
         incidents(subject, reply),
     )
     outcome = Outcome(
-        comparisons, (*findings_in(comparisons), *mishaps, *_shared_memory(subject, sample, reply))
+        comparisons, (*findings_in(comparisons), *mishaps, *shared_memory(subject, sample, reply))
     )
     if (sample.wanted or reply.overwritten) and not (mishaps or raised):
         sequel = partial(_judge_beyond_outputs, subject, sample, expectations, reply)
@@ -166,7 +166,7 @@ def _judge(subject: KernelSubject, sample: Sample, expectations: Expectations, r
     return replace(outcome, notes=(*notes, *unseen), lacking=tuple(f"{why}; do either" for why in unseen))
 
 
-def _shared_memory(subject: KernelSubject, sample: Sample, reply: Reply) -> Iterator[Finding]:
+def shared_memory(subject: KernelSubject, sample: Sample, reply: Reply) -> Iterator[Finding]:
     for role, position in reply.spoilt:
         names = subject.outputs if role == OUTPUT else subject.op.inputs
         if position < len(names):
