@@ -73,10 +73,8 @@ def _options(op: Op, gradients: Gradients, shapes: Shapes | None, **others: Any)
 
 
 def nothing_to_check(report: Report) -> UsageError:
-    cause = (
-        "`where` or NotImplementedError left no case; if the kernel has fixed sizes, state them with shapes="
-    )
-    return UsageError(f"nothing to check: {cause}\n{report}")
+    cure = "if the kernel has fixed sizes, state them with shapes= or --shape"
+    return UsageError(f"nothing to check: `where` or NotImplementedError left no case; {cure}\n{report}")
 
 
 def check_file(

@@ -25,7 +25,7 @@ Watch: TypeAlias = Callable[[C, Sequence[Outcome]], None]
 _UNUSABLE = "the device is unusable in this process, so the search has ended, and this case was not shrunk"
 _NEVER_RAN = (
     "nothing to check in {dtype}, which was asked for: every case was declined; "
-    "leave that dtype out, or state the kernel's sizes with shapes="
+    "leave that dtype out, or state the kernel's sizes with shapes= or --shape"
 )
 
 

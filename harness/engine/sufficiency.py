@@ -68,7 +68,7 @@ def _too_few(totals: Totals) -> Iterator[str]:
     if totals.cases - totals.empty < fewest:
         yield (
             f"only {totals.cases - totals.empty} of {totals.cases + totals.left_out} cases ran; "
-            "state the kernel's sizes with shapes=, or let it accept more"
+            "state the kernel's sizes with shapes= or --shape, or let it accept more"
         )
         return
     counts = {"the result": (totals.evidence, totals.cases - totals.empty)} | {

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from opproof import impl
-from opproof.harness import ConformanceError, OpTest, compare_places
+from opproof.harness import ConformanceError, InconclusiveError, OpTest, compare_places
 from opproof.harness.backends.numpy import NumpyBackend
 from opproof.harness.places import lookup
 
@@ -174,8 +174,8 @@ def test_optest_says_which_place_is_wrong(monkeypatch):
         across("exp", ("impl:cpu", "torch:cpu"))
 
 
-def test_places_that_agree_only_where_zeros_would_pass_are_no_pass():
-    with pytest.raises(ValueError, match="zeros would have passed in every case"):
+def test_places_that_agree_only_on_empty_arrays_are_no_pass():
+    with pytest.raises(ValueError, match=r"nothing to compare|inconclusive"):
         compare_places(
             "relu",
             "impl:cpu",
@@ -184,3 +184,15 @@ def test_places_that_agree_only_where_zeros_would_pass_are_no_pass():
             effort="quick",
             where=lambda case: 0 in case.shapes["x"],
         )
+
+
+def test_a_dtype_may_be_lacking_on_one_place_only_if_it_was_not_named(places):
+    def narrow(x):
+        if x.dtype != np.float32:
+            raise NotImplementedError("only float32")
+        return exp(x)
+
+    pair = places(exp, narrow)
+    assert compare_places("exp", *pair, effort="quick").passed
+    with pytest.raises(InconclusiveError, match="float16 was asked for"):
+        compare_places("exp", *pair, dtypes=["float32", "float16"], effort="quick")

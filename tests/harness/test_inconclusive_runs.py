@@ -9,6 +9,8 @@ import toy_place
 from command import conformance, exit_status_of, pytest_with
 from sample_reports import result
 
+from opproof import impl
+from opproof.harness import compare_places
 from opproof.harness.core.result import Report
 from opproof.harness.places.lookup import backend_classes
 from opproof.harness.running.coordinator import Coordinator
@@ -26,6 +28,24 @@ listed = Listed("list.toml, entry 1", None, "so", 1, 1)
 searcher.search_on = lambda *target, **how: Result(
     *target, "inconclusive", 3, known=(listed,), lacking=("too few cases \\udc80",)
 )
+"""
+KERNELS = """
+import numpy as np
+
+def only_positive(x):
+    if (x < 0).any():
+        raise NotImplementedError("negative")
+    return x.copy()
+
+def only_float32(x):
+    if x.dtype != np.float32:
+        raise NotImplementedError("another dtype")
+    return np.abs(x)
+
+def detached(x):
+    from opproof.impl import ops
+
+    return ops.tanh(x).detach()
 """
 
 
@@ -104,3 +124,50 @@ def test_under_pytest_an_inconclusive_result_is_no_pass_no_skip_and_no_expected_
     assert (done.returncode, "1 failed" in done.stdout) == (1, True)
     assert "exp float32 on toy:cpu is inconclusive\n  too few cases" in done.stdout
     assert exit_status_of("merge", "r.json") == 3
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("request_", "said"),
+    [
+        ("relu k.py:only_positive --dtype=float64", "no values in the op"),
+        ("abs k.py:only_float32 --dtype=float32 --dtype=bfloat16", "bfloat16, which was asked for"),
+        ("tanh k.py:detached --arrays=impl --dtype=float32", "pass --forward-only"),
+    ],
+)
+def test_a_kernel_without_evidence_is_inconclusive_in_every_report(request_, said, capsys):
+    Path("k.py").write_text(KERNELS)
+    reports = "--json=r.json", "--html=r.html", "--junit=r.xml"
+    assert exit_status_of("check", *request_.split(), "--effort=quick", *reports) == 3
+    texts = {kind: Path(f"r.{kind}").read_text("utf-8") for kind in ("json", "html", "xml")}
+    assert all(said in text for text in (capsys.readouterr().out, *texts.values()))
+    assert 'errors="1"' in texts["xml"] and "<title>Inconclusive" in texts["html"]
+
+
+@pytest.mark.full
+def test_a_kernel_passes_as_forward_only_and_in_the_dtypes_that_it_has():
+    Path("k.py").write_text(KERNELS)
+    options = "--arrays=impl", "--dtype=float32", "--effort=quick", "--forward-only"
+    assert exit_status_of("check", "tanh", "k.py:detached", *options) == 0
+    assert exit_status_of("check", "abs", "k.py:only_float32", "--effort=quick") == 0
+
+
+@pytest.mark.full
+def test_a_place_without_gradients_passes_only_as_forward_only(monkeypatch, capsys):
+    tanh = impl.ops.tanh
+    monkeypatch.setattr(impl.ops, "tanh", lambda x: tanh(x).detach())
+    options = "--op=tanh", "--dtype=float32", "--effort=quick"
+    for command in (("run",), ("compare", "impl:cpu", "impl:cpu:static")):
+        assert exit_status_of(*command, *options) == 3
+        assert "--forward-only" in capsys.readouterr().out
+        assert exit_status_of(*command, *options, "--forward-only") == 0
+    pair = {"first": "impl:cpu", "second": "impl:cpu:static", "dtypes": "float32", "effort": "quick"}
+    assert compare_places("tanh", **pair, gradients=False).results[0].gradients_checked == ()
+
+
+def test_shards_with_and_without_gradients_are_not_of_one_run(capsys):
+    for n, forward_only in ((1, True), (2, False)):
+        shard = Coordinator(Settings(shard=f"{n}/2", forward_only=forward_only))
+        Path(f"{n}.json").write_text(shard.report().to_json())
+    assert exit_status_of("merge", "1.json", "2.json") == 2
+    assert "differ in their selection (forward_only)" in capsys.readouterr().err

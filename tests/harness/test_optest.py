@@ -9,6 +9,7 @@ from opproof.harness import (
     ConformanceError,
     CPUPlace,
     CUDAPlace,
+    InconclusiveError,
     OpTest,
     convert_float_to_uint16,
     convert_uint16_to_float,
@@ -320,9 +321,9 @@ def test_a_gradient_a_percent_off_fails_with_no_reference():
         op_test("own", {"X": x}, attrs={"axis": -1}, python_api=api, dtype="float32").check_grad(["X"], "Out")
 
 
-def test_user_defined_grads_that_cannot_tell_zeros_apart_warn():
+def test_user_defined_grads_that_cannot_tell_zeros_apart_are_inconclusive():
     test = op_test("own", {"X": x}, python_api=lambda x: reference.softmax(x))
-    with pytest.warns(UserWarning, match="zeros would pass for dX"):
+    with pytest.raises(InconclusiveError, match="would pass in most of dX"):
         test.check_grad(["X"], "Out", user_defined_grads=[np.zeros_like(x)])
 
 
