@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..checks.call import CallCheck, Given
+from ..checks.call import Call, CallCheck, Given
 from ..checks.call import saved as cases
 from ..checks.call.subject import kernel_subject, place_subject
 from ..checks.sequence import SequenceCheck
@@ -14,7 +14,9 @@ from ..checks.sequence.subject import class_subject, place_optimizers
 from ..core.catalogue import find_op, optimizer_models
 from ..core.errors import UsageError
 from ..core.files import blaming
+from ..core.finding import Outcome
 from ..core.result import Report, Result
+from ..engine.evidence import Totals
 from ..engine.saved import kind_of
 from ..engine.search import replay
 from ..places.backend import Kernel
@@ -22,22 +24,37 @@ from ..places.lookup import place_names, require_use_for_python
 from ..places.user_code import Address
 
 Code: TypeAlias = Kernel | Address | None
+_TO_LEAVE_OUT = "to judge only its outputs, pass --forward-only"
 
 
-def replay_file(path: Path, *, place: str | None = None, kernel: Code = None, vjp: Code = None) -> Report:
+def replay_file(
+    path: Path, *, place: str | None = None, kernel: Code = None, vjp: Code = None, forward_only: bool = False
+) -> Report:
     """By default on the place where it failed. A file never names code to run: that must be passed."""
     if kind_of(path) != sequences.KIND:
-        return Report((_replay_call(path, place, kernel, vjp),))
-    if vjp:
-        raise UsageError(f"{path} holds a sequence of calls, which has no use for --vjp")
+        return Report((_replay_call(path, place, kernel, vjp, forward_only=forward_only),))
+    if vjp or forward_only:
+        raise UsageError(f"{path} holds a sequence of calls, which has no use for --vjp or --forward-only")
     return Report((_replay_sequence(path, place, kernel),))
 
 
-def _replay_call(path: Path, place: str | None, kernel: Code, vjp: Code) -> Result:
+class _SavedCall(CallCheck):
+    def count(self, totals: Totals, case: Call, outcome: Outcome) -> None:
+        """The gradient or the state that goes unseen may be what was wrong."""
+        super().count(totals, case, outcome)
+        totals.lacking.update(dict.fromkeys(outcome.lacking))
+        raised = outcome.reply and outcome.reply.raised
+        if raised and raised.unsupported and raised.in_backward and not self._sample(case).invalid:
+            totals.lacking[f"backward declines this case ({raised.message}); {_TO_LEAVE_OUT}"] = None
+
+
+def _replay_call(path: Path, place: str | None, kernel: Code, vjp: Code, *, forward_only: bool) -> Result:
     saved = cases.load(path)
     with blaming(f"cannot replay {path}"):
         op = find_op(saved.op)
         sample = cases.fitted(op, saved.sample)
+    if forward_only:
+        sample = replace(sample, wanted=(), cotangents=())
     if kernel:
         how: dict[str, Any] = {
             name: getattr(saved, name) for name in ("arrays", "device", "out", "precision")
@@ -53,9 +70,10 @@ def _replay_call(path: Path, place: str | None, kernel: Code, vjp: Code) -> Resu
         subject = found
     else:
         raise UsageError(f"nothing to check: {place} has no {op.name}")
-    if sample.wanted and kernel and not vjp and saved.arrays == "numpy":
-        raise UsageError(f"{path} checks a gradient; pass --vjp FILE.py:FUNCTION")
-    return replay(CallCheck(subject), Given(sample, saved.description), path)
+    if sample.wanted and not subject.has_backward:
+        cure = "pass --vjp FILE.py:FUNCTION" if kernel else f"{place} has none"
+        raise UsageError(f"{path} checks a gradient; {cure}; {_TO_LEAVE_OUT}")
+    return replay(_SavedCall(subject), Given(sample, saved.description), path)
 
 
 def _replay_sequence(path: Path, place: str | None, make: Code) -> Result:

@@ -127,7 +127,7 @@ def compare(
 
 
 @app.command()
-@with_flags(*WORKER, *REPORTS)
+@with_flags("forward_only", *WORKER, *REPORTS)
 def replay(
     flags: Flags,
     case: Annotated[Path, Argument(metavar="CASE.npz", help="A saved failure.")],
@@ -147,7 +147,7 @@ def replay(
     os.environ.update(settings.variables())
     addresses = {role: Address.parse(text) for role, text in (("kernel", kernel), ("vjp", vjp)) if text}
     files = settings.report_files([case, *(address.file for address in addresses.values())])
-    report = replay_file(case, place=place, **addresses)
+    report = replay_file(case, place=place, forward_only=settings.forward_only, **addresses)
     problems = _write(report, files)
     print(report)
     _finish(report, problems)

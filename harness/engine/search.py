@@ -220,7 +220,7 @@ class _Search(Generic[C]):
 
     def lacking(self) -> list[str]:
         if not self._needs_evidence or (self._is_given and not self._has_run):
-            return []
+            return list(self.totals.lacking)
         lacks = lacking(self.totals, is_given=self._is_given, has_known_fault=self._is_known)
         if self._must_run and not (lacks or self._has_run or self._is_known):
             return [_NEVER_RAN.format(dtype=self._subject.dtype)]

@@ -175,7 +175,7 @@ def test_optest_says_which_place_is_wrong(monkeypatch):
 
 
 def test_places_that_agree_only_on_empty_arrays_are_no_pass():
-    with pytest.raises(ValueError, match=r"nothing to compare|inconclusive"):
+    with pytest.raises(InconclusiveError, match="float32 was asked for"):
         compare_places(
             "relu",
             "impl:cpu",

@@ -76,6 +76,11 @@ def test_a_kernel_without_a_gradient_passes_only_as_forward_only(kernel):
     assert quick("exp", kernel, arrays="torch", gradients=False).results[0].gradients_checked == ()
 
 
+def test_a_vjp_that_returns_nothing_is_no_pass():
+    with pytest.raises(InconclusiveError, match="vjp returns None; if it is forward only"):
+        check_op("abs", np.abs, vjp=lambda cotangent, x: None, dtypes="float32", effort="quick")
+
+
 def test_a_missing_gradient_names_the_cure():
     def times_a_constant(x, y):
         return x * y.detach()

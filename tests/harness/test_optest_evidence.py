@@ -40,7 +40,7 @@ def test_so_it_is_with_a_gradient(op_type):
     test = op_test(op_type, {"X": x}, dtype="float32", python_api=torch.tanh)
     assert test.check_grad(["X"], "Out", max_relative_error=1.0).passed
     test.python_api = with_gradient_times(1.3, torch.tanh)
-    with pytest.raises(InconclusiveError, match="would pass in most of d[xX]"):
+    with pytest.raises(InconclusiveError, match=r"would pass in most of d[xX]"):
         test.check_grad(["X"], "Out", max_relative_error=1.0)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from plain_kernels import relu, relu_wrong_when_transposed
 
+from opproof import impl
 from opproof.harness import ConformanceError, check_op
 from opproof.harness.api.replay import replay_file
 from opproof.harness.checks.call import saved
@@ -32,6 +33,7 @@ def saved_case(name="sum", **choices):
         saved_case(**{"x[-1]": 0}),
         saved_case("group_norm", **{"scale.presence": False, "kernel.calls": REFILLED}),
         saved_case("adam_raw"),
+        saved_case("abs", **{"x.layout": "scattered rows"}),
     ],
     ids=lambda case: case.op,
 )
@@ -53,6 +55,29 @@ def test_a_failure_replays_on_its_kernel_on_a_fix_and_on_another_place():
     assert replay_file(path, place="torch:cpu").passed
     with pytest.raises(ValueError, match="pass --kernel"):
         replay_file(path)
+
+
+def test_a_saved_gradient_that_goes_unseen_is_neither_a_pass_nor_a_failure(tmp_path):
+    def declining(cotangent, x):
+        raise NotImplementedError("not yet")
+
+    path = saved.save(replace(saved_case("relu"), place=None, arrays="numpy"), tmp_path)
+    (result,) = replay_file(path, kernel=relu, vjp=declining).results
+    assert (result.status, "backward declines" in result.doubt) == ("inconclusive", True)
+    with pytest.raises(ValueError, match=r"checks a gradient.*--forward-only"):
+        replay_file(path, kernel=relu)
+    assert replay_file(path, kernel=relu, forward_only=True).passed
+    assert replay_file(path, kernel=np.negative, forward_only=True).failures
+
+
+def test_nor_is_saved_state(tmp_path):
+    def only_the_parameter(*tensors, **attrs):
+        copies = (t if t is None else impl.to_tensor(t.numpy().copy()) for t in tensors)
+        return impl.ops.adam_raw(*copies, **attrs)[0]
+
+    path = saved.save(replace(saved_case("adam_raw"), place=None), tmp_path)
+    (result,) = replay_file(path, kernel=only_the_parameter).results
+    assert (result.status, "neither returned nor stored" in result.doubt) == ("inconclusive", True)
 
 
 def test_a_format_1_file_still_replays():

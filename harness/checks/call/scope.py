@@ -15,7 +15,6 @@ from ...inputs.case import Case, Space
 from ...inputs.operand import shape_text
 from ...inputs.sample import Sample, expand, is_rejected
 from ...inputs.shapes import Stated
-from ...places.backend import Backend
 from ...places.lookup import backend_classes
 from .advice import how_to_leave_out
 from .bases import bases, numbers_in, stated_bases, switches
@@ -156,7 +155,7 @@ def _with_gradients(scope: Scope, asked: tuple[str, ...] | None) -> Scope:
 
     if not op.gradient_inputs or scope.is_lacking:
         return scope
-    if not (subject.has_vjp or backend_classes()[subject.arrays].differentiate is not Backend.differentiate):
+    if not subject.has_backward:
         if asked:
             raise UsageError(f"{subject.arrays} arrays have no autograd, so gradients need a vjp")
         return only((), "this place is forward only" if subject.is_place else "pass vjp= to check a backward")
@@ -184,6 +183,8 @@ def _with_gradients(scope: Scope, asked: tuple[str, ...] | None) -> Scope:
         return without_any("the output carries none")
     withheld = [op.inputs[position] for position, gradient in reply.gradients.items() if gradient is None]
     if withheld and subject.has_vjp and asked is None:
+        if len(withheld) == len(reply.gradients):
+            return without_any("vjp returns None")
         return only((name for name in owed if name not in withheld), "vjp returns None")
     return full
 

@@ -12,7 +12,7 @@ from ...engine.saved import address_of
 from ...engine.subject import Subject, declared_precision, on_place
 from ...inputs.sample import Sample
 from ...oracle.arithmetic import PRECISIONS
-from ...places.backend import Convention, Kernel
+from ...places.backend import Backend, Convention, Kernel
 from ...places.isolation import options_for
 from ...places.lookup import backend_classes, check_place, open_arrays, open_place, parsed
 from ...places.runner import Runner
@@ -43,6 +43,10 @@ class KernelSubject(Subject):
     @property
     def outputs(self) -> tuple[str, ...]:
         return self.convention.outputs if self.convention else self.op.outputs
+
+    @property
+    def has_backward(self) -> bool:
+        return self.has_vjp or backend_classes()[self.arrays].differentiate is not Backend.differentiate
 
     def dtypes_for(self, position: int, sample: Sample) -> tuple[str, ...]:
         """Those that an output may have, the usual one first."""
