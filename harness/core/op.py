@@ -16,7 +16,7 @@ from .large import accepting
 
 T = TypeVar("T")
 _ROLES = ("storage", "accumulator", "index", "bool", "mask")
-SHORT_LIST = 4  # tensors; only a few cases have more
+_MEMBERS_SHOWN = 4
 _TUPLES_OF_NAMES = ("inputs", "outputs", "mixed", "updated", "differentiable", "interpolation_weights")
 
 
@@ -137,7 +137,7 @@ class Op:
         return tuple(name for name in self.inputs if self.role(name) == "storage")
 
     def describe(self) -> str:
-        hidden = self.listed[SHORT_LIST:]
+        hidden = self.listed[_MEMBERS_SHOWN:]
         inputs, outputs = ([n for n in names if n not in hidden] for names in (self.inputs, self.outputs))
         tensors = [f"{name}=None" if name in self.optional else name for name in inputs]
         keywords = [*(["..."] if self.listed else ["*"] if self.attributes else []), *self.attributes]

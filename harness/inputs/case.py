@@ -21,9 +21,15 @@ Drawn: TypeAlias = Shape | Discrete | Array | None
 
 ONCE, REPEATED, REFILLED = "one call", "a repeated call", "new values in the same buffers"
 OF_VALUES = (Kind.VALUES, Kind.SPECIAL, Kind.ENTRIES)
+_MOST_DESCRIBED = 16  # operands
 _PATTERNS, _LAYOUTS = tuple(PATTERNS), tuple(LAYOUTS)
 _SPECIALS_AND_STRAY = (None, *SPECIALS)
 _SPECIALS = tuple(special for special in _SPECIALS_AND_STRAY if special != OUTSIDE_THE_DOMAIN)
+
+
+def operand_of(dimension: Dimension) -> str:
+    """The own size of a list's member is named after it, as in "length of x5"."""
+    return dimension.operand or dimension.name.rpartition(" ")[2]
 
 
 def attrs_text(attrs: Mapping[str, Any]) -> str:
@@ -112,13 +118,26 @@ class Case:
         return tuple(operand.buffer(seed) if operand else None for operand in self.operands)
 
     def describe(self) -> str:
-        parts = [operand.describe(self.dtype) for operand in self.operands if operand]
+        parts, wanted = [operand.describe(self.dtype) for operand in self.operands if operand], self.wanted
+        if len(parts) > _MOST_DESCRIBED:
+            parts, wanted = self._abridged()
         if self.cotangent:
             parts.append(self.cotangent.describe(self.dtype).replace(" ()", "", 1))
-            parts.append(f"gradient of {', '.join(self.wanted)}")
+            parts.append(f"gradient of {', '.join(wanted)}")
         parts.append(attrs_text(self.attrs))
         parts.append("" if self.calls == ONCE else self.calls)
         return "; ".join(part for part in parts if part)
+
+    def _abridged(self) -> tuple[list[str], tuple[str, ...]]:
+        """Of a long list: the first members, the odd ones and the last."""
+        operands = list(filter(None, self.operands))
+        unusual = {operand_of(d) for n, d in self.dimensions.items() if self.choices[n] != d.plain}
+        odd = [operand for operand in operands[2:-1] if operand.name in unusual]
+        parts = [operand.describe(self.dtype) for operand in (*operands[:2], *odd[:3], operands[-1])]
+        parts.append(
+            f"{len(operands)} tensors in all" + f", {len(odd)} unusual ones between" * (len(odd) > 3)
+        )
+        return parts, self.wanted if len(self.wanted) <= _MOST_DESCRIBED else (f"{len(self.wanted)} inputs",)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """How Hypothesis prints a failing example."""
@@ -135,6 +154,11 @@ class Space:
     base: Choices = field(default_factory=dict)  # what counts as plain, for a kernel with limits
     further: Choices = field(default_factory=dict)  # options that the declaration lacks and its shapes need
     settings: tuple[str, ...] = ()  # those of the framework, which some calls are made under
+
+    @cached_property
+    def later_members(self) -> frozenset[str]:
+        """Those of a list that the plain case lacks."""
+        return frozenset(self.op.listed).difference(self.case({}).shapes)
 
     def case(self, choices: Choices, seed: int = 0) -> Case:
         """The case with these choices where they are valid, and plain ones elsewhere."""

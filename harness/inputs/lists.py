@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ..core.choices import Choices, Kind
-from .case import Case, Space
+from .case import Case, Space, operand_of
 
 # Prime, so that it keeps in step with no batch.
 _PERIOD = 5
@@ -14,21 +14,27 @@ _NOT_FINITE = ("NaN last", "inf first", "-inf in the middle", "NaN first", "inf 
 
 def list_cases(space: Space, effort: str) -> Iterator[Case]:
     """For the large options that lengthen a list: an odd member at each position."""
-    options = (
-        {name: option} for name, large in space.op.large.items() for option in large if space.op.listed
-    )
-    usual = len(space.case({}).operands)
-    lists = sorted((_List(space, option) for option in options), key=lambda each: len(each.members))
-    if lists := [each for each in lists if len(each.case.operands) > usual]:
+    if lists := _lists(space):
         yield from map(space.case, _odd_members(lists, effort))
+
+
+def long_lists(space: Space) -> list[Case]:
+    """With no odd member, the shortest first."""
+    return [each.case for each in _lists(space)]
+
+
+def _lists(space: Space) -> list["_List"]:
+    large = space.op.large if space.op.listed else {}
+    lists = (_List(space, {name: option}) for name, options in large.items() for option in options)
+    usual = len(space.case({}).operands)
+    return sorted((each for each in lists if len(each.case.operands) > usual), key=lambda e: len(e.members))
 
 
 class _List:
     def __init__(self, space: Space, option: Choices) -> None:
         self.option, self.case = option, space.case(option)
         self.members = [name for name in self.case.shapes if name in space.op.listed]
-        # A member's own size is named after it, as in "length of x5".
-        self._sizes = {n.split()[-1]: n for n, d in self.case.dimensions.items() if d.kind is Kind.SIZE}
+        self._sizes = {operand_of(d): n for n, d in self.case.dimensions.items() if d.kind is Kind.SIZE}
 
     def sized(self, members: Sequence[str], size: int) -> Choices:
         return {**self.option, **{self._sizes[name]: size for name in members if name in self._sizes}}

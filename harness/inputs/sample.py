@@ -55,7 +55,8 @@ def given_sample(op: Op, inputs: Sequence[Buffer | None], attrs: Mapping[str, An
             if op.listed
             else "pass attributes by keyword"
         )
-        raise UsageError(f"{op.name} takes {', '.join(op.inputs)} and no more; {advice}")
+        names = f"{len(op.inputs)} tensors" if op.listed else ", ".join(op.inputs)
+        raise UsageError(f"{op.name} takes {names} and no more; {advice}")
     named = dict(zip(op.inputs, op.passed([*inputs, *[None] * (len(op.inputs) - len(inputs))]), strict=False))
     if missing := [name for name, buffer in named.items() if buffer is None and name not in op.optional]:
         raise UsageError(f"{op.name} needs the input {', '.join(missing)}")

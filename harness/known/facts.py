@@ -1,7 +1,7 @@
 """What a condition can ask about an array, and the names that it may use for each op and suite."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -131,6 +131,19 @@ class ArrayFacts:
         return finite
 
 
+_ODD_MEMBERS: dict[str, Callable[[ArrayFacts], bool]] = {
+    "empty": lambda array: not array.size,
+    "not contiguous": lambda array: not array.contiguous,
+    "nan": lambda array: array.has_nan,
+    "inf": lambda array: array.has_inf,
+}
+
+
+def odd_members(members: Sequence[ArrayFacts]) -> tuple[str, ...]:
+    """What some member of a list is, or holds."""
+    return tuple(word for word, applies in _ODD_MEMBERS.items() if any(map(applies, members)))
+
+
 def along(array: ArrayFacts, axis: int | Shape | None) -> int:
     """How many elements a reduction over `axis` joins."""
     axes = range(array.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
@@ -197,9 +210,9 @@ def _of_op(op: Op) -> Vocabulary:
     }
     return Vocabulary(
         (*op.inputs, COTANGENT),
-        (*op.attributes, *_OF_A_CALL, "invalid"),
+        (*op.attributes, *_OF_A_CALL, "invalid", *["members"] * bool(op.listed)),
         _subjects(outputs, op.gradient_inputs, op.updated, (*op.inputs, *outputs, COTANGENT)),
-        {**strings, "invalid": tuple(op.invalid)},
+        {**strings, "invalid": tuple(op.invalid), "members": tuple(_ODD_MEMBERS)},
     )
 
 

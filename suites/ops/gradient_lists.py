@@ -8,15 +8,15 @@ import numpy as np
 from opproof import reference
 from opproof.harness import Op, Picker
 
-from ._calls import shaped
+from ._calls import LONG_LISTS, shaped
 
-_GRADS = ("grad0", "grad1", "grad2")
+_GRADS = tuple(f"grad{i}" for i in range(max(LONG_LISTS)))
 _SCALER = ("scale", "good_steps", "bad_steps")
 
 
 def _grads(pick: Picker) -> dict[str, Any]:
     others = _GRADS[1 : pick.one_of("count", 3, 1, 2)]
-    shapes = {name: (pick.size(f"length of {name}", 4 + 3 * i),) for i, name in enumerate(others)}
+    shapes = {name: (pick.size(f"length of {name}", 4 + 3 * (i % 7)),) for i, name in enumerate(others)}
     return {"grad0": pick.shape("grad0", ranks=(2, 0, 1, 4)), **shapes}
 
 
@@ -62,6 +62,7 @@ _of_a_list = partial(
     Op,
     updated=_GRADS,
     differentiable=(),
+    large={"count": LONG_LISTS},
     models={
         "GPT-2, feed-forward": {**shaped("grad0", 768, 3072), "length of grad1": 3072, "length of grad2": 768}
     },

@@ -71,6 +71,24 @@ def test_a_list_is_passed_at_its_own_length():
     assert lengths == {1, 2, 3, 4, 32, 33, 133}
 
 
+def test_a_function_with_a_parameter_for_each_member_gets_only_short_lists():
+    def concat(x0, x1=None, x2=None, x3=None, *, axis):
+        return np.concatenate([x for x in (x0, x1, x2, x3) if x is not None], axis)
+
+    assert quick("concat", concat).passed
+
+
+@pytest.mark.full
+def test_a_failure_on_a_long_list_names_its_odd_member_and_not_all():
+    def concat(*xs, axis):
+        y = np.concatenate(xs, axis)
+        return np.nan_to_num(y) if len(xs) > 100 else y
+
+    (failure,) = failures("concat", concat)
+    assert "x132 (1), values near 0, NaN last; 133 tensors in all" in failure.message
+    assert "x50" not in failure.message
+
+
 def test_a_list_op_owes_every_output():
     (failure,) = failures(
         "check_finite_and_unscale", lambda *inputs: reference.check_finite_and_unscale(*inputs)[0]

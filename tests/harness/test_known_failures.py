@@ -378,3 +378,14 @@ def test_a_bundled_entry_for_half_sums_hides_no_other_fault(spoil):
     result = search(CallCheck(subject, where=is_listed, **QUICK), known)
     assert any(entry.too_wrong for entry in result.known)
     assert any("gradient of bias is wrong" in failure.message for failure in result.failures)
+
+
+@pytest.mark.full
+def test_a_condition_can_ask_about_any_member_of_a_list(place):
+    def concat(*xs, axis):
+        return np.concatenate([np.nan_to_num(x, posinf=np.inf, neginf=-np.inf) for x in xs], axis)
+
+    entry = {"op": "concat", "fails": "output y"}
+    planted = place(concat, "concat")
+    assert run(planted, listed({**entry, "when": "'nan' in members"}), "concat").status == "known"
+    assert run(planted, listed({**entry, "when": "'empty' in members"}), "concat").status == "failed"

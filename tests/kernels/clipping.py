@@ -4,7 +4,7 @@ import numpy as np
 
 from . import writing
 from .skeleton import Skeleton
-from .variant import HALF, forward_bug, honest
+from .variant import HALF, LATE, forward_bug, honest
 
 
 class ClipByGlobalNorm(Skeleton):
@@ -42,6 +42,14 @@ class EmptyFirstTensorMeansNoWork:
         return super().tensor_norms(vectors if vectors[0].size else vectors[:1])
 
 
+class EmptyTensorAtABorderDropsItsBatch:
+    """A batch of 48 is launched when its last chunk is queued, and an empty tensor has none."""
+
+    def tensor_norms(self, vectors):
+        is_dropped = len(vectors) >= 48 and not vectors[47].size
+        return super().tensor_norms(vectors[48 * is_dropped :])
+
+
 class NanNormClipsNothing:
     def factor(self, norm, max_norm):
         return max_norm / norm if norm > max_norm else 1
@@ -50,5 +58,11 @@ class NanNormClipsNothing:
 PLANTED = [
     forward_bug("tensor-norms-in-storage", TensorNormsInStorage, ClipByGlobalNorm, dtypes=HALF),
     forward_bug("empty-first-tensor-means-no-work", EmptyFirstTensorMeansNoWork, ClipByGlobalNorm),
+    forward_bug(
+        "empty-tensor-at-a-border-drops-its-batch",
+        EmptyTensorAtABorderDropsItsBatch,
+        ClipByGlobalNorm,
+        dtypes=LATE,
+    ),
     forward_bug("nan-norm-clips-nothing", NanNormClipsNothing, ClipByGlobalNorm),
 ]

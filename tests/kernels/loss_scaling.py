@@ -4,7 +4,7 @@ import numpy as np
 
 from . import rounding, writing
 from .skeleton import Skeleton, require
-from .variant import forward_bug, honest
+from .variant import LATE, forward_bug, honest
 
 
 class CheckFiniteAndUnscale(Skeleton):
@@ -68,6 +68,11 @@ class LastTensorOverwritesFlag:
         return self.found_in(vectors[-1])
 
 
+class FullBatchDropsItsLastTensor:
+    def found_in_any(self, vectors):
+        return super().found_in_any([vector for i, vector in enumerate(vectors) if i != 109])
+
+
 class TailUnchecked:
     def found_in(self, vector):
         return super().found_in(vector[: len(vector) // 8 * 8 or None])
@@ -97,6 +102,9 @@ class GrowsToInfinity:
 
 PLANTED = [
     forward_bug("last-tensor-overwrites-flag", LastTensorOverwritesFlag, CheckFiniteAndUnscale),
+    forward_bug(
+        "full-batch-drops-its-last-tensor", FullBatchDropsItsLastTensor, CheckFiniteAndUnscale, dtypes=LATE
+    ),
     forward_bug("tail-unchecked", TailUnchecked, CheckFiniteAndUnscale),
     forward_bug("misses-minus-inf", ChecksOnlyThePeak, CheckFiniteAndUnscale),
     forward_bug(

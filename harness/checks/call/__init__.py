@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ...core.catalogue import catalogue
 from ...core.choices import Kind
 from ...core.finding import Facts, LazyFacts, Outcome, array_name
-from ...core.op import SHORT_LIST, Op
+from ...core.op import Op
 from ...core.result import NO_HUGE_CALL
 from ...core.seam import COTANGENT, GRADIENT
 from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record
@@ -22,7 +22,7 @@ from ...inputs.huge import Reach
 from ...inputs.sample import Sample, expand, is_rejected
 from ...inputs.shapes import Stated
 from ...known.conditions import facts_from
-from ...known.facts import ArrayFacts
+from ...known.facts import ArrayFacts, odd_members
 from ...known.filter import LEFT_OUT, Gate
 from ...places.lookup import backend_classes
 from . import clues, saved, shrinking
@@ -86,7 +86,7 @@ class CallCheck(Check[Call]):
         """What its scope leaves out, and what it owes."""
         progress.note(*self.scope.notes)
         progress.lack(*self.scope.lacking)
-        for name in self.subject.op.listed[SHORT_LIST:]:
+        for name in self.scope.space.later_members:
             progress.expect_few(name, array_name(GRADIENT, name))
         # What a framework's backward lacks is no lack of evidence about its forward.
         for name in () if self.subject.is_place else self.scope.space.gradients:
@@ -318,5 +318,6 @@ def call_facts(op: Op, sample: Sample) -> Facts:
         "scattered": any(buffer and buffer.is_scattered for buffer in (*sample.inputs, *sample.cotangents)),
         "setting": sample.setting or None,
         "invalid": sample.invalid or None,
+        "members": odd_members([array for name, array in arrays.items() if array and name in op.listed]),
     }
     return facts_from({**of_the_call, **sample.attrs, **arrays})

@@ -91,7 +91,7 @@ def request_for(subject: KernelSubject, sample: Sample) -> Request:
     return Request(
         sample.inputs,
         sample.attrs,
-        updated=tuple(op.inputs.index(name) for name in op.updated),
+        updated=tuple(i for i, name in enumerate(op.inputs[: len(sample.inputs)]) if name in op.updated),
         wanted=sample.wanted,
         cotangents=cotangents,
         out=tuple(_filled(shape, subject.dtypes_for(i, sample)[0], np.nan) for i, shape in enumerate(shapes)),

@@ -1,6 +1,7 @@
 """Finding out which cases a subject accepts, and which gradients it offers."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -12,6 +13,7 @@ from ...core.op import Op, require_valid_draw
 from ...core.seam import Raised, Reply
 from ...engine.check import REFUSED_BY_WHERE
 from ...inputs.case import Case, Space
+from ...inputs.lists import long_lists
 from ...inputs.operand import shape_text
 from ...inputs.sample import Sample, expand, is_rejected
 from ...inputs.shapes import Stated
@@ -31,6 +33,7 @@ _MOST_BASES, _MOST_ELEMENTS, _ELEMENTS_FOR_A_CALL = 6000, 2**25, 2**15
 _LARGEST_BASE, _LARGEST_GUESS = 2**20, 2**17  # with `where` to go by, and without
 _MILD = "values in [0, 1)"
 _PROBES_FOR_AN_ANSWER = 20
+_TOO_MANY_ARGUMENTS = re.compile(r"positional arguments? but|multiple values for argument")
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ def scope_of(
     subject: KernelSubject, where: Where | None, shapes: Stated | None, gradients: tuple[str, ...] | None
 ) -> Scope:
     require_valid_draw(subject.op)
-    scope = _with_base(Scope(subject, Space(subject.op, subject.dtype), where, shapes))
+    scope = _with_lists(_with_base(Scope(subject, Space(subject.op, subject.dtype), where, shapes)))
     settings = backend_classes()[subject.arrays].varied_settings
     return _with_gradients(replace(scope, space=replace(scope.space, settings=tuple(settings))), gradients)
 
@@ -126,6 +129,20 @@ def _with_base(scope: Scope) -> Scope:
     notes = tuple(refusal.message for refusal in refusals if refusal.unsupported)[:1]
     # A user's kernel may take sizes that only drawn cases have. A framework that takes none lacks the dtype.
     return replace(scope, notes=notes, is_centred=False, is_lacking=bool(notes) and subject.is_place)
+
+
+def _with_lists(scope: Scope) -> Scope:
+    """A function that names a parameter for each member of a list cannot be called with a long one."""
+    op = scope.subject.op
+    if scope.subject.is_place:
+        return scope
+    for case in filter(scope.allows, long_lists(scope.space)[:1]):
+        raised = scope.probe(case).raised
+        if raised and raised.cause == "TypeError" and _TOO_MANY_ARGUMENTS.search(raised.message):
+            note = "long lists are not tried, since the kernel has no *tensors parameter"
+            space = replace(scope.space, op=replace(op, large={}))
+            return replace(scope, space=space, notes=(*scope.notes, note))
+    return scope
 
 
 def _stated_spaces(scope: Scope) -> Iterator[Space]:

@@ -74,7 +74,7 @@ def _simpler(dimension: Dimension, current: Any) -> Iterator[Any]:
         if current == 0:
             yield 1
     elif dimension.kind in _HARD_KINDS:
-        yield dimension.plain
+        yield from [dimension.plain] * (current != dimension.plain)
     else:
         yield from dimension.options
 

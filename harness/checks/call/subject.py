@@ -42,7 +42,11 @@ class KernelSubject(Subject):
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return self.convention.outputs if self.convention else self.op.outputs
+        if not self.convention:
+            return self.op.outputs
+        # A convention names only the first members of a list.
+        names, listed = self.convention.outputs, self.op.listed
+        return names + listed[listed.index(names[-1]) + 1 :] if names[-1] in listed else names
 
     @property
     def has_backward(self) -> bool:

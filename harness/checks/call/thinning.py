@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from ...core.choices import Choices, Kind
 from ...engine.evidence import Progress
-from ...inputs.case import Case
+from ...inputs.case import Case, operand_of
 from ...inputs.draws import derive_seed
 from ...places.lookup import backend_classes, parsed
 from .scope import Scope
@@ -61,7 +61,7 @@ def thinned(
     for group in _spread(
         scope,
         others,
-        _traits(plain[0]),
+        _traits(scope, plain[0]),
         most - 1,
         random.Random(derive_seed(seed, scope.subject.name, scope.subject.dtype)),
     ):
@@ -123,7 +123,7 @@ def _spread(
     scope: Scope, groups: Sequence[list[Case]], plain: Iterable[Hashable], count: int, rng: random.Random
 ) -> Iterator[list[Case]]:
     """Each in turn adds most to what is covered, give or take a seeded factor. Refused ones cost nothing."""
-    candidates = [(group, _traits(group[0]), rng.uniform(1, 2)) for group in groups]
+    candidates = [(group, _traits(scope, group[0]), rng.uniform(1, 2)) for group in groups]
     covered, last = Counter(plain), []
     while candidates and count:
         gains = [luck * sum(w / 4 ** covered[t] for t, w in traits.items()) for _, traits, luck in candidates]
@@ -147,12 +147,14 @@ def _is_accepted(scope: Scope, group: Sequence[Case]) -> bool:
     return not (raised and raised.unsupported and not raised.in_backward)
 
 
-def _traits(case: Case) -> dict[Hashable, int]:
+def _traits(scope: Scope, case: Case) -> dict[Hashable, int]:
     """An empty call shows nothing else, and one without gradients only half of an option."""
-    choices = {n: case.choices[n] for n, d in case.dimensions.items() if d.kind not in _UNSEEN_BY_A_COMPILER}
+    # A long list counts once, and not for each of its members.
+    counted = {n: d for n, d in case.dimensions.items() if operand_of(d) not in scope.space.later_members}
+    choices = {n: case.choices[n] for n, d in counted.items() if d.kind not in _UNSEEN_BY_A_COMPILER}
     sizes = {
         name: bisect.bisect(_SIZE_CLASSES, choices.pop(name))
-        for name, dimension in case.dimensions.items()
+        for name, dimension in counted.items()
         if dimension.kind is Kind.SIZE
     }
     if 0 in sizes.values():
