@@ -30,7 +30,7 @@ def check_optimizer(
 
     `hyper` is spelled as the framework spells it. `state` maps the reference's slots to the optimizer's keys;
     by default they are found by their values. `where` sees each parameter as a case of the single step.
-    Raises ConformanceError if the optimizer is wrong, and ValueError if nothing could be judged.
+    Raises ConformanceError if the optimizer is wrong, and InconclusiveError if too little was judged.
     """
     __tracebackhide__ = True
     model = _find_model(name)
@@ -47,7 +47,8 @@ def check_optimizer(
         subject = class_subject(OPTIMIZER_PREFIX + model.name, dtype, make, **how)
         return SequenceCheck(subject, [model], dtypes=names, where=where, effort=effort, seed=seed)
 
-    return verdict_of(Report(tuple(own_results(check_in, make, names)), seed, effort), _nothing_to_check)
+    results = own_results(check_in, make, names, are_named=dtypes is not None)
+    return verdict_of(Report(tuple(results), seed, effort), _nothing_to_check)
 
 
 def check_scaler(
@@ -72,7 +73,8 @@ def check_scaler(
         subject = class_subject(SCALER_SUITE, dtype, make, arrays=arrays, device=device, floor=floor)
         return SequenceCheck(subject, optimizer_models().values(), dtypes=names, effort=effort, seed=seed)
 
-    return verdict_of(Report(tuple(own_results(check_in, make, names)), seed, effort), _nothing_to_check)
+    results = own_results(check_in, make, names, are_named=dtypes is not None)
+    return verdict_of(Report(tuple(results), seed, effort), _nothing_to_check)
 
 
 def _find_model(name: str | OptimizerModel) -> OptimizerModel:

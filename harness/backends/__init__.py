@@ -58,10 +58,18 @@ class ZeroCopyBackend(Backend):
 def optimizer_keywords(groups: Sequence[tuple[list[Any], Hyper]]) -> dict[str, Any]:
     """How Paddle's optimizers take their groups and settings. Those of `impl` do the same."""
     (params, defaults), *others = groups
-    # A group's rate multiplies that of the optimizer.
     further = [
-        {"params": members, **respelled({**hyper, "lr": hyper["lr"] / defaults["lr"]}, _PADDLE_KEYWORDS)}
+        {"params": members, **respelled(_relative(hyper, defaults), _PADDLE_KEYWORDS)}
         for members, hyper in others
     ]
     parameters = [{"params": params}, *further] if further else params
     return {"parameters": parameters, **respelled(defaults, _PADDLE_KEYWORDS)}
+
+
+def _relative(hyper: Hyper, defaults: Hyper) -> Hyper:
+    """A group's rate multiplies that of the optimizer."""
+    if "lr" not in hyper:
+        return hyper
+    if not defaults["lr"]:
+        raise NotImplementedError("a group's rate is a multiple of the first group's, which is 0")
+    return {**hyper, "lr": hyper["lr"] / defaults["lr"]}

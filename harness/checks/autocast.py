@@ -1,12 +1,12 @@
 """Holding a place's autocast to its declared policy. Each case is a call in a region."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ..core.catalogue import AUTOCAST_SUITE, catalogue
-from ..core.finding import Facts, Finding, LazyFacts, Outcome, Wrong
+from ..core.finding import Facts, Finding, LazyFacts, Outcome, Wrong, array_name
 from ..core.formats import FORMATS, cast
 from ..core.op import Op
 from ..core.seam import GRADIENT, OUTPUT, Buffer, Region, Reply, Request
@@ -86,15 +86,19 @@ class AutocastCheck(Check[AutocastCase]):
         return _attempt_in_region(self.subject.label, case, self._seed)
 
     def count(self, totals: Totals, case: AutocastCase, outcome: Outcome) -> None:
-        """The arrays of different ops do not add up, and only the regions and the dtypes vary."""
-        totals.add(Outcome(declined=outcome.declined))
-        totals.blind += outcome.blind
+        """The arrays of different ops add up by their roles. Only the regions and the dtypes vary."""
+        gradients = {array_name(GRADIENT, name) for name in case.op.gradient_inputs}
+        by_role = (replace(c, name=GRADIENT if c.name in gradients else OUTPUT) for c in outcome.comparisons)
+        totals.add(Outcome(tuple(by_role), declined=outcome.declined))
         if not outcome.declined:
             totals.covered.add_dtypes(case.given)
             region = {"level": case.region.level, "situation": case.region.situation}
             totals.covered.add_names({"op": case.op.name, **region})
         elif outcome.declined != _LACKING:
             totals.note(outcome.declined)
+
+    def varied(self, case: AutocastCase) -> Mapping[str, Hashable]:
+        return {"level": case.region.level, "situation": case.region.situation}
 
     def facts(self, case: AutocastCase, outcome: Outcome) -> Sequence[LazyFacts]:
         return [case.facts]

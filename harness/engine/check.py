@@ -72,6 +72,7 @@ class Check(ABC, Generic[C]):
     subject: Subject
     most_faults = 4  # for each kind of failure. Further failing cases are counted with the last
     shrinking_budget = 400  # calls, for each fault
+    cure_for_declines = "state the kernel's sizes with shapes= or --shape"
 
     def plan(self, progress: Progress) -> Iterator[C]:
         """Each case is judged before the next is asked for. A check of given cases needs none."""

@@ -25,7 +25,7 @@ Watch: TypeAlias = Callable[[C, Sequence[Outcome]], None]
 _UNUSABLE = "the device is unusable in this process, so the search has ended, and this case was not shrunk"
 _NEVER_RAN = (
     "nothing to check in {dtype}, which was asked for: every case was declined; "
-    "leave that dtype out, or state the kernel's sizes with shapes= or --shape"
+    "leave that dtype out, or {cure}"
 )
 
 
@@ -221,9 +221,10 @@ class _Search(Generic[C]):
     def lacking(self) -> list[str]:
         if not self._needs_evidence or (self._is_given and not self._has_run):
             return list(self.totals.lacking)
-        lacks = lacking(self.totals, is_given=self._is_given, has_known_fault=self._is_known)
+        cure = self._check.cure_for_declines
+        lacks = lacking(self.totals, cure, is_given=self._is_given, has_known_fault=self._is_known)
         if self._must_run and not (lacks or self._has_run or self._is_known):
-            return [_NEVER_RAN.format(dtype=self._subject.dtype)]
+            return [_NEVER_RAN.format(dtype=self._subject.dtype, cure=cure)]
         return lacks
 
     @property

@@ -12,7 +12,7 @@ _MOST_NAMED = 4
 _CAUSE = "an honest kernel may overflow, divide by zero, or lose its digits to cancellation"
 
 
-def lacking(totals: Totals, *, is_given: bool, has_known_fault: bool) -> list[str]:
+def lacking(totals: Totals, cure_for_declines: str, *, is_given: bool, has_known_fault: bool) -> list[str]:
     """Why the search is no pass. A known fault ends the judging of its cases, and so excuses low counts."""
     stated = list(totals.lacking)
     if is_given:
@@ -21,7 +21,7 @@ def lacking(totals: Totals, *, is_given: bool, has_known_fault: bool) -> list[st
     if has_known_fault or totals.cases == totals.empty:
         return stated
     stated += [sentence for name, sentence in totals.required.items() if name not in totals.arrays]
-    return stated or list(_too_few(totals)) or list(_unseen_options(totals))
+    return stated or list(_too_few(totals, cure_for_declines)) or list(_unseen_options(totals))
 
 
 def warn_if_thin(totals: Totals, where: str) -> None:
@@ -63,12 +63,12 @@ def _declined_values(totals: Totals) -> Iterator[str]:
             return
 
 
-def _too_few(totals: Totals) -> Iterator[str]:
+def _too_few(totals: Totals, cure: str) -> Iterator[str]:
     fewest = min(_FEWEST, max((totals.cases + totals.left_out) // 4, 1))
     if totals.cases - totals.empty < fewest:
         yield (
             f"only {totals.cases - totals.empty} of {totals.cases + totals.left_out} cases ran; "
-            "state the kernel's sizes with shapes= or --shape, or let it accept more"
+            f"{cure}, or let it accept more"
         )
         return
     counts = {"the result": (totals.evidence, totals.cases - totals.empty)} | {

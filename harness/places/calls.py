@@ -11,9 +11,11 @@ BACKWARD, STEP, UNSCALE, CLAMP, UPDATE, SET_RATE, OVERWRITE, RESUME = _OF_TRAINI
     "backward", "step", "unscale", "clamp", "update", "set rate", "overwrite", "resume",
 )  # fmt: skip
 # A loop's other calls, each named after its method of `Training`. None may change a parameter or any state.
-CLEAR, ZERO, INSPECT, RELOAD, ADD_GROUP = NEUTRAL_VERBS = (
-    "clear_gradients", "zero_gradients", "inspect", "reload", "add_group",
+CLEAR, ZERO, INSPECT, RELOAD, ADD_GROUP, HALVE = NEUTRAL_VERBS = (
+    "clear_gradients", "zero_gradients", "inspect", "reload", "add_group", "halve_settings",
 )  # fmt: skip
+# What schedules change beside the rate. No β: optimizers differ on its powers once it has changed.
+SCHEDULED = ("momentum", "weight_decay")
 VERBS = (*_OF_TRAINING, *NEUTRAL_VERBS)
 LOSS = 0.75  # what `backward` gives a scaler to scale
 # A scaler's settings are part of its state, so the one that `resume` loads into begins with others.
@@ -48,6 +50,10 @@ class Start:
     @property
     def optimizers(self) -> list[int]:
         return sorted({group.optimizer for group in self.groups})
+
+    @property
+    def scheduled(self) -> list[str]:
+        return [name for name in SCHEDULED if name in self.groups[0].hyper]
 
     def groups_of(self, optimizer: int) -> list[Group]:
         return [group for group in self.groups if group.optimizer == optimizer]
@@ -91,4 +97,5 @@ class Observation:
     scaled_loss: tuple[Held, ...] = ()  # after `backward`: the scaled loss, and its derivative if it has one
     strayed: tuple[str, ...] = ()  # INPUT if memory around a parameter was written, and GRADIENT likewise
     modified: tuple[int, ...] = ()  # the parameters whose dense gradient is no longer what was written
+    settings: tuple[str, ...] = ()  # those of the process that the call left changed
     raised: Raised | None = None

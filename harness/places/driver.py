@@ -13,6 +13,7 @@ from ..core.seam import GRADIENT, INPUT, Buffer, Raised
 from . import calls
 from .calls import Call, Gradient, Held, Observation, Start
 from .guards import Guarded, fetch, raised_by
+from .settings import watching
 from .training import Make, Training
 
 _HARNESS = str(Path(__file__).parents[1])
@@ -30,11 +31,14 @@ class Driver:
 
     def __call__(self, call: Start | Call) -> Observation:
         """What the subject raises is part of the answer. An error of our own is raised."""
+        settings = self._training.backend.process_settings()
+        changed: list[str] = []
         try:
-            with np.errstate(all="ignore"), self._training.recording():
+            with np.errstate(all="ignore"), self._training.recording(), watching(settings, changed):
                 seen = self._apply(call)
         except (Exception, SystemExit) as error:
             seen = Observation(raised=self._blamed(error))
+        seen = replace(seen, settings=tuple(changed))
         try:
             return self._objects.observed(seen) if self._objects else seen
         except Exception as error:
@@ -88,6 +92,8 @@ class Driver:
                         getattr(self._training, call.verb)(owner)
             case calls.ADD_GROUP:
                 self._training.add_group(objects.optimizers[call.optimizer])
+            case calls.HALVE:
+                objects.halve_settings(call.optimizer)
         return Observation()
 
     def _build(self, start: Start) -> "_Objects":
@@ -173,6 +179,9 @@ class _Objects:
             self._training.set_rates(
                 optimizer, [g.hyper["lr"] * factor for g in self._start.groups_of(owner)]
             )
+
+    def halve_settings(self, optimizer: int) -> None:
+        self._training.halve_settings(self.optimizers[optimizer], self._start.scheduled)
 
     @_own_work()
     def start_from_here(self) -> Start:

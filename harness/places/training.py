@@ -110,8 +110,12 @@ class Training(ABC):
         """With a new parameter, which will get no gradient."""
         raise NotImplementedError("its optimizers take no further groups")
 
+    def halve_settings(self, optimizer: Any, names: Sequence[str]) -> None:
+        """These hyper-parameters of every group, as a scheduler would. They are saved with the state."""
+        raise NotImplementedError("only the rate of its optimizers can be changed")
+
     def recording(self) -> AbstractContextManager[Any]:
-        """The grad mode of a training loop, whichever the caller is in."""
+        """The settings for each call: above all a training loop's grad mode, whichever the caller is in."""
         return nullcontext()
 
     def build_scaler(self, make: Make | None, settings: Hyper) -> Any:

@@ -11,7 +11,14 @@ import pytest
 import torch
 
 from opproof import impl
-from opproof.harness import ConformanceError, Op, OptimizerModel, check_optimizer, check_scaler
+from opproof.harness import (
+    ConformanceError,
+    InconclusiveError,
+    Op,
+    OptimizerModel,
+    check_optimizer,
+    check_scaler,
+)
 
 QUICK = {"dtypes": ["float32"], "effort": "quick"}
 
@@ -96,7 +103,7 @@ def test_two_entries_that_match_ask_for_state():
 
 
 def test_right_steps_with_state_that_cannot_be_read_are_neither_a_pass_nor_a_failure():
-    with pytest.raises(ValueError, match="no entry of its state holds velocity"):
+    with pytest.raises(InconclusiveError, match="no entry of its state holds velocity"):
         check_optimizer("momentum", KeepsTwiceTheVelocity, **QUICK)
 
 
@@ -244,4 +251,4 @@ def test_a_class_that_declines_without_a_word_is_no_pass():
         raise NotImplementedError
 
     with pytest.raises(ValueError, match="nothing to check: NotImplementedError"):
-        check_optimizer("sgd", make, dtypes="float32", effort="quick")
+        check_optimizer("sgd", make, effort="quick")

@@ -92,6 +92,23 @@ class NewGroupRestartsTheCounters(Adam):
 
 
 @listed(PLANTED)
+class MomentumReadOnce(Momentum):
+    """Right until a schedule changes more than the rate."""
+
+    def settings(self, group):
+        return group | {"momentum": group.setdefault("first momentum", group["momentum"])}
+
+
+@listed(PLANTED)
+class LoadingKeepsItsOwnDecay(Sgd):
+    def load_state_dict(self, state_dict):
+        decays = [group["weight_decay"] for group in self.param_groups]
+        super().load_state_dict(state_dict)
+        for group, decay in zip(self.param_groups, decays, strict=True):
+            group["weight_decay"] = decay
+
+
+@listed(PLANTED)
 class ClosureCalledAfterTheUpdate(Sgd):
     def step(self, closure=None):
         super().step()

@@ -1,7 +1,7 @@
-"""State that is right at first, and then goes away or loses digits."""
+"""State that goes away, loses digits, or shares its memory."""
 
 from . import adam, sgd
-from .variant import HALF, listed
+from .variant import HALF, WIDE, listed
 
 PLANTED = []
 
@@ -68,3 +68,32 @@ class VelocityNarrowedLate(sgd.Momentum):
             state["age"] = state.get("age", 0) + 1
             if state["age"] == 9:
                 state["velocity"] = state["velocity"].to(p.dtype)
+
+
+@listed(PLANTED)
+class MomentsAreOneTensor(adam.Adam):
+    def zeros(self, p):
+        if not hasattr(p, "zeros"):
+            p.zeros = super().zeros(p)
+        return p.zeros
+
+
+@listed(PLANTED)
+class VelocitySharedByShape(sgd.Momentum):
+    def zeros(self, p):
+        return self.__dict__.setdefault("made", {}).setdefault(p.shape, super().zeros(p))
+
+
+@listed(PLANTED, WIDE)
+class ZeroParameterServesAsVelocity(sgd.Momentum):
+    def zeros(self, p):
+        return super().zeros(p) if p.any() else p.detach()
+
+
+@listed(PLANTED, WIDE)
+class VelocityKeptInTheFirstGradient(sgd.SeededByFirstGradient):
+    """It never writes there, since the next step makes a new tensor. The next backward does."""
+
+    def accumulate(self, g, state, group):
+        state["trace"] = g if state["trace"] is None else group["momentum"] * state["trace"] + g
+        return state["trace"]

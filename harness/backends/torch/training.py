@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from ...places.backend import Backend
@@ -84,7 +85,8 @@ class TorchTraining(Training):
         param.grad = values
 
     def set_rates(self, optimizer: Any, rates: Sequence[float]) -> None:
-        for group, rate in zip(optimizer.param_groups, rates, strict=False):
+        # It may have split the parameters into more groups than it was given.
+        for group, rate in zip(optimizer.param_groups, chain(rates, repeat(rates[-1])), strict=False):
             if "lr" not in group:
                 raise NotImplementedError("its param_groups have no 'lr' for a scheduler to set")
             if isinstance(group["lr"], self._torch.Tensor):
@@ -98,10 +100,6 @@ class TorchTraining(Training):
 
     def resume(self, old: Any, new: Any) -> None:
         new.load_state_dict(copy.deepcopy(old.state_dict()))
-
-    def step(self, optimizer: Any, scaler: Any | None) -> None:
-        with self._dirty_memory():
-            super().step(optimizer, scaler)
 
     def accumulate(self, param: Any, values: Any) -> None:
         if param.grad is None:
@@ -146,9 +144,16 @@ class TorchTraining(Training):
         like = optimizer.param_groups[0]["params"][0]
         optimizer.add_param_group({"params": [self.parameter(self._torch.zeros_like(like))]})
 
+    def halve_settings(self, optimizer: Any, names: Sequence[str]) -> None:
+        if not all(name in group for group in optimizer.param_groups for name in names):
+            raise NotImplementedError(f"its param_groups have no {' or '.join(names)} for a scheduler to set")
+        for group in optimizer.param_groups:
+            for name in names:
+                group[name] /= 2
+
     @contextmanager
     def recording(self) -> Iterator[None]:
-        with self._torch.inference_mode(False), self._torch.enable_grad():
+        with self._torch.inference_mode(False), self._torch.enable_grad(), self._dirty_memory():
             yield
 
     def build_scaler(self, make: Make | None, settings: Hyper) -> Any:

@@ -1,6 +1,6 @@
 """The check of an optimizer object or a loss scaler: each case is a sequence of calls."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ...core.catalogue import OPTIMIZER_PREFIX, SCALER_SUITE, OptimizerModel, optimizer_models
-from ...core.errors import UsageError
-from ...core.finding import Finding, LazyFacts, Outcome, Wrong
+from ...core.finding import Finding, LazyFacts, Outcome, Verdict, Wrong
 from ...core.seam import GRADIENT, INPUT, STATE
 from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record, ScriptPlan
 from ...engine.evidence import Covered, Progress, Totals
 from ...engine.failure import claim_for, found_again
 from ...engine.saved import FOLDER
 from ...inputs.draws import derive_seed
-from ...known.facts import GRAD
-from ...known.filter import Gate, open_gate
+from ...known.facts import GRAD, SCALE
+from ...known.filter import LEFT_OUT, Gate, open_gate
 from ...oracle.arithmetic import PRECISIONS, wider_precision
 from ...places import calls
 from ...places.calls import Call, Observation, Start
@@ -51,8 +50,13 @@ class _Ran(Outcome):
     typical: Sequence[LazyFacts]
 
     @property
+    def main(self) -> Verdict | None:
+        return self.judge.main
+
+    @property
     def blind(self) -> bool:
-        return self.judge.is_blind
+        """An optimizer that does nothing would have passed, and so would a scaler, if that is the subject."""
+        return self.main is None or self.main.blind
 
     @property
     def cost(self) -> int:
@@ -66,6 +70,7 @@ class SequenceCheck(Check[AnySequence]):
 
     subject: OptimizerSubject
     shrinking_budget = 8000
+    cure_for_declines = "see the notes on what was left out"
 
     def __init__(
         self,
@@ -84,6 +89,7 @@ class SequenceCheck(Check[AnySequence]):
         self._profiles: dict[str, Profile | None] = {}
         self._refusals: set[str] = set()
         self._wrong = 0  # listed or not
+        self._declined: list[CallSequence] = []  # since the plan last looked
 
     def profile(self, model: OptimizerModel) -> Profile | None:
         """None if `where` refuses every parameter."""
@@ -94,14 +100,24 @@ class SequenceCheck(Check[AnySequence]):
         return self._profiles[model.name]
 
     def plan(self, progress: Progress) -> Iterator[CallSequence]:
+        """A sequence that is declined runs again with plain values, to see whether they were the reason."""
+        for sequence in self._sequences(progress):
+            self._declined.clear()
+            yield sequence
+            if self._declined and (plain := self._declined[0].with_plain_values()) != self._declined[0]:
+                yield plain
+
+    def _sequences(self, progress: Progress) -> Iterator[CallSequence]:
         profiles, notes = [], []
         for profile in filter(None, map(self.profile, self._models.values())):
             if reason := self._refusal(probe_sequence(profile, self._where)):
                 notes.append(reason)
             elif profile.unseen_slots:
-                yield from self._without_state(profile)
+                yield from self._without_state(profile, progress)
             else:
                 profiles.append(profile)
+                for role in profile.keys if self.subject.name != SCALER_SUITE else ():
+                    progress.require(role, f"no step showed {role}, which its state held when it was probed")
                 notes += profile.notes
                 precision = self.subject.precision(profile.model.step.name, profile.dtype)
                 if self.subject.is_place and PRECISIONS[precision].rounds_each_step:
@@ -114,6 +130,7 @@ class SequenceCheck(Check[AnySequence]):
         elif reason := self._refusal(next(skipped_steps(profiles[0]))):
             progress.note(reason)
         else:
+            progress.require(SCALE, "no update of the loss scale was judged")
             yield from self._seeded(scaler_plan(profiles[0], self._effort))
             for profile in profiles:
                 yield from self._seeded(skipped_steps(profile))
@@ -125,14 +142,14 @@ class SequenceCheck(Check[AnySequence]):
         reason = self.attempt(plainest, open_gate).declined
         return reason and (reason.removeprefix("NotImplementedError: ").partition("\n")[0] or reason)
 
-    def _without_state(self, profile: Profile) -> Iterator[CallSequence]:
+    def _without_state(self, profile: Profile, progress: Progress) -> Iterator[CallSequence]:
         """Wrong state matches no slot. It shows in the parameters, while its error can be carried along."""
         plan, wrong_before, slot = optimizer_plan(profile, "quick"), self._wrong, profile.unseen_slots[0]
         yield from self._seeded(
             s for s in plan if sum(event.times for event in s.events) <= _MOST_CARRIED_STEPS
         )
         if self._wrong == wrong_before:
-            raise UsageError(
+            progress.lack(
                 f"short runs of {self.subject.label} are right in {profile.dtype}, but no entry of its state "
                 f"holds {slot}; if one should, name it with state={{{slot!r}: KEY}}"
             )
@@ -180,9 +197,40 @@ class SequenceCheck(Check[AnySequence]):
             totals.calls += len(outcome.judge.made)
             if isinstance(outcome.case, CallSequence):
                 _cover(totals.covered, outcome.case, outcome.judge.made)
-        elif (kind := outcome.declined.partition(":")[0]) not in self._refusals:
+            return
+        if outcome.declined != LEFT_OUT and self.signature(case) is not None:
+            assert isinstance(case, CallSequence)
+            self._declined.append(allowed(case, self._where))
+        if (kind := outcome.declined.partition(":")[0]) not in self._refusals:
             self._refusals.add(kind)
             totals.note(f"left out: {outcome.declined.splitlines()[0]}")
+
+    def varied(self, case: AnySequence) -> Mapping[str, Hashable]:
+        """Evidence may come from any group, so it counts only if there is one. A rate of 0 can give none."""
+        if isinstance(case, SavedSequence) or len(case.groups) > 1:
+            return {}
+        if self.subject.name == SCALER_SUITE:
+            return dict(case.scaler or {})
+        hyper = case.hypers[case.groups[0]]
+        return {} if hyper.get("lr") == 0 else {**hyper, **case.options}
+
+    def signature(self, case: AnySequence) -> Hashable | None:
+        """An overflow skips the step that may refuse a sparse gradient, so there the values do decide."""
+        if isinstance(case, SavedSequence) or (case.scaler and any(p.is_sparse for p in case.parameters)):
+            return None
+        plain = allowed(case, self._where).with_plain_values()
+        events = [replace(event, seed=None) for event in plain.events]
+        return repr(
+            (
+                plain.model.name,
+                plain.parameters,
+                plain.hypers,
+                plain.options,
+                plain.scaler,
+                plain.is_split,
+                events,
+            )
+        )
 
     def facts(self, case: AnySequence, outcome: Outcome) -> Sequence[LazyFacts]:
         return outcome.typical if isinstance(outcome, _Ran) else ()
@@ -320,7 +368,7 @@ def _claim(sequence: SavedSequence, finding: Finding) -> Claim:
     role, position = GRADIENT if finding.role == GRADIENT else INPUT, finding.parameter
     if finding.kind is Wrong.STRAY_WRITE:
         return orders.Fenced(tuple(Target(name, role, i) for i, name in enumerate(sequence.names)))
-    if finding.check == "error":
+    if finding.check == "error" or finding.kind is Wrong.SETTING:
         return claim_for(finding)
     if position is None or finding.check == GRADIENT:
         raise CannotWrite("a script checks only the parameters and the optimizer's state")

@@ -23,6 +23,7 @@ NEUTRAL_CALLS = {
     calls.INSPECT: "call state_dict() and the getters",
     calls.RELOAD: "save the state, and load it back",
     calls.ADD_GROUP: "add a parameter group",
+    calls.HALVE: "halve any momentum and weight decay",
 }
 
 
@@ -101,6 +102,16 @@ class CallSequence:
         )
         params = tuple(parameter.operand().buffer(self.seed) for parameter in self.parameters)
         return Start(self.model.name, params, tuple(groups), self.options, self.scaler)
+
+    def with_plain_values(self) -> "CallSequence":
+        parameters = tuple(replace(parameter, values=PLAIN_VALUES) for parameter in self.parameters)
+        events = tuple(
+            replace(
+                event, gradients={name: None for name, v in event.gradients.items() if not v}, overflows={}
+            )
+            for event in self.events
+        )
+        return replace(self, parameters=parameters, events=events)
 
     def calls(self, event: Event) -> Iterator[list[Call]]:
         """Those of each of its repetitions."""

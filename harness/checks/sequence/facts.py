@@ -14,7 +14,7 @@ from ...known.facts import START, ArrayFacts
 from ...known.filter import LEFT_OUT, Gate
 from ...places import calls
 from ...places.calls import Call, Gradient, Held, Observation, Start
-from .parameter import with_rate
+from .parameter import scheduled
 
 _KEPT_STEPS = 3
 _EVENTS = {
@@ -55,6 +55,7 @@ class SequenceFacts:
         self._start, self._params, self._factor = start, list[Held](start.params), 1.0
         self._gradients: tuple[Gradient | None, ...] = (None,) * len(start.params)
         self._overflowed: set[int] = set()
+        self._halvings = Counter[int]()  # by optimizer
         self._stepped: set[int] = set()  # optimizers, since the scaler's last update
         self._counts = [Counter(step=0, missed=0, overflows=0) for _ in start.params]
         self._shared = {
@@ -75,6 +76,8 @@ class SequenceFacts:
             self._shared = {**self._shared, _EVENTS[call.verb]: True}
         if call.verb == calls.SET_RATE:
             self._factor = call.factor
+        elif call.verb == calls.HALVE:
+            self._halvings[call.optimizer] += 1
         elif call.verb == calls.BACKWARD:
             self._gradients = call.gradients
             spoilt = (i for i, gradient in enumerate(call.gradients) if start.scaler and _overflows(gradient))
@@ -101,7 +104,7 @@ class SequenceFacts:
                 i,
                 self._params[i],
                 self._gradients[i],
-                self._factor,
+                (self._factor, self._halvings.copy()),
                 {**shared, **counts, "overflow": i in self._overflowed},
             )
             for i, counts in enumerate(self._counts)
@@ -113,10 +116,15 @@ def _overflows(gradient: Gradient | None) -> bool:
 
 
 def _facts(
-    start: Start, parameter: int, held: Held, gradient: Gradient | None, factor: float, rest: dict[str, Any]
+    start: Start,
+    parameter: int,
+    held: Held,
+    gradient: Gradient | None,
+    schedule: tuple[float, Counter[int]],
+    rest: dict[str, Any],
 ) -> Facts:
     """A parameter comes back contiguous, so its layout is the one that it was given."""
-    first, hyper = start.params[parameter], start.group_of(parameter).hyper
+    first, group, (factor, halvings) = start.params[parameter], start.group_of(parameter), schedule
     is_alike = isinstance(held, Buffer) and (held.shape, held.dtype) == (first.shape, first.dtype)
     values = held if isinstance(held, Buffer) and is_alike else first
     arrays = {
@@ -126,4 +134,4 @@ def _facts(
         "sparse": bool(gradient and gradient.rows),
         "strides_differ": bool(gradient and not gradient.rows and gradient.values.strides != first.strides),
     }
-    return facts_from({**arrays, **with_rate(hyper, factor), **rest})
+    return facts_from({**arrays, **scheduled(group.hyper, factor, halvings[group.optimizer]), **rest})

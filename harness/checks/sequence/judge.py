@@ -1,19 +1,20 @@
 """One sequence of calls on live objects. Every call is judged, from what the objects held just before it."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ...core.catalogue import PARAM, SCALER_SUITE, OptimizerModel
-from ...core.finding import Comparison, Finding, Wrong
+from ...core.finding import Comparison, Finding, Verdict, Wrong
 from ...core.formats import Array
 from ...core.seam import GRADIENT, OUTPUT, Buffer, Raised
 from ...known.facts import GRAD, SCALE
 from ...places import calls
 from ...places.calls import Call, Gradient, Observation, Start
 from .case import CallSequence, Event
-from .parameter import ParameterState, with_rate
+from .parameter import ParameterState, scheduled
 from .scaler import ScalerState
 from .subject import OptimizerSubject
 
@@ -30,6 +31,7 @@ _WHEN = {
     calls.INSPECT: "in state_dict() or a getter",
     calls.RELOAD: "when its own state was loaded back",
     calls.ADD_GROUP: "when a group was added",
+    calls.HALVE: "with the momentum or the weight decay",
 }
 
 
@@ -55,8 +57,7 @@ class SequenceJudge:
         self._factor = 1.0
         self._without_gradients: set[int] = set()  # optimizers, from a reset to the next backward
         self._has_grown = False
-        self._accepted: set[Hashable] = set()  # the forms of the steps that were taken
-        self.declines_what_it_took = False  # a step that differs from an earlier one only in values
+        self._halvings = Counter[int]()  # by optimizer
         self.made: list[Call] = []
         self.comparisons: list[Comparison] = []
         self.declined: str | None = None
@@ -67,10 +68,11 @@ class SequenceJudge:
         return bool(self.finding or self.declined)
 
     @property
-    def is_blind(self) -> bool:
-        """An optimizer that does nothing would have passed, and so would a scaler, if that is the subject."""
+    def main(self) -> Verdict | None:
+        """The most telling of those on the parameters, and on the scale if the scaler is the subject."""
         telling = (PARAM, SCALE) if self._subject.name == SCALER_SUITE else (PARAM,)
-        return not any(c.name in telling and c.verdict and not c.verdict.blind for c in self.comparisons)
+        verdicts = (c.verdict for c in self.comparisons if c.name in telling and c.verdict)
+        return max(verdicts, key=lambda v: (v.is_evidence, not v.blind, v.size), default=None)
 
     def allows(self, call: Call) -> bool:
         """Whether the model says what the call should do now. That includes the calls that must raise."""
@@ -126,6 +128,8 @@ class SequenceJudge:
             self._without_gradients.add(call.optimizer)
         elif call.verb == calls.ADD_GROUP:
             self._has_grown = True
+        elif call.verb == calls.HALVE:
+            self._halvings[call.optimizer] += 1
         elif call.verb == calls.BACKWARD:
             self._without_gradients.clear()
             self._gradients = list(
@@ -150,6 +154,7 @@ class SequenceJudge:
         return {i: gradient for i in parameters if (gradient := self._gradients[i])}
 
     def _judge_start(self, seen: Observation) -> Iterator[Finding]:
+        yield from map(Finding.of_setting, seen.settings)
         if seen.raised:
             yield from self._judge_error("building it", seen.raised)
         elif self._scaler and seen.scale == 1 != self._scaler.scale:
@@ -164,13 +169,12 @@ class SequenceJudge:
         scaler = self._scaler
         refusable = scaler and scaler.out_of_order(call)
         is_idle_update = bool(scaler and call.verb == calls.UPDATE and scaler.is_between_iterations)
+        yield from map(Finding.of_setting, seen.settings)
         for role in seen.strayed:
             about, title = (GRAD, "a gradient") if role == GRADIENT else (PARAM, "a parameter")
             yield Finding(Wrong.STRAY_WRITE, role, about, title=title)
         if seen.raised and not (seen.params and (refusable or is_idle_update)):
             yield from self._judge_error(call.verb, seen.raised, may_refuse=self._may_refuse(call))
-            if self.declined and call.verb == calls.STEP and seen.params and not self._may_refuse(call):
-                self.declines_what_it_took = self._form(call) in self._accepted
         elif refusable:
             if not seen.raised:
                 yield Finding(Wrong.OUT_OF_ORDER, OUTPUT, title=refusable)
@@ -186,11 +190,6 @@ class SequenceJudge:
             if call.verb == calls.UPDATE and self._subject.name == SCALER_SUITE:
                 self.comparisons.append(comparison)
             yield from filter(None, [comparison.finding])
-
-    def _form(self, step: Call) -> Hashable:
-        """All that a step may be declined for, and that can change within a sequence."""
-        shapes = tuple((i, gradient.values.shape) for i, gradient in self._given(step).items())
-        return step.optimizer, step.with_closure, self._factor, shapes
 
     def _judge_reset(self, call: Call, seen: Observation) -> Iterator[Finding]:
         """A gradient may be gone or zero, whichever was asked for."""
@@ -236,14 +235,13 @@ class SequenceJudge:
             yield from self._judge_others(seen, {}, "in a step that overflowed")
             return
         given = self._given(call)
-        self._accepted.add(self._form(call))
         for i, gradient in given.items():
             state, hyper = self._states[i], self.start.group_of(i).hyper
             for comparison in state.stepped(
                 seen.params[i],
                 seen.states[i],
                 gradient,
-                with_rate(hyper, self._factor),
+                scheduled(hyper, self._factor, self._halvings[call.optimizer]),
                 self._subject.precision(self._model.step.name, state.dtype),
             ):
                 self.comparisons.append(comparison)

@@ -70,8 +70,8 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
         self._add(Event(verb), Event())
 
     def _neutral_verbs(self) -> list[str]:
-        """A further group would rule out every later resume."""
-        return [verb for verb in self._profile.neutral_verbs if verb != calls.ADD_GROUP]
+        """A further group would rule out every later resume, and a run of halvings would leave no decay."""
+        return [verb for verb in self._profile.neutral_verbs if verb not in (calls.ADD_GROUP, calls.HALVE)]
 
     def _add(self, *events: Event) -> None:
         self._all[-1] = replace(self._all[-1], events=(*self._all[-1].events, *events))

@@ -17,14 +17,17 @@ from ...oracle.model import ErrorModel, Estimate
 from ...oracle.numpy import Tracked
 from ...oracle.trace import Trace
 from ...oracle.verdict import Expected, excess
-from ...places.calls import Gradient, Held
+from ...places.calls import SCHEDULED, Gradient, Held
 from ..compare import compare, is_matched
 
 _FIRST_LOOK = 256  # elements
 
 
-def with_rate(hyper: Mapping[str, Any], factor: float) -> dict[str, Any]:
-    return {name: value * factor if name == "lr" else value for name, value in hyper.items()}
+def scheduled(hyper: Mapping[str, Any], rate_factor: float, halvings: int) -> dict[str, Any]:
+    factors = {"lr": rate_factor, **dict.fromkeys(SCHEDULED, 0.5**halvings)}
+    return {
+        name: value if factors.get(name, 1) == 1 else value * factors[name] for name, value in hyper.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -190,7 +193,9 @@ class ParameterState:
                 and old.shape == expected[role].value.shape
             ):
                 blind = not _must_move(old, expected[role])
-                comparison = replace(comparison, verdict=replace(verdict, blind=blind))
+                # State may have to be zero. Weights that stay at zero say nothing of the update.
+                zero = verdict.zero and role not in (PARAM, MASTER)
+                comparison = replace(comparison, verdict=replace(verdict, blind=blind, zero=zero))
             yield (
                 self._explained(comparison, step, role, held, precision) if comparison.finding else comparison
             )

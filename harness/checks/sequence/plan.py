@@ -255,7 +255,7 @@ def _scaler_loops(profile: Profile, plain: CallSequence) -> Iterator[CallSequenc
                 call, *(replace(e, after_each=(verb,)) for e in events)
             )
             yield single.then(STEP, _BACKWARD, call, _SCALER_STEP, _UPDATE, STEP)
-        elif verb != calls.ADD_GROUP:
+        elif verb in (calls.CLEAR, calls.ZERO):
             # The update must remember an overflow whose gradients are gone.
             yield single.then(overflowing, _SCALER_STEP, call, _UPDATE, STEP, STEP)
             yield single.then(overflowing, _UNSCALE, call, _UPDATE, STEP, STEP)

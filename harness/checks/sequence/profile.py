@@ -16,7 +16,7 @@ from ...places.calls import Held, Observation
 from ...places.training import Training
 from ..call.scope import Where
 from .case import NEUTRAL_CALLS, CallSequence, Event, Parameter
-from .parameter import Step
+from .parameter import Step, scheduled
 from .subject import OptimizerSubject
 
 _SHAPES: tuple[Shape, ...] = ((37,), (5, 3), (64,), (8, 16), (2, 4, 4, 8), (256,), (64, 64))
@@ -62,7 +62,13 @@ def allowed(sequence: CallSequence, where: Where | None) -> CallSequence:
     """Without the parameters that `where` refuses."""
     if where is None:
         return sequence
-    return replace(sequence, parameters=tuple(m for m in sequence.parameters if where(sequence.case_of(m))))
+    halvings = sum(e.times * (e.verb, *e.after_each).count(calls.HALVE) for e in sequence.events)
+    stages = [
+        replace(sequence, hypers=tuple(scheduled(hyper, 1.0, count) for hyper in sequence.hypers))
+        for count in range(1, halvings + 1)
+    ]
+    kept = (m for m in sequence.parameters if all(where(each.case_of(m)) for each in (sequence, *stages)))
+    return replace(sequence, parameters=tuple(kept))
 
 
 def plain_profile(
@@ -90,11 +96,15 @@ def plain_profile(
 def probe_sequence(profile: Profile, where: Where | None) -> CallSequence:
     """Two steps, under hyper-parameters that leave no two pieces of state alike."""
     model, sequence = profile.model, profile.sequence(profile.parameter(0)).then(*_PROBE)
-    hyper = {
-        name: {**_PROBE_HYPER, **model.neutral}.get(name, plain) for name, plain in profile.hyper.items()
-    }
+    # Another rule may use these names for anything, so a value is replaced only by one of its kind.
+    others = {name: v for name, v in _PROBE_HYPER.items() if _is_fraction(profile.hyper.get(name))}
+    hyper = model.neutralised({**profile.hyper, **others})
     telling = replace(sequence, hypers=(hyper,))
     return telling if allowed(telling, where).parameters else sequence
+
+
+def _is_fraction(value: object) -> bool:
+    return isinstance(value, float) and 0 <= value < 1
 
 
 def probed(subject: OptimizerSubject, profile: Profile, where: Where | None) -> Profile:
@@ -141,9 +151,18 @@ def _with_optional_calls(subject: OptimizerSubject, profile: Profile, probe: Cal
             return False
         return True
 
-    verbs = tuple(verb for verb, what in NEUTRAL_CALLS.items() if has(Event(verb), verb, what))
+    wanted = (verb for verb in NEUTRAL_CALLS if verb != calls.HALVE or _has_a_schedule(profile))
+    verbs = tuple(verb for verb in wanted if has(Event(verb), verb, NEUTRAL_CALLS[verb]))
     takes_closure = has(Event(with_closure=True), "step_with_closure", "step with a closure")
     return replace(profile, neutral_verbs=verbs, takes_closure=takes_closure, notes=(*profile.notes, *notes))
+
+
+def _has_a_schedule(profile: Profile) -> bool:
+    """A momentum beside a count of steps is a β."""
+    model, names = profile.model, [name for name in calls.SCHEDULED if name in profile.hyper]
+    is_beta = "momentum" in names and "step" in model.step.attributes
+    values = [value for name in names for value in model.hyper[name]]
+    return bool(values) and all(type(value) in (int, float) for value in values) and not is_beta
 
 
 def _with_accepted_hyper(subject: OptimizerSubject, profile: Profile) -> Profile:
@@ -199,8 +218,10 @@ def _inferred_keys(subject: OptimizerSubject, sequence: CallSequence) -> dict[st
         ]
 
     keys: dict[str, str] = {}
-    for slot in (slot for slot in model.slots if slot not in given):
-        if len(found := holding(slot)) > 1:
+    candidates = {slot: holding(slot) for slot in model.slots if slot not in given}
+    for slot, found in candidates.items():
+        # Beside a slot that nothing holds, a twin is likelier a fault: two slots in one tensor.
+        if len(found) > 1 and all(candidates.values()):
             raise UsageError(
                 f"{' and '.join(found)} could each be {slot}; say which with state={{{slot!r}: KEY}}"
             )

@@ -220,6 +220,8 @@ class _Writer:
                 yield from trainer.call("step_with_closure", trainer.name_of(call.optimizer))
             case calls.CLEAR | calls.ZERO | calls.ADD_GROUP:
                 yield from trainer.call(call.verb, trainer.name_of(call.optimizer))
+            case calls.HALVE:
+                yield from trainer.call(call.verb, trainer.name_of(call.optimizer), start.scheduled)
             case calls.INSPECT | calls.RELOAD:
                 for name in (trainer.name_of(call.optimizer), *["scaler"] * bool(start.scaler)):
                     yield from trainer.call(call.verb, name)

@@ -87,9 +87,9 @@ class Trainer:
             return [self._borrowed("step", Code(name), self.start.scaler and Code("scaler"))]
         return [f"scaler.step({name})" if self.start.scaler else f"{name}.step()"]
 
-    def call(self, method: str, owner: str) -> list[str]:
-        """One of `Training` that takes only an optimizer or the scaler."""
-        return [self._borrowed(method, Code(owner))]
+    def call(self, method: str, owner: str, *args: Any) -> list[str]:
+        """One of `Training`, on an optimizer or the scaler."""
+        return [self._borrowed(method, Code(owner), *args)]
 
     def resume(self, optimizer: int) -> list[str]:
         renewed = [line for member in self.start.members_of(optimizer) for line in self.renewed(member)]
