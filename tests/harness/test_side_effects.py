@@ -8,7 +8,7 @@ import torch
 from plain_kernels import relu, relu_vjp
 from quick_checks import failures, quick
 
-from opproof.harness import ConformanceError
+from opproof.harness import ConformanceError, check_op
 from opproof.harness.api.replay import replay_file
 
 
@@ -114,3 +114,12 @@ def test_a_kernel_may_refuse_a_setting():
         return torch.relu(x)
 
     assert quick("relu", kernel, arrays="torch").results[0].left_out > 0
+
+
+@pytest.mark.full
+def test_a_call_that_is_large_enough_to_split_meets_threads_in_a_run_on_one():
+    def racy(x):
+        return x.abs() * (0.5 if torch.get_num_threads() == 3 and x.numel() > 2**15 else 1)
+
+    with pytest.raises(ConformanceError, match="on 3 threads"):
+        check_op("abs", racy, arrays="torch", dtypes="float32", gradients=False)
