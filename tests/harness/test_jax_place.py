@@ -129,7 +129,7 @@ class TestThinning:
         assert len(seen) == 6
 
     def test_deep_effort_is_never_thinned(self):
-        scope = scope_of(kernel_subject(find_op("sum"), "float64", np.sum, arrays="numpy"), None)
+        scope = scope_of(kernel_subject(find_op("sum"), "float64", np.sum, arrays="numpy"), None, None, None)
         cases = [case for case in planned(scope.space, "quick") if case.layouts == {"x": "contiguous"}]
         assert list(thinned([scope], cases, Progress([]), "deep", 0)) == cases
 

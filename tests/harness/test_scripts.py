@@ -356,7 +356,9 @@ def call_as_made(place, name, dtype, layout=None):
     if subject is None:
         return None
     space = (
-        Space(op, dtype, op.gradient_inputs) if place.endswith("compile") else scope_of(subject, None).space
+        Space(op, dtype, op.gradient_inputs)
+        if place.endswith("compile")
+        else scope_of(subject, None, None, None).space
     )
     request = request_for(subject, expand(op, space.case({})))
     if layout:
@@ -396,6 +398,11 @@ def sequence_as_made(place, name, scaler=None):
     made = [call for _ in range(4) for call in iteration()]
     made += [Call(calls.OVERWRITE, params=(None, drawn())), Call(calls.SET_RATE, factor=0.5), *iteration()]
     made += [Call(calls.RESUME), *iteration()]
+    for verb in calls.NEUTRAL_VERBS:
+        if verb in vars(subject.conventions):
+            made += [Call(verb), *iteration()]
+    if "step_with_closure" in vars(subject.conventions) and not scaler:
+        made += [iteration()[0], Call(calls.STEP, with_closure=True)]
     for call in (start, *made):
         if (seen := subject.drive(call)).raised:
             assert seen.raised.unsupported, seen.raised
