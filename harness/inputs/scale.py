@@ -74,8 +74,11 @@ class Scales:
             is_inner = set(pair) <= set(self.inner)
             tiles, swapped = ([self._only(pair, sizes[::way]) for sizes in _PAST_A_TILE] for way in (1, -1))
             yield from self._first_within(_LARGE if is_inner else _MEDIUM, tiles)
+            # The outer axes of a lone tensor are only rows, and a kernel tiles neither.
+            is_tiled = is_inner and (self.axes[-1] in pair or len(self.plain.shapes) > 1)
+            budget = _MEDIUM if is_tiled else _SMALL
             for row, sized in zip(self._rows(pair), itertools.cycle((swapped, tiles))):
-                yield from self._first_within(_MEDIUM if is_inner else _SMALL, ({**row, **t} for t in sized))
+                yield from self._first_within(budget, ({**row, **t} for t in sized))
             for layout in self._layouts("transposed") if is_inner else ():
                 yield from self._first_within(_SMALL, ({**layout, **tile} for tile in tiles))
         if len(self.axes) == len(_PAST_128):
@@ -93,8 +96,9 @@ class Scales:
         first, last, is_deep = self.axes[0], self.axes[-1], self.effort == "deep"
         ones = dict.fromkeys(self._only((), ()), 1)
         cheapest = min(({}, *self._rows(self.axes)), key=lambda row: self._cost({**row, **ones}))
-        # Sums of the backward pass run along the first axis, and those of the forward pass along the last.
-        yield from self._stretched({**cheapest, **same_sign}, first, _PAST_18_BITS)
+        # The gradient of a weight is summed along the first axis, and the forward pass along the last.
+        if is_deep or len(self.plain.shapes) > 1:
+            yield from self._stretched({**cheapest, **same_sign}, first, _PAST_18_BITS)
         two_rows = {} if first in self.space.base else {first: 2}
         yield from self._stretched({**cheapest, **same_sign, **_FORWARD, **two_rows}, last, _PAST_18_BITS)
         seen = set()
