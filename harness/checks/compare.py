@@ -64,8 +64,10 @@ def compare(
 
 
 def _elements(got: Buffer, expected: Expected) -> Elements:
-    _, allowed, ratio = excess(got.values(), expected)
-    arrays = got.values().astype(np.float64), expected.value, allowed, expected.slack, ratio > 1
+    with np.errstate(invalid="ignore"):  # uninitialised memory may hold a signalling NaN
+        values = got.values().astype(np.float64)
+        _, allowed, ratio = excess(got.values(), expected)
+    arrays = values, expected.value, allowed, expected.slack, ratio > 1
     return Elements(*(np.broadcast_to(array, got.shape).ravel() for array in arrays))
 
 

@@ -65,7 +65,7 @@ class Listed:
     too_wrong: int = 0  # failed as it says, but by more than it allows
     passed: int = 0
     left_out: int = 0  # met its condition and were not run, since they would crash
-    measured: Measured = Measured()  # the elements that it covered
+    measured: Measured = Measured()  # the elements that it covered, and no earlier entry did
 
     @property
     def no_longer_fails(self) -> bool:

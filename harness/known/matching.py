@@ -15,7 +15,7 @@ from .values import FINITE, elements_of, is_among, measured, rounded_up
 class Match:
     finding: Finding
     describing: Sequence[Entry]  # those that name its kind and its array
-    covering: Mapping[Entry, Measured]  # of those, the ones that cover some of it
+    covering: Mapping[Entry, Measured]  # those that cover some of it, and what no earlier one covered
     rest: Finding | None  # what none of them covers
 
 
@@ -24,9 +24,11 @@ def matched(finding: Finding, met: Sequence[Entry]) -> Match:
     if not (describing and (elements := elements_of(finding))):
         covering = {entry: Measured() for entry in describing if entry.covers_without_values(finding)}
         return Match(finding, describing, covering, None if covering else finding)
-    masks = {entry: entry.limits.cover(elements) for entry in describing}
-    covering = {entry: measured(elements, mask) for entry, mask in masks.items() if mask.any()}
-    left = replace(elements, wrong=elements.wrong & ~np.any(list(masks.values()), axis=0))
+    covering, left = {}, elements
+    for entry in describing:
+        if (mask := entry.limits.cover(elements)).any():
+            covering[entry] = measured(elements, mask & left.wrong)
+            left = replace(left, wrong=left.wrong & ~mask)
     rest = _narrowed(finding, left, [*covering, *describing][0]) if left.wrong.any() else None
     return Match(finding, describing, covering, rest)
 

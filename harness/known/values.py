@@ -110,9 +110,13 @@ class Seen(NamedTuple):
 
 
 def drafted_limits(seen: Sequence[Seen]) -> dict[str, Any]:
-    """By the keys of an entry. Where no bound would tell the failure from zeros, `got` says "finite"."""
     total = reduce(Measured.merged, (each.wrong for each in seen), Measured())
-    got, expected, bound = _either_sign(total.got), _either_sign(total.expected), _sharpest_bound(seen, total)
+    return stated_limits(total, _sharpest_bound(seen, total))
+
+
+def stated_limits(total: Measured, bound: Mapping[str, float]) -> dict[str, Any]:
+    """By the keys of an entry. For a gross error, which has no bound, `got` says "finite"."""
+    got, expected = _either_sign(total.got), _either_sign(total.expected)
     states_got = got != (FINITE,) if bound else FINITE in expected or got != (FINITE,)
     states_expected = expected != (FINITE,) if bound else FINITE not in expected
     return {"got": got * states_got, "expected": expected * states_expected, **bound}
@@ -127,13 +131,17 @@ def _either_sign(kinds: Sequence[str]) -> tuple[str, ...]:
 def _sharpest_bound(seen: Sequence[Seen], total: Measured) -> dict[str, float]:
     """The one under which zeros would still fail most often."""
     inaccurate = [each for each in seen if each.wrong.off_by]
-    bounds = {name: rounded_up(MARGIN * max(getattr(total, name), BOUNDS[name][1])) for name in BOUNDS}
+    bounds = {name: bound_over(total, name) for name in BOUNDS}
     caught = {name: sum(each.zeros[name] > bounds[name] for each in inaccurate) for name in BOUNDS}
     # An absolute bound rejects zeros on large inputs, and those of the next seed may break it.
     if 2 * caught["off_by"] < len(inaccurate):
         del caught["off_by"]
     name = max(caught, key=caught.__getitem__)
     return {name: bounds[name]} if caught[name] else {}
+
+
+def bound_over(total: Measured, name: str) -> float:
+    return rounded_up(MARGIN * max(getattr(total, name), BOUNDS[name][1]))
 
 
 def rounded_up(value: float) -> float:

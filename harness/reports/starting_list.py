@@ -1,7 +1,8 @@
 """A list that covers the failures of a run, for its user to narrow and explain."""
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 import tomli_w
@@ -40,19 +41,26 @@ def _entry(place: str, op: str, found: list[tuple[str, Draft, str]]) -> str:
         "fails": list(draft.fails),
         "message": draft.message,
         "when": draft.when,
-        "got": _numbers(draft.got),
-        "expected": _numbers(draft.expected),
-        **{name: getattr(draft, name) for name in BOUNDS},
-        # An exception's text may hold lone surrogates, which no file can.
-        "reason": reason.encode(errors="backslashreplace").decode(),
     }
     failing, others = sum(d.failing for d in drafts), sum(d.others for d in drafts)
     lines = "".join(_line(key, value) for key, value in table.items() if value)
+    lines += limit_lines(asdict(draft))
+    # An exception's text may hold lone surrogates, which no file can.
+    lines += _line("reason", reason.encode(errors="backslashreplace").decode())
     return f"\n# Cases that meet it: {failing} with this failure, {others} without.\n[[known]]\n{lines}"
 
 
-def _numbers(kinds: tuple[str, ...]) -> list[str | float]:
-    return [float(kind) if kind in KINDS and kind != FINITE else kind for kind in kinds]
+def limit_lines(limits: Mapping[str, Any]) -> str:
+    kinds = "".join(_line(key, _numbers(limits[key])) for key in ("got", "expected") if limits.get(key))
+    bounds = (f"{name} = {limits[name]:g}\n" for name in BOUNDS if limits.get(name))
+    return kinds + "".join(
+        bound.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-") for bound in bounds
+    )
+
+
+def _numbers(kinds: tuple[str, ...]) -> list[str | float] | str | float:
+    numbers = [float(kind) if kind in KINDS and kind != FINITE else kind for kind in kinds]
+    return numbers if len(numbers) > 1 else numbers[0]
 
 
 def _line(key: str, value: Any) -> str:

@@ -359,7 +359,7 @@ def test_a_starting_file_covers_a_fault_of_autocast(monkeypatch):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("spoil", [lambda d: d * float("nan")], ids=["NaN"])
+@pytest.mark.parametrize("spoil", [lambda d: d * float("nan"), lambda d: d * 2], ids=["NaN", "doubled"])
 def test_a_bundled_entry_for_half_sums_hides_no_other_fault(spoil):
     torch = pytest.importorskip("torch")
 
@@ -370,7 +370,7 @@ def test_a_bundled_entry_for_half_sums_hides_no_other_fault(spoil):
 
     def is_listed(case):
         rows = np.prod(case.shapes["x"][: case.attrs["begin_norm_axis"]])
-        return case.is_unit_scale and "bias" in case.shapes and "scale" in case.shapes and rows > 8
+        return case.is_unit_scale and "bias" in case.shapes and "scale" in case.shapes and 8 < rows <= 64
 
     entries = read_entries(ROOT / "suites/known/torch-2.13.toml", "torch")
     known = Known(tuple(replace(entry, places=()) for entry in entries if "half-sums" in entry.fault))

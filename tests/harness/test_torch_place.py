@@ -1,6 +1,7 @@
 """PyTorch as a second opinion: with no list, what it does wrong must be named, and the rest must pass."""
 
 import re
+from functools import reduce
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from opproof.harness import check_op
 from opproof.harness.api.places import search_on
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import DEFAULT_DTYPES
+from opproof.harness.core.result import Listed
 
 COMPILED = "torch:cpu:compile"
 
@@ -41,7 +43,7 @@ def test_the_divisor_of_a_compiled_poolings_gradient_is_found(request):
 def test_the_bundled_list_covers_a_fault_and_leaves_the_other_cases_judged():
     known = load_known([], bundled=True)
     result = search_on("torch:cpu", "embedding", "bfloat16", effort="quick", seed=0, known=known)
-    (listed,) = result.known
+    listed = reduce(Listed.merged, result.known)
     assert (result.status, listed.fault) == ("known", "embedding-backward-half-sums")
     assert 0 < listed.matched <= listed.met < result.cases / 2
 
