@@ -40,6 +40,9 @@ class _Uncertain(np.ndarray[Any, Any]):
 
 
 class _Model(ErrorModel):
+    def start_chain(self) -> None:
+        """Each op is traced alone, so no noisy run could confirm a rejection."""
+
     def tensor(self, values: Any, *, stored: bool) -> Estimate:
         if not isinstance(values, _Uncertain):
             return super().tensor(values, stored=stored)

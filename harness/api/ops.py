@@ -12,17 +12,20 @@ from ..checks.call import Call, CallCheck, Given
 from ..checks.call.scope import Gradients, Where, checked_gradients
 from ..checks.call.subject import UNNAMED, KernelSubject, kernel_subject
 from ..core.catalogue import find_op
-from ..core.errors import UsageError, own_memory, require_one_of
+from ..core.errors import UsageError, own_memory
 from ..core.formats import FORMATS, Array
 from ..core.op import Op
 from ..core.result import Report, Result
 from ..core.seam import Buffer, Foreign, Reply
 from ..engine.check import Fault, Record
 from ..engine.search import judge
-from ..inputs.sample import Sample, given_sample, plain_outputs
+from ..inputs.sample import Sample, given_sample
 from ..inputs.shapes import Shapes, stated_shapes
 from ..known.lists import Known
-from ..oracle.arithmetic import PRECISIONS
+from ..oracle.arithmetic import names_in
+from ..oracle.devices import device_for
+from ..oracle.model import ErrorModel
+from ..oracle.trace import Trace
 from ..places.backend import Kernel
 from ..places.lookup import backend_classes
 from ..places.user_code import Address
@@ -114,7 +117,7 @@ def check_result(
     Raises ConformanceError if it is wrong, and InconclusiveError if this data could not have shown that.
     """
     __tracebackhide__ = True
-    require_one_of("precision", precision, PRECISIONS)
+    names_in(precision)
     with own_memory("reading the given data"):
         outputs = tuple(map(_fetch, actual if isinstance(actual, tuple) else (actual,)))
         operands = [None if operand is None else _fetch_input(operand) for operand in inputs]
@@ -123,13 +126,15 @@ def check_result(
         else:
             declaration, dtypes = find_op(op), None
             sample = given_sample(declaration, operands, attrs)
+    arrays = _download(first := next(iter(inputs), None))[0]
     subject = KernelSubject(
         name=declaration.name,
         op=declaration,
         dtype=sample.dtype,
         label="the given data",
         run=lambda request: (Reply(outputs),),
-        arrays=_download(next(iter(inputs), None))[0],
+        arrays=arrays,
+        reference_device=device_for(arrays, getattr(first, "device", None)),
         output_dtypes=dtypes,
         replay_options={"--kernel": UNNAMED},
     )
@@ -163,7 +168,7 @@ def _fetch(array: Any) -> Buffer | Foreign:
     values = _download(array)[1]
     if values is None:
         return Foreign(type(array).__name__)
-    return Buffer.of(values) if values.dtype.kind in "biufV" else Foreign(f"of dtype {values.dtype}")
+    return Buffer.over(values) if values.dtype.kind in "biufV" else Foreign(f"of dtype {values.dtype}")
 
 
 def _fetch_input(array: Any) -> Buffer:
@@ -194,7 +199,7 @@ def _around_function(
     names = tuple(f"input {i}" for i in range(len(inputs)))
     op = Op(function, lambda pick: {}, name=getattr(function, "__name__", "function"), inputs=names)
     sample = Sample(dtype, tuple(inputs), attrs)
-    count = len(plain_outputs(op, sample))
+    count = len(Trace(op, ErrorModel(FORMATS[dtype]), sample.arrays(), attrs, records=True).results())
     op = replace(op, outputs=("y",) if count == 1 else tuple(f"y{i}" for i in range(count)))
     return op, sample, tuple(output.dtype if isinstance(output, Buffer) else dtype for output in outputs)
 

@@ -20,7 +20,7 @@ from ..core.catalogue import (
     optimizer_models,
     suite_names,
 )
-from ..core.errors import UsageError, require_one_of
+from ..core.errors import UsageError
 from ..core.formats import DEFAULT_DTYPES
 from ..core.op import Op
 from ..core.result import Report, Result
@@ -28,7 +28,7 @@ from ..engine.check import Check
 from ..engine.search import Retried, compare, search, unsupported
 from ..engine.subject import on_place
 from ..known.lists import Known
-from ..oracle.arithmetic import PRECISIONS, STRICT
+from ..oracle.arithmetic import names_in
 from ..places.lookup import check_place
 from . import checked_request, verdict_of
 
@@ -53,7 +53,7 @@ def compare_places(
     """
     __tracebackhide__ = True
     declaration, names = find_op(op), checked_request(dtypes, where, effort)
-    require_one_of("precision", precision, PRECISIONS)
+    names_in(precision)
     places = checked_pair(first, second)
     how: dict[str, Any] = {"precision": precision, "where": where, "effort": effort, "seed": seed}
     how["gradients"] = checked_gradients(declaration, gradients)
@@ -86,7 +86,7 @@ def compare_on(
         ]
     # Strict leaves in force what a backend declares.
     pair = Pair(
-        *(each if PRECISIONS[precision] is STRICT else each.at(precision) for each in (first, second)),
+        *(each if precision == "strict" else each.at(precision) for each in (first, second)),
         **options,
     )
     return pair.results(compare(pair.sides, known, watch=pair.watch))

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ..core.finding import Comparison, Elements, Finding, Miss, Verdict, Wrong, array_name
-from ..core.formats import Array, Shape, widened
+from ..core.finding import Comparison, Elements, Finding, Miss, Skew, Verdict, Wrong, array_name
+from ..core.formats import FORMATS, Array, Shape, widened
 from ..core.result import Picture
 from ..core.seam import Buffer, Foreign
 from ..inputs.operand import shape_text
-from ..oracle.verdict import Expected, excess, judge
+from ..oracle.devices import HOST, Device
+from ..oracle.screening import Judged, LargeResult, judged, merged
+from ..oracle.slicing import lengths, slices
+from ..oracle.verdict import Expected, excess
 
 _EXACT = 1e-30
 _FEWEST_FOR_A_RULE = 4  # fewer wrong elements fit some rule by chance
@@ -23,13 +27,14 @@ def compare(
     role: str,
     about: str,
     got: Buffer | Foreign,
-    expected: Expected,
+    expected: Expected | LargeResult,
     dtypes: tuple[str, ...],
     arrays: str,
     name: str = "",
+    device: Device = HOST,
 ) -> Comparison:
     """With no `dtypes`, any is accepted. `name` replaces the array's usual one in the detail."""
-    name, shape = name or array_name(role, about), expected.value.shape
+    name, shape = name or array_name(role, about), expected.shape
 
     def malformed(kind: Wrong, is_: object, should_be: object) -> Comparison:
         detail = f"{name} is {is_}, expected {should_be}"
@@ -43,32 +48,81 @@ def compare(
         return malformed(Wrong.SHAPE, f"of shape {got.shape}", shape)
     if dtypes and got.dtype not in dtypes:
         return malformed(Wrong.DTYPE, got.dtype, dtypes[0])
-    verdict = judge(got.values(), expected)
-    if verdict.miss is None:
+    if isinstance(expected, Expected):
+        block = judged(got.values(), expected)
+        verdict, failed = block.verdict, None if block.passes else block
+    else:
+        verdicts, failed = expected.judge(got.values(), device)
+        verdict = merged(verdicts)
+    if not failed:
         return Comparison(name, verdict, None)
-    _, allowed, ratio = excess(got.values(), expected)
-    finding = Finding(
-        Wrong.VALUE,
-        role,
-        about,
-        _describe(name, verdict, verdict.miss),
-        shape=shape,
-        dtype=got.dtype,
-        miss=verdict.miss,
-        severity=verdict.worst,
-        elements=partial(_elements, got, expected),
-        footprint=_footprint(name, got.values(), expected.value, allowed, wrong=ratio > 1),
-        picture=picture_of(name, ratio > 1),
+    finding = Finding(Wrong.VALUE, role, about, shape=shape, dtype=got.dtype)
+    return Comparison(name, verdict, _explained(finding, name, got.values(), failed))
+
+
+def _explained(finding: Finding, name: str, array: Array, block: Judged) -> Finding:
+    """The judging of a large array ends at the first block that fails, so this is of that block."""
+    box, expected, verdict = block
+    is_part = bool(box) and lengths(box) != array.shape
+    actual, start = (
+        (array[slices(box)], [span.start for span in box]) if is_part else (array, [0] * array.ndim)
     )
-    return Comparison(name, verdict, finding)
+    part = f"{name}[{', '.join(f'{span.start}:{span.stop}' for span in box)}]" if is_part else name
+    _, allowed, ratio = excess(actual, expected)
+    if skew := verdict.skew:
+        wrong, where = _group(skew, actual.shape, name, start)
+        detail, miss, severity, footprint = (
+            _describe_skew(where or part, skew, finding.dtype),
+            None,
+            skew.ratio,
+            "",
+        )
+    else:
+        assert verdict.miss
+        miss = replace(verdict.miss, index=tuple(map(int, np.add(verdict.miss.index, start))))
+        wrong, severity, detail = ratio > 1, verdict.worst, _describe(name, verdict, miss)
+        footprint = _footprint(part, actual, expected.value, allowed, wrong)
+    return replace(
+        finding,
+        detail=detail + f"\nthat is in {part}, and the judging ended there" * is_part,
+        miss=miss,
+        severity=severity,
+        elements=partial(_elements, actual, expected, wrong),
+        footprint=footprint,
+        picture=picture_of(part, wrong),
+    )
 
 
-def _elements(got: Buffer, expected: Expected) -> Elements:
+def _group(skew: Skew, shape: Shape, name: str, start: list[int]) -> tuple[Array, str]:
+    """Its elements, and its name if it is a row or a column."""
+    mask = np.full(shape, skew.scope == "tensor")
+    if skew.scope == "row":
+        mask[index := np.unravel_index(skew.group, shape[:-1])] = True
+        return mask, f"the row {name}[{','.join(map(str, np.add(index, start[:-1])))},:]"
+    if skew.scope == "column":
+        mask[..., skew.group] = True
+        return mask, f"the column {name}[...,{skew.group + start[-1]}]"
+    return mask, ""
+
+
+def _describe_skew(name: str, skew: Skew, dtype: str) -> str:
+    if skew.kind == "slope":
+        way = "large" if skew.value > 0 else "small"
+        what = f"{name} is {100 * abs(skew.value):.2g}% too {way} on the whole"
+        what += ", as if truncated" * (0.4 < -skew.value / FORMATS[dtype].unit_roundoff < 1.1)
+    elif skew.kind == "bias":
+        what = f"the errors of {name} lean {'upwards' if skew.value > 0 else 'downwards'}"
+    else:
+        what = f"the errors of {name} are too large on the whole, as from a rounding too many"
+    return f"{what} ({skew.ratio:.3g} times what rounding explains; each element alone could be right)"
+
+
+def _elements(actual: Array, expected: Expected, wrong: Array) -> Elements:
+    _, allowed, _ = excess(actual, expected)
     with np.errstate(invalid="ignore"):  # uninitialised memory may hold a signalling NaN
-        values = got.values().astype(np.float64)
-        _, allowed, ratio = excess(got.values(), expected)
-    arrays = values, expected.value, allowed, expected.slack, ratio > 1
-    return Elements(*(np.broadcast_to(array, got.shape).ravel() for array in arrays))
+        values = actual.astype(np.float64)
+    arrays = values, expected.value, allowed, expected.slack, wrong & np.isfinite(allowed)
+    return Elements(*(np.broadcast_to(array, actual.shape).ravel() for array in arrays))
 
 
 def findings_in(comparisons: Iterable[Comparison]) -> tuple[Finding, ...]:
@@ -77,7 +131,7 @@ def findings_in(comparisons: Iterable[Comparison]) -> tuple[Finding, ...]:
 
 def is_matched(verdict: Verdict | None) -> bool:
     """By a wrong formula, which a failure is then named after."""
-    return verdict is not None and not verdict.wrong and 2 * verdict.unjudged < verdict.size
+    return verdict is not None and not (verdict.wrong or verdict.skew) and 2 * verdict.unjudged < verdict.size
 
 
 def _describe(name: str, verdict: Verdict, miss: Miss) -> str:

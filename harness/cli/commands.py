@@ -74,7 +74,9 @@ def check(
     device: Annotated[str, Option(help="Where those arrays are.")] = "cpu",
     vjp: Vjp = None,
     out: Annotated[bool, Option("--out", help="Allocate the outputs, and pass them as out=.")] = False,
-    precision: Annotated[str, Option(help="strict, loose or tf32.")] = "strict",
+    precision: Annotated[
+        str, Option(help="strict, loose, tf32, winograd, fp8, fast-tanh, or A+B.")
+    ] = "strict",
     shapes: Annotated[
         list[str] | None,
         Option("--shape", metavar="NAME=SIZES", help="As in x=rows,width or width=64,128; repeatable."),

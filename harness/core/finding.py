@@ -49,6 +49,17 @@ class Elements:
 
 
 @dataclass(frozen=True)
+class Skew:
+    """What is wrong with many elements together, though each alone could be right."""
+
+    kind: str  # "size", "bias" or "slope"
+    scope: str  # "tensor", "row" or "column"
+    group: int  # which row or column. A row is the last axis, and they are counted over all the others
+    value: float  # a slope is relative to the expected values, and the others are in rms errors
+    ratio: float  # to what is allowed
+
+
+@dataclass(frozen=True)
 class Verdict:
     size: int
     unjudged: int
@@ -61,6 +72,7 @@ class Verdict:
     of_booleans: bool = False
     vague: bool = False  # half of the elements or more may be off by a quarter of their usual size
     zero: bool = False  # every judged element must be exactly zero
+    skew: Skew | None = None
 
     @property
     def is_evidence(self) -> bool:

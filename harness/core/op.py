@@ -17,7 +17,9 @@ from .large import accepting
 T = TypeVar("T")
 _ROLES = ("storage", "accumulator", "index", "bool", "mask")
 _MEMBERS_SHOWN = 4
-_TUPLES_OF_NAMES = ("inputs", "outputs", "mixed", "updated", "differentiable", "interpolation_weights")
+_TUPLES_OF_NAMES = (
+    "inputs", "outputs", "mixed", "updated", "differentiable", "interpolation_weights", "uncentred",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +58,17 @@ class Op:
     unspecified_where: Callable[..., Mapping[str, Any]] | None = None
     # f(*inputs, **attrs): results on which they differ, as a mask by output, or by gradient as "dx".
     unspecified_results: Callable[..., Mapping[str, Any]] | None = None
+    # f(*inputs, **attrs): the least and the most that the first output can be however a kernel rounds, and
+    # the largest number on the way there, which must not overflow.
+    bounds: Callable[..., tuple[Any, Any, float]] | None = None
     # Other formulas that the op's definition allows. Whatever lies between them and the reference passes.
     also_right: tuple[Callable[..., Any], ...] = ()
     # More of them, which count only for a half-precision kernel that is declared loose.
     also_right_if_loose: tuple[Callable[..., Any], ...] = ()
     # Attributes and inputs w that a kernel may hold as 1 − w, as in m + (1 − w)(g − m).
     interpolation_weights: tuple[str, ...] = ()
+    # Inputs whose common offset a kernel may keep, as in logsumexp(x) − x, so that equals need not cancel.
+    uncentred: tuple[str, ...] = ()
     # f(cotangent, y, *inputs, **attrs): the first input's gradient, as computed from the stored output.
     backward_from_output: Callable[..., Any] | None = None
 
@@ -98,7 +105,13 @@ class Op:
                 raise UsageError(f"{self.name} takes a list of tensors, so name its members in inputs=")
         if reversed_domains := [name for name, (low, high) in self.domains.items() if not low < high]:
             raise UsageError(f"the domain of {', '.join(reversed_domains)} must be (lowest, highest)")
-        for name in (*self.domains, *self.mixed, *self.updated, *(self.differentiable or ())):
+        for name in (
+            *self.domains,
+            *self.mixed,
+            *self.updated,
+            *self.uncentred,
+            *(self.differentiable or ()),
+        ):
             require_one_of(f"input of {self.name}", name, self.inputs)
         for name in self.interpolation_weights:
             require_one_of(f"parameter of {self.name}", name, (*self.inputs, *self.attributes))

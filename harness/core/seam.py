@@ -25,7 +25,7 @@ class Buffer:
     shape: Shape
     strides: Shape
     offset: int
-    data: bytes
+    data: bytes | memoryview
 
     @classmethod
     def of(cls, values: Array, strides: Shape | None = None, offset: int = 0) -> "Buffer":
@@ -33,6 +33,20 @@ class Buffer:
         if strides is None:
             strides = tuple(abs(stride) // values.itemsize for stride in values.strides)
         return cls(name_of(values.dtype), values.shape, strides, offset, values.tobytes())
+
+    @classmethod
+    def over(cls, values: Array) -> "Buffer":
+        """With no copy of a contiguous array, which must then stay as it is. It cannot cross to a place."""
+        if not (values.flags.c_contiguous and values.size):
+            return cls.of(values)
+        strides = tuple(abs(stride) // values.itemsize for stride in values.strides)
+        return cls(
+            name_of(values.dtype),
+            values.shape,
+            strides,
+            0,
+            values.reshape(-1).view(np.uint8).data.toreadonly(),
+        )
 
     @property
     def span(self) -> int:

@@ -43,7 +43,7 @@ class Fault(Generic[C]):
     first: Failing[C]  # as it was found. What few elements fit by chance, it rules out
     smallest: Failing[C]
     diagnosis: Diagnosis = Diagnosis()
-    passes_relaxed: bool = False  # under a wider precision, in every case
+    wider_precision: str = ""  # one under which every case passes
     cases: int = 0
     sightings: list[Sighting] = field(default_factory=list)
 
@@ -128,8 +128,9 @@ class Check(ABC, Generic[C]):
         is_alike = earlier.finding.identity == fault.finding.identity
         return is_alike and earlier.diagnosis.triggers == fault.diagnosis.triggers
 
-    def passes_relaxed(self, failing: Failing[C]) -> bool:
-        return False
+    def wider_precision(self, failing: Failing[C], only: str = "") -> str:
+        """The name of one under which it passes, if any. With `only`, no other is tried."""
+        return ""
 
     def load(self, path: Path) -> C | str:
         """A saved case, or why it is left out. Raises UsageError for a file that cannot be used."""

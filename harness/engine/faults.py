@@ -28,7 +28,12 @@ class Faults(Generic[C]):
         first = Failing(case, outcome, outcome.findings[0])
         if self._check.singled_out(first) is not None:
             self._lone.append(
-                Fault(first, first, cases=1, passes_relaxed=may_run and self._check.passes_relaxed(first))
+                Fault(
+                    first,
+                    first,
+                    cases=1,
+                    wider_precision=self._check.wider_precision(first) if may_run else "",
+                )
             )
         elif not may_run:
             causes = (Failing(case, outcome, finding) for finding in outcome.causes)
@@ -58,7 +63,9 @@ class Faults(Generic[C]):
         if self._known.drafts:
             fault.sightings.append(_sighting(failing, fault))
         # Advice to loosen must hold for the worst case, not only for the smallest.
-        fault.passes_relaxed = fault.passes_relaxed and self._check.passes_relaxed(failing)
+        fault.wider_precision = fault.wider_precision and self._check.wider_precision(
+            failing, fault.wider_precision
+        )
 
     def _fault_of(self, failing: Failing[C]) -> Fault[C]:
         check = self._check
@@ -76,7 +83,7 @@ class Faults(Generic[C]):
                 if is_alike and fault.finding.is_clear and not earlier.finding.is_clear:
                     earlier.first, earlier.smallest, earlier.diagnosis = first, smallest, fault.diagnosis
                 return earlier
-        fault.passes_relaxed = check.passes_relaxed(smallest)
+        fault.wider_precision = check.wider_precision(smallest)
         self._grouped.append(fault)
         return fault
 

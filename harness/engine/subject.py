@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import version
 
 from ..core.result import Result
-from ..oracle.arithmetic import PRECISIONS
+from ..oracle.arithmetic import PRECISIONS, joined
 from ..places.hardware import Device
 from ..places.lookup import Installation, backend_classes, installation_of, open_place, parsed, worker_options
 from ..places.wire import basic_versions
@@ -91,12 +91,13 @@ def on_place(place: str, name: str, dtype: str) -> Subject:
 
 
 def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
-    backend, _, mode = parsed(place)
-    if mode in backend.tf32_modes and dtype in PRECISIONS["tf32"].dtypes:
-        return "tf32"
-    return (
-        "loose" if (op, dtype, direction) in backend.loose and mode not in backend.strict_modes else "strict"
-    )
+    backend, device, mode = parsed(place)
+    declared = {
+        "tf32": mode in backend.tf32_modes and dtype in PRECISIONS["tf32"].dtypes,
+        "loose": (op, dtype, direction) in backend.loose and mode not in backend.strict_modes,
+        "winograd": (device, op) in backend.winograd,
+    }
+    return joined(*filter(declared.get, declared))
 
 
 @cache

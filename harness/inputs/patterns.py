@@ -44,6 +44,11 @@ def _shifted(rng: Generator, shape: Shape, form: Format) -> Any:
     return rng.normal(size=shape) + rng.uniform(-1000, 1000, _per_row(shape))
 
 
+def _far(rng: Generator, shape: Shape, form: Format) -> Any:
+    sizes = np.minimum(10 ** rng.uniform(3, 7, _per_row(shape)), form.largest / 2)
+    return rng.choice([-1.0, 1.0], _per_row(shape)) * sizes
+
+
 def _ascending(rng: Generator, shape: Shape, form: Format) -> Any:
     return np.sort(rng.normal(0, 4, math.prod(shape))).reshape(shape)
 
@@ -89,6 +94,7 @@ PATTERNS = {
     **{f"values near {mean}": Pattern("offset", _normal(mean)) for mean in (100, 10000, -100, -1000, -10000)},
     "rows at different offsets": Pattern("offset", _shifted),
     "one constant": Pattern("constant", lambda rng, shape, form: rng.uniform(0.5, 1.5)),
+    "constant rows far from 0": Pattern("constant", _far),
     "constant rows": Pattern("constant", lambda rng, shape, form: rng.normal(0, 3, _per_row(shape))),
     "constant samples": Pattern("constant", lambda rng, shape, form: rng.normal(0, 3, _per_sample(shape))),
     "constant columns": Pattern("constant", lambda rng, shape, form: rng.normal(0, 3, shape[-1:])),

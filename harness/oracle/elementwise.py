@@ -65,6 +65,16 @@ def _share(m: Constants, z: float, a: Element) -> float:
     return (math.exp(below) if below < 0 else 1.0) * a.error
 
 
+@helper
+def _through_erf(m: Constants, a: Element) -> float:
+    return ERF_SLOPE * a.error * math.exp(-(low(m, a) ** 2))
+
+
+@helper
+def _through_tanh(m: Constants, a: Element) -> float:
+    return a.error / math.cosh(low(m, a)) ** 2
+
+
 class Rule:
     """An error rule from its terms, to which it adds the result's own rounding.
 
@@ -96,6 +106,15 @@ class Rule:
             at = np.unravel_index(unusual, z.shape)
             error[at] = in_full(z[at], *(_picked(each, z.shape, at) for each in operands))
         return Estimate(z, error, stored)
+
+
+class _Difference(Rule):
+    def __call__(self, model: ErrorModel, function: Function, *operands: Estimate) -> Estimate:
+        """Equal inputs round alike. Once a rounding passes 1, scaling them first may overflow an exp."""
+        z, (a, b) = super().__call__(model, function, *operands), operands
+        if not (a.exact and b.exact):
+            return z
+        return z.with_error(np.where((z.value == 0) & (a.error + b.error < 2), 0, z.error))
 
 
 def _picked(a: Estimate, shape: tuple[int, ...], at: tuple[Array, ...]) -> Estimate:
@@ -151,6 +170,7 @@ def _is_certain_special(m: Constants, sign_matters: bool, z: float, operands: tu
 
 
 add = Rule(lambda m, z, a, b: (a.error, b.error), sign_matters=False)
+subtract = _Difference(lambda m, z, a, b: (a.error, b.error), sign_matters=False)
 multiply = Rule(lambda m, z, a, b: (high(m, b) * a.error, abs(a.value) * b.error))
 divide = Rule(lambda m, z, a, b: (a.error / low(m, b), abs(z) * (b.error / low(m, b))))
 square = Rule(lambda m, z, a: ((abs(a.value) + high(m, a)) * a.error,))
@@ -162,7 +182,9 @@ log = Rule(lambda m, z, a: (a.error / low(m, a),), library=True)
 log1p = Rule(lambda m, z, a: (a.error / larger(1 + a.value - m.k * a.error, 0.0),), library=True)
 logaddexp = Rule(_logaddexp, library=True)
 sigmoid = Rule(_sigmoid, library=True)
-# Vectorised erf, tanh, sin and cos are accurate relative to 1, not to their result.
-erf = Rule(lambda m, z, a: (ERF_SLOPE * a.error * math.exp(-(low(m, a) ** 2)), m.intrinsic), library=True)
-tanh = Rule(lambda m, z, a: (a.error / math.cosh(low(m, a)) ** 2, m.intrinsic), library=True)
+erf_as_result = Rule(lambda m, z, a: (_through_erf(m, a),), library=True)
+tanh_as_result = Rule(lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z)), library=True)
+# Inside a formula, vectorised erf, tanh, sin and cos are accurate relative to 1, not to their result.
+erf = Rule(lambda m, z, a: (_through_erf(m, a), m.intrinsic), library=True)
+tanh = Rule(lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z), m.intrinsic), library=True)
 sinusoid = Rule(lambda m, z, a: (a.error, m.intrinsic), library=True)

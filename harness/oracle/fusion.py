@@ -23,9 +23,11 @@ _SCALARS = {float: "f8", int: "i8", bool: "b1"}
 _ALONG = "(n)"
 WORTH_VECTORISING, _CHUNK = 4096, 8192  # elements
 _HELPERS: list[Callable[..., Any]] = []
-# Of the files that may hold a rule. A front end's folder holds none.
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
-_FINGERPRINT = hashlib.sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest()[:12]
+# Of the files that hold a rule. A front end's folder holds none.
+_SOURCES = (source.read_bytes() for source in sorted(Path(__file__).parent.glob("*.py")))
+_FINGERPRINT = hashlib.sha256(b"".join(text for text in _SOURCES if b".fusion import" in text)).hexdigest()[
+    :12
+]
 
 
 class Element(NamedTuple):

@@ -1,19 +1,25 @@
 """The value that the oracle tracks, and how one storage type and one arithmetic round it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.formats import FORMATS, Array, Format
-from .arithmetic import PRECISIONS, STRICT
+from ..core.formats import FORMATS, Array, Format, Shape, is_half
+from .arithmetic import arithmetic_of
 from .fusion import Element, fused, helper
+
+if TYPE_CHECKING:
+    from .primitives import Primitive
 
 # A primitive's value, from plain arrays. An error rule is handed it, and runs it.
 Function: TypeAlias = Callable[..., Any]
+
+# One rounding to a narrow type, in unit roundoffs of the value: its rms, and the slack that it gets.
+ROUNDING_RMS, ROUNDING_SLACK = 0.425, 4.0
 
 
 class Estimate(NamedTuple):
@@ -48,6 +54,7 @@ class Constants(NamedTuple):
     k: float
     ua: float
     intrinsic: float  # a library function's relative error
+    tanh: float  # a further one, of tanh alone
     floor: float  # the accumulator's
     largest_sum: float
     # Of the result at hand: its relative rounding, its underflow floor and its largest value.
@@ -57,29 +64,45 @@ class Constants(NamedTuple):
 
 
 class ErrorModel:
+    is_noisy = is_recording = False
+
     def __init__(
-        self,
-        storage: Format,
-        precision: str = "strict",
-        suspects: Array | None = None,
-        *,
-        float32_attributes: bool = False,
+        self, storage: Format, precision: str = "strict", *, float32_attributes: bool = False
     ) -> None:
-        """`suspects` marks the elements of a large product whose cheap error estimate is not trusted."""
-        self.storage, self.suspects, self.accumulator = storage, suspects, storage.accumulator
-        self.arithmetic = PRECISIONS[precision] if storage.name in PRECISIONS[precision].dtypes else STRICT
-        self.k, self.is_loose = self.arithmetic.margin, self.arithmetic.rounds_each_step
+        self.storage, self.accumulator, self.is_half = storage, storage.accumulator, is_half(storage.name)
+        self.arithmetic = arithmetic = arithmetic_of(precision, storage.name)
+        self.k, self.is_loose = arithmetic.margin, arithmetic.rounds_each_step
         self.compute = storage if self.is_loose else self.accumulator
         self.ua = self.accumulator.unit_roundoff
+        self.narrow = storage.unit_roundoff * ROUNDING_SLACK / self.k  # the error scale of one rounding
+        self.has_matrix_unit = bool(self.is_half or arithmetic.product_bits or arithmetic.sum_bits)
         self.attribute_roundoff = FORMATS["float32"].unit_roundoff if float32_attributes else self.ua
+        # These are set while a reference runs.
+        self.is_chain = False  # inherited errors add as squares, so noisy runs must confirm a rejection
+        self.is_deep = False  # several ops follow each other, each with a kernel of its own
+        self.rounds_narrow = False  # something may be rounded to a half type on the way
+        self.shifts: set[int] = set()  # the steps that take a maximum on which no result depends
         # For rules that round nothing.
         self.constants = self.rounding(stored=False)
-        # Filled while a reference runs: the shapes of the products that got the cheap estimate.
-        self.cheap_products: list[tuple[int, ...]] = []
+
+    def evaluate(
+        self, name: str, row: "Primitive", operands: tuple[Estimate, ...], parameters: Mapping[str, Any]
+    ) -> Estimate:
+        return row.error(self, row.value, *operands, **parameters)
+
+    def loaded(self, a: Estimate) -> Estimate:
+        """An input or a constant, where a graph is evaluated again."""
+        return a
+
+    def start_chain(self) -> None:
+        """Errors that add in full grow by √n in each sum, which only one or two sums can afford."""
+        self.is_chain = True
 
     def rounding(self, *, stored: bool, library: bool = False) -> Array:
         """The fields of `Constants` for a rule that rounds its result."""
-        return _constants(self.compute.name, self.k, self.arithmetic.intrinsic_ulps, stored, library)
+        self.rounds_narrow |= stored and self.is_loose
+        intrinsics = self.arithmetic.intrinsic_ulps, self.arithmetic.tanh_error
+        return _constants(self.compute.name, self.k, *intrinsics, stored, library)
 
     def near_overflow(self, *, stored: bool) -> float:
         """Past this size, whether a formula overflows depends on how a kernel groups its factors."""
@@ -105,7 +128,10 @@ class ErrorModel:
             return Estimate(np.array(float(values)), np.zeros(()), exact=True)
         value = np.asarray(values).astype(np.float64)
         error = _literal_error(self.constants, value)
-        return Estimate(value, error, exact=not np.count_nonzero(error))
+        is_exact = not np.count_nonzero(error)
+        # A mask of a model's size would otherwise take twice the memory.
+        error = np.broadcast_to(0.0, value.shape) if is_exact and value.size > 2**16 else error
+        return Estimate(value, error, exact=is_exact)
 
     def narrowed(self, a: Estimate, form: Format) -> Estimate:
         """`a` where a reference casts it: a kernel may round it to `form` there, or not."""
@@ -113,19 +139,43 @@ class ErrorModel:
         is_held_exactly = (a.exact or a.value.dtype == bool) and (value.astype(form.dtype) == value).all()
         if form.unit_roundoff <= self.ua or is_held_exactly:
             return a._replace(value=value)
+        self.rounds_narrow = True
         # A half ulp is a bound and not a scale. Twice it leaves room for a root sum of squares to shrink it.
         rounding = np.where(a.is_exact_zero | ~np.isfinite(value), 0, 2 * form.half_ulp(value) / self.k)
         overflows = np.isfinite(value) & (self.high(a) > form.largest)
         return Estimate(value, np.where(overflows, np.inf, a.error + rounding), a.stored)
 
+    def as_factor(self, a: Estimate, unit: Array | float) -> Estimate:
+        """A computed operand of a matrix product, which may be rounded to the storage type as `a / unit`."""
+        self.rounds_narrow = True
+        floor = self.storage.floor * ROUNDING_SLACK / self.k
+        return a.with_error(
+            _rounded_again(self.constants, a, self.narrow, floor * unit, self.storage.largest)
+        )
+
+    def as_cut(self, a: Estimate, bits: int) -> Estimate:
+        relative = 2.0**-bits * ROUNDING_SLACK / self.k
+        return a.with_error(_rounded_again(self.constants, a, relative, 0.0, self.storage.largest))
+
+    def with_partial_sums(self, z: Array, sizes: Array) -> tuple[Array, Array | float]:
+        """A sum, and its error from partial sums that were stored. `sizes` is the root of their squares."""
+        self.rounds_narrow = True
+        return z, self.narrow * sizes
+
+    def sides(self, shape: Shape) -> Array | None:
+        """Only a noisy run takes a side at a tie or a kink."""
+        return None
+
 
 @cache
-def _constants(compute_name: str, k: float, intrinsic_ulps: float, stored: bool, library: bool) -> Array:
+def _constants(
+    compute_name: str, k: float, intrinsic_ulps: float, tanh_error: float, stored: bool, library: bool
+) -> Array:
     compute = FORMATS[compute_name]
     accumulator = compute.accumulator
     form = compute if stored else accumulator
     ua, ulps = accumulator.unit_roundoff, intrinsic_ulps if library and form is accumulator else 1.0
-    shared = (k, ua, intrinsic_ulps * ua, accumulator.floor, compute.largest)
+    shared = (k, ua, intrinsic_ulps * ua, 2 * tanh_error / k, accumulator.floor, compute.largest)
     return np.array(Constants(*shared, ulps * form.unit_roundoff, form.floor, form.largest))
 
 
@@ -157,6 +207,13 @@ def rounded(m: Constants, z: float, terms: tuple[float, ...]) -> float:
     # The squares of large float64 errors overflow before the errors do.
     error = linear if squares == math.inf else math.sqrt(squares) + m.underflow
     return error if abs(z) + m.k * error <= m.largest else math.inf
+
+
+@fused
+def _rounded_again(m: Constants, a: Element, relative: float, floor: float, largest: float) -> float:
+    if a.error == 0 and not 0 < abs(a.value) < math.inf:
+        return 0.0
+    return math.hypot(a.error, relative * a.value) + floor if high(m, a) <= largest else math.inf
 
 
 @fused

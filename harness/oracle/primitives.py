@@ -27,6 +27,7 @@ class Primitive(NamedTuple):
     derivatives: tuple[Callable[..., "Value"], ...] = ()
     # Those of (z, *operands) that a backward kernel multiplies together, in an order of its own.
     factors: slice = slice(0)
+    as_result: Callable[..., Estimate] | None = None  # its error rule where an op returns it as it is
 
     @property
     def is_move(self) -> bool:
@@ -39,7 +40,7 @@ def _operators(name: str) -> tuple[Callable[["Value", Any], "Value"], Callable[[
 
 
 class Value:
-    """An estimate to which primitives can be applied. Nothing is recorded: see `tape.Node` for that."""
+    """An estimate to which primitives can be applied. Nothing is recorded: see `graph.Node` for that."""
 
     shape, ndim, size, dtype = (
         property(attrgetter(f"estimate.value.{name}")) for name in ("shape", "ndim", "size", "dtype")
@@ -52,8 +53,8 @@ class Value:
 
     def apply(self, name: str, *others: Any, **parameters: Any) -> Self:
         """The primitive `name` of this value and `others`, which may be plain numbers or arrays."""
-        row, operands = PRIMITIVES[name], [self.estimate, *[self.lift(other).estimate for other in others]]
-        return type(self)(self.model, row.error(self.model, row.value, *operands, **parameters))
+        operands = (self.estimate, *[self.lift(other).estimate for other in others])
+        return type(self)(self.model, self.model.evaluate(name, PRIMITIVES[name], operands, parameters))
 
     def lift(self, x: Any) -> Any:
         return x if isinstance(x, Value) else type(self)(self.model, self.model.literal(x))
@@ -135,6 +136,14 @@ def _branch(taken_when: bool, g: Value, z: Value, mask: Value, a: Value, b: Valu
     return Value(g.model, gradient.unjudged_where((test.error > 0) & np.isnan(z.estimate.value)))
 
 
+def _regrouped(g: Value) -> Value:
+    """A kernel may round a computed cotangent before it scales it, and overflow sooner."""
+    if g.estimate.exact or not g.model.is_half:
+        return g
+    size = g.estimate.size
+    return Value(g.model, g.estimate.unjudged_where((size > g.model.storage.largest / 256) & (size < np.inf)))
+
+
 def _transposed(a: Value) -> Value:
     return a.apply("transpose", axes=(*range(a.ndim - 2), -1, -2))
 
@@ -157,17 +166,19 @@ _DIVIDE = (lambda g, z, a, b: g / b, _divisor)
 _POWER = (lambda g, z, a, b: g * (b * a.apply("power", b - 1)), lambda g, z, a, b: g * (z * a.apply("log")))
 _SHARES = (lambda g, z, a, b: g * (a - b).apply("sigmoid"), lambda g, z, a, b: g * (b - a).apply("sigmoid"))
 _MATMUL = (
-    lambda g, z, a, b: g.apply("matmul", _transposed(b)),
-    lambda g, z, a, b: _transposed(a).apply("matmul", g),
+    lambda g, z, a, b: _regrouped(g).apply("matmul", _transposed(b)),
+    lambda g, z, a, b: _transposed(a).apply("matmul", _regrouped(g)),
 )
 _WHERE = (lambda g, z, *_: g.lift(np.zeros(g.shape)), partial(_branch, True), partial(_branch, False))
 _ERF = (lambda g, z, a: g * (ERF_SLOPE * (-a.apply("square")).apply("exp")),)
+_TANH = (lambda g, z, a: g * (1 - z.apply("square")),)
 _MEAN = (lambda g, z, rows: _spread(g / rows.shape[-1], rows),)
 _CUMSUM = (lambda g, z, rows: g[..., ::-1].apply("cumsum")[..., ::-1],)
 
+SUMS = ("sum", "mean", "cumsum", "scatter_add")
 PRIMITIVES = {
     "add": Primitive(np.add, elementwise.add, _ADD),
-    "subtract": Primitive(np.subtract, elementwise.add, _SUBTRACT),
+    "subtract": Primitive(np.subtract, elementwise.subtract, _SUBTRACT),
     "multiply": Primitive(np.multiply, elementwise.multiply, _MULTIPLY, _OPERANDS),
     "divide": Primitive(np.divide, elementwise.divide, _DIVIDE, _RESULT_AND_OPERANDS),
     # np.power takes a root for an exponent of 0.5, which differs at −∞.
@@ -180,8 +191,8 @@ PRIMITIVES = {
     "log1p": Primitive(np.log1p, elementwise.log1p, (lambda g, z, a: g / (1 + a),)),
     "logaddexp": Primitive(np.logaddexp, elementwise.logaddexp, _SHARES),
     "sigmoid": Primitive(special.expit, elementwise.sigmoid, (lambda g, z, a: g * z * (1 - z),)),
-    "tanh": Primitive(np.tanh, elementwise.tanh, (lambda g, z, a: g * (1 - z.apply("square")),)),
-    "erf": Primitive(special.erf, elementwise.erf, _ERF),
+    "tanh": Primitive(np.tanh, elementwise.tanh, _TANH, as_result=elementwise.tanh_as_result),
+    "erf": Primitive(special.erf, elementwise.erf, _ERF, as_result=elementwise.erf_as_result),
     "sin": Primitive(np.sin, elementwise.sinusoid, (lambda g, z, a: g * a.apply("cos"),)),
     "cos": Primitive(np.cos, elementwise.sinusoid, (lambda g, z, a: -g * a.apply("sin"),)),
     "negative": Primitive(np.negative, selection.unrounded, (lambda g, z, a: -g,)),

@@ -1,7 +1,8 @@
-"""The error of a matrix product."""
+"""The error of a matrix product, on a CPU or in an accelerator's matrix unit."""
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -9,42 +10,164 @@ from ..core.formats import Array
 from .elementwise import multiply
 from .fusion import Element, Row, fused
 from .model import Constants, ErrorModel, Estimate, Function, rounded
-from .summation import never_overflows, order_error, stored_partial_sums, total
+from .summation import LONGEST_SERIAL_SUM, never_overflows, order_error, total
 
 MOST_PRODUCTS_FORMED = 2**21
+_LARGEST_OPERAND = 2**22  # a larger one is taken in parts, to bound the memory
 # To even, away from zero, and towards zero: libraries and hardware use all three.
-_TO_WHOLE = (np.rint, lambda x: np.trunc(x + np.copysign(0.5, x)), np.trunc)
+TO_WHOLE = (np.rint, lambda x: np.trunc(x + np.copysign(0.5, x)), np.trunc)
+# A library may split a product that is longer than any usual attention head.
+_LONGEST_WHOLE, _SHORTEST_SLICE, _MOST_SLICES = 128, 64, 8
+# Of L's scatter. K times this is still 11 standard deviations of a serial sum, and a chain adds many up.
+_SCATTER_IN_A_CHAIN = 0.4
+# The fraction bits that a matrix unit keeps of each term, at the exponent of the largest.
+_UNIT_BITS = 24
+# It cuts its sum too: at twice that spacing after 8 terms, or for fp8 at the same spacing after 16.
+_CUTS_OF_THE_SUM, _CUTS_OF_AN_FP8_SUM = 1 / 4, 1 / 16
+# What a transform makes of a rounding: in the accumulator for 4 × 4 tiles, and in a narrow type for 2 × 2.
+_GROWTH, _GROWTH_IF_NARROW, _HEADROOM = 16, 2, 256
 
 
 def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
     """Both operands have at least two axes."""
+    may_be_split = model.has_matrix_unit and a.value.shape[-1] > _LONGEST_WHOLE and not _is_attention(a, b)
+    if not (a.exact and b.exact):
+        model.start_chain()
+    a, b = _as_multiplied(model, a, b)
+    count = min(1 + b.value.size // _LARGEST_OPERAND, max(b.value.shape[-1], 1))
+    if count == 1:
+        return _product(model, a, b, may_be_split=may_be_split)
+    columns = zip(*(np.array_split(part, count, axis=-1) for part in (b.value, b.error)), strict=True)
+    parts = [
+        _product(model, a, Estimate(part[0], part[1], b.stored, b.exact), may_be_split=may_be_split)
+        for part in columns
+    ]
+    value, error = (np.concatenate([part[i] for part in parts], axis=-1) for i in range(2))
+    return Estimate(value, error, a.stored or b.stored)
+
+
+def _is_attention(a: Estimate, b: Estimate) -> bool:
+    """Its products are inside one kernel, which has no need to store a partial sum."""
+    is_batched = min(a.value.ndim, b.value.ndim) > 2
+    return not (a.exact and b.exact) and (is_batched or (not a.exact and _are_weights(a.value)))
+
+
+def _are_weights(values: Array) -> bool:
+    return bool(
+        np.fmin.reduce(values, None, initial=0) >= 0 and np.fmax.reduce(values, None, initial=0) < 1.01
+    )
+
+
+def is_fp8(a: Estimate) -> bool:
+    """By its values, since it may have been widened."""
+    few = a.value.flat[:8]
+    return a.exact and all((cut(values, 3, np.trunc) == values).all() for values in (few, a.value))
+
+
+def _as_multiplied(model: ErrorModel, a: Estimate, b: Estimate) -> list[Estimate]:
+    """A matrix unit takes its operands in the storage type, or in tf32."""
+    if bits := model.arithmetic.product_bits:
+        is_foreseen = a.exact and b.exact and not model.is_noisy
+        return [a, b] if is_foreseen else [model.as_cut(a, bits), model.as_cut(b, bits)]
+    is_wider = [model.is_half and not x.exact and not (model.is_loose and x.stored) for x in (a, b)]
+    return [
+        model.as_factor(x, _unit(x.value)) if wider else x for x, wider in zip((a, b), is_wider, strict=True)
+    ]
+
+
+def _unit(values: Array) -> Array | float:
+    """Softmax weights may be divided by their total before they are rounded, and then underflow sooner."""
+    if not _are_weights(values):
+        return 1.0
+    rows, columns = (np.fmax(values.sum(axis, keepdims=True), 1) for axis in (-1, -2))
+    return np.asarray(np.maximum(rows, columns))
+
+
+class _Sums:
+    """What is known of a product's terms and partial sums without forming them."""
+
+    def __init__(self, a: Array, b: Array, *, is_sliced: bool) -> None:
+        self.a, self.b, self.depth = a, b, a.shape[-1]
+        count = min(max(self.depth // _SHORTEST_SLICE, 1), _MOST_SLICES) if is_sliced else 1
+        if count == 1:
+            self.z = a @ b
+            self.largest = self.usual = np.abs(self.z)
+            return
+        self.z = self.largest = self.usual = self.parts = self.running = np.zeros(())
+        for i in range(count):
+            start, stop = self.depth * i // count, self.depth * (i + 1) // count
+            part = a[..., start:stop] @ b[..., start:stop, :]
+            before, self.z, self.parts = self.z, self.z + part, self.parts + part**2
+            reached = np.maximum(np.maximum(np.abs(before), np.abs(self.z)), np.abs(part))
+            self.largest, self.usual = np.maximum(self.largest, reached), self.usual + reached / count
+            self.running = self.running + self.z**2 if 0 < i < count - 1 else self.running
+
+    @cached_property
+    def squares(self) -> Array:
+        return np.asarray(self.a**2 @ self.b**2)
+
+    @cached_property
+    def peak(self) -> Array:
+        """About the largest partial sum. Where terms cancel, it is as large as the root of their squares."""
+        return np.asarray(np.maximum(self.largest, np.sqrt(self.squares)))
+
+    @cached_property
+    def profiles(self) -> list[Array]:
+        """`_profile` of each element's row, and then of its column."""
+        in_a, in_b = (_profile(np.sort(np.ascontiguousarray(x))) for x in (self.a, self.b.swapaxes(-1, -2)))
+        return [*(part[..., :, None] for part in in_a), *(part[..., None, :] for part in in_b)]
+
+
+def _product(model: ErrorModel, a: Estimate, b: Estimate, *, may_be_split: bool) -> Estimate:
     (*from_a, plain_a), (*from_b, plain_b) = _ordinary_part(a), _ordinary_part(b)
     left, right = Estimate(*from_a), Estimate(*from_b)
-    z = function(left.value, right.value)
-    redo = np.zeros(z.shape, bool)
-    if np.count_nonzero(plain_a) < plain_a.size or np.count_nonzero(plain_b) < plain_b.size:
-        redo |= ~plain_a.all(axis=-1, keepdims=True) | ~plain_b.all(axis=-2, keepdims=True)
-
-    if z.size * a.value.shape[-1] <= MOST_PRODUCTS_FORMED:
+    is_ordinary = np.count_nonzero(plain_a) == plain_a.size and np.count_nonzero(plain_b) == plain_b.size
+    depth, stored, arithmetic = a.value.shape[-1], a.stored or b.stored, model.arithmetic
+    is_small = max(a.value.size * b.value.shape[-1], b.value.size * a.value.shape[-2]) <= MOST_PRODUCTS_FORMED
+    has_unit = model.has_matrix_unit or (model.storage.name == "float32" and is_fp8(a) and is_fp8(b))
+    sums = _Sums(left.value, right.value, is_sliced=has_unit or not is_small)
+    z, magnitude = sums.z.copy(), left.size @ right.size
+    if is_small and z.size * depth <= MOST_PRODUCTS_FORMED:
         columns = right.value.swapaxes(-1, -2)
         products = np.multiply(left.value[..., :, None, :], columns[..., None, :, :], order="C")
-        accumulated = order_error(model.constants, products)
+        own = order_error(model.constants, products)
     else:
-        accumulated = _cheap_order_error(model, left.value, right.value, z)
-        model.cheap_products.append(z.shape)
-        if model.suspects is not None:
-            redo |= model.suspects.reshape(z.shape) if model.suspects.size == z.size else True
+        share = _SCATTER_IN_A_CHAIN if model.is_chain else 1.0
+        own = _estimated_order_error(model.constants, share, depth, sums.peak, sums.squares, *sums.profiles)
+    if has_unit:
+        own = np.hypot(own, _truncation(model, sums, magnitude))
+    if arithmetic.mixes_tiles:
+        own = own + (_mixed(model, left.size, right.size) if is_ordinary else math.inf)
+    if arithmetic.product_bits and not model.is_noisy:
+        own = own + _cut_reach(a.exact and b.exact, sums, arithmetic.product_bits) / model.k
 
-    stored, sizes, depth = a.stored or b.stored, left.size, a.value.shape[-1]
-    inherited = left.error @ model.high(right), sizes @ right.error
-    unfused = stored_partial_sums(model, left.value**2 @ right.value**2) if model.is_loose else 0.0
+    partial: Array | float = 0.0
+    if may_be_split and model.is_half:
+        z, partial = model.with_partial_sums(z, np.sqrt(np.maximum(sums.parts, sums.squares) + sums.running))
+        # Stored partial sums may overflow, and to both sides, unless the terms have one sign.
+        may_overflow = (2 * sums.peak > model.storage.largest) & (
+            magnitude - np.abs(z) > model.storage.largest
+        )
+        own = np.where(may_overflow, math.inf, own)
+    elif model.is_loose:
+        z, partial = model.with_partial_sums(z, np.sqrt(sums.squares))
     m = model.rounding(stored=stored)
-    error = _product_error(m, z, sizes @ right.size, depth, *inherited, accumulated, unfused)
-    if np.count_nonzero(redo):
-        z[redo], error[redo] = _term_by_term(model, a, b, np.argwhere(redo))
-    if bits := model.arithmetic.product_bits:
-        error += _cut_reach(left._replace(exact=a.exact), right._replace(exact=b.exact), bits) / model.k
+    error = _product_error(m, z, magnitude, depth, *_inherited(model, left, right), own, partial)
+    if not (is_ordinary or arithmetic.mixes_tiles):
+        redo = np.broadcast_to(~plain_a.all(-1, keepdims=True) | ~plain_b.all(-2, keepdims=True), z.shape)
+        if np.count_nonzero(redo):
+            z[redo], error[redo] = _term_by_term(model, a, b, np.argwhere(redo))
     return Estimate(z, error, stored)
+
+
+def _inherited(model: ErrorModel, a: Estimate, b: Estimate) -> tuple[Array | float, Array | float]:
+    if model.is_noisy:
+        return 0.0, 0.0
+    if model.is_chain:
+        squares = a.error**2 @ model.high(b) ** 2 + a.value**2 @ b.error**2
+        if np.isfinite(squares).all():
+            return np.sqrt(squares), 0.0
+    return a.error @ model.high(b), a.size @ b.error
 
 
 @fused
@@ -55,27 +178,57 @@ def _product_error(
     depth: float,
     from_left: float,
     from_right: float,
-    accumulated: float,
-    unfused: float,
+    own: float,
+    partial: float,
 ) -> float:
     if not never_overflows(m, magnitude, z, 0.0):
         return math.inf
     # Each product may underflow on its own.
     underflow = depth * m.floor if magnitude > 0 else 0.0
-    return rounded(m, z, (from_left, from_right, accumulated, underflow, unfused))
+    return rounded(m, z, (from_left, from_right, own, underflow, partial))
 
 
-def _cut_reach(a: Estimate, b: Estimate, bits: int) -> Array:
+def _truncation(model: ErrorModel, sums: _Sums, magnitude: Array) -> Array:
+    """A matrix unit cuts towards zero, so terms of one sign drift, in proportion to their number."""
+    of_one_sign = np.fmin(2 * sums.peak / magnitude, 1)
+    if bits := model.arithmetic.sum_bits:
+        # With so few bits it matters that scattered terms lose half a step, and only equal ones a whole.
+        are_equal = np.sqrt(sums.profiles[0] * sums.profiles[3]) / max(sums.depth, 1) ** 2
+        steps = of_one_sign * np.minimum(0.55 + 2 * are_equal, 1) + _CUTS_OF_AN_FP8_SUM
+    else:
+        steps = of_one_sign + _CUTS_OF_THE_SUM
+    step = 2.0 ** -(bits or _UNIT_BITS) * np.maximum(sums.usual, np.sqrt(sums.squares))
+    return np.asarray(min(sums.depth, LONGEST_SERIAL_SUM) * steps * step / model.k)
+
+
+def _mixed(model: ErrorModel, a: Array, b: Array) -> float:
+    """A transform mixes a tile or a whole image, so each element's error follows the largest of them."""
+    if not (a.size and b.size):
+        return 0.0
+    norms = [np.linalg.norm(x, axis=axis).max() for x, axis in ((a, -1), (b, -2))]
+    scale = float(norms[0] * norms[1] / math.sqrt(a.shape[-1]) + a.max() * b.max())
+    if (
+        max(a.max(), b.max()) * _HEADROOM > model.storage.largest
+        or scale * _HEADROOM**2 > model.accumulator.largest
+    ):
+        return math.inf
+    bits = model.arithmetic.product_bits
+    narrow = 2.0**-bits / 2 if bits else model.narrow * model.is_half
+    # Transformed operands may underflow too.
+    lost = model.storage.floor * _GROWTH * float(sum(norms))
+    return scale * (_GROWTH * model.ua + _GROWTH_IF_NARROW * narrow) + lost
+
+
+def _cut_reach(is_foreseen: bool, sums: _Sums, bits: int) -> Array:
     """How far the product moves if its operands are rounded or cut to so many fraction bits."""
-    if a.exact and b.exact:
-        z = a.value @ b.value
-        gaps = [np.abs(_cut(a.value, bits, how) @ _cut(b.value, bits, how) - z) for how in _TO_WHOLE]
+    if is_foreseen:
+        gaps = [np.abs(cut(sums.a, bits, how) @ cut(sums.b, bits, how) - sums.z) for how in TO_WHOLE]
         return np.asarray(np.max(gaps, axis=0))
-    # The roundings of a computed operand cannot be foreseen, so take them all at their worst.
-    return np.asarray(2 * 2.0**-bits * (a.size @ b.size))
+    # The operands' errors hold the scatter. This is the shrinking of both.
+    return np.asarray(2 * 2.0**-bits * np.abs(sums.z))
 
 
-def _cut(values: Array, bits: int, to_whole: Callable[[Array], Array]) -> Array:
+def cut(values: Array, bits: int, to_whole: Callable[[Array], Array]) -> Array:
     fraction, exponent = np.frexp(values)
     return np.asarray(np.ldexp(to_whole(fraction * 2 ** (bits + 1)), exponent - bits - 1))
 
@@ -87,21 +240,41 @@ def _ordinary_part(a: Element) -> tuple[float, float, bool]:
     return (a.value, a.error, True) if is_ordinary else (0.0, 0.0, False)
 
 
-def _cheap_order_error(model: ErrorModel, a: Array, b: Array, z: Array) -> Array:
-    """L without forming the products. It underrates clustered and sorted data, so suspects are redone."""
-    in_a, in_b = (_equal_pairs(np.sort(np.ascontiguousarray(rows))) for rows in (a, b.swapaxes(-1, -2)))
-    repeats = np.minimum(in_a[..., :, None], in_b[..., None, :])
-    return np.asarray(model.ua * np.sqrt((a.shape[-1] + repeats / 16) * (z**2 / 3 + (a**2 @ b**2) / 2)))
+@fused
+def _profile(ordered: Row) -> tuple[float, float, float]:
+    """Of a sorted row: its ordered pairs of equal non-zero values, its median's size, and its spread."""
+    pairs = earlier_equals = 0
+    for i in range(len(ordered)):
+        is_equal = i > 0 and ordered[i] - ordered[i - 1] <= abs(ordered[i]) * 2.0**-40
+        earlier_equals = earlier_equals + 1 if is_equal else 0
+        pairs += 2 * earlier_equals + 1 if ordered[i] != 0 else 0
+    count = len(ordered)
+    return float(pairs), abs(ordered[count // 2]), ordered[3 * count // 4] - ordered[count // 4]
 
 
 @fused
-def _equal_pairs(ordered: Row) -> int:
-    """How many ordered pairs of equal non-zero values a sorted row has."""
-    pairs = earlier_equals = 0
-    for i in range(len(ordered)):
-        earlier_equals = earlier_equals + 1 if i and ordered[i] == ordered[i - 1] else 0
-        pairs += 2 * earlier_equals + 1 if ordered[i] != 0 else 0
-    return pairs
+def _estimated_order_error(
+    m: Constants,
+    share: float,
+    depth: float,
+    peak: float,
+    squares: float,
+    pairs_a: float,
+    middle_a: float,
+    spread_a: float,
+    pairs_b: float,
+    middle_b: float,
+    spread_b: float,
+) -> float:
+    """L without forming the products. Those that repeat, or lie within an ulp, round alike."""
+    serial = min(LONGEST_SERIAL_SUM / depth, 1.0)
+    step = m.ua * peak * serial + m.floor
+    spread = middle_a * spread_b + spread_a * middle_b + spread_a * spread_b
+    clustered = depth * min(middle_a * middle_b, step) / (1 + (spread / (2 * step)) ** 2)
+    # Distinct values that each repeat drift in a direction of their own.
+    repeated = step * math.sqrt(pairs_a) * math.sqrt(pairs_b) / depth
+    scattered = m.ua * math.sqrt(depth * serial) * math.hypot(peak / math.sqrt(3), math.sqrt(squares / 2))
+    return math.hypot(share * scattered, min(max(clustered, repeated) / 2, 2 * depth * step / m.k))
 
 
 def _term_by_term(model: ErrorModel, a: Estimate, b: Estimate, elements: Array) -> tuple[Array, Array]:

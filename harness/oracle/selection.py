@@ -79,6 +79,8 @@ def _chosen_error(m: Constants, mask: Element, a: Element, b: Element) -> float:
 
 def gate(model: ErrorModel, g: Estimate, is_open: Array, doubtful: Array) -> Estimate:
     """`g` where open and exactly zero elsewhere. Where doubtful, anything between: every subgradient."""
+    if (sides := model.sides(doubtful.shape)) is not None:
+        is_open, doubtful = np.where(doubtful, sides, is_open), np.asarray(False)
     value, error = _gated(model.constants, g, is_open, doubtful)
     return Estimate(value, error, g.stored)
 

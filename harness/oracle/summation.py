@@ -9,6 +9,7 @@ from ..core.formats import Array
 from .fusion import Row, fused, helper, plus
 from .model import Constants, ErrorModel, Estimate, Function, rounded
 
+LONGEST_SERIAL_SUM = 2**18  # a kernel must take a longer one in runs
 # In units of ua·P. They are incommensurate, since the real spacing depends on each partial sum's binade.
 _SPACINGS = (2.0, 1.37)
 _SINE = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(4, -1, -1))
@@ -16,21 +17,38 @@ _COSINE = tuple((-1) ** n * math.pi ** (2 * n) / math.factorial(2 * n) for n in 
 
 
 def _order_error(m: Constants, addends: Row) -> float:
-    """L(x): the rounding that builds up in the accumulator along the last axis.
+    """L(x): the rounding that builds up in the accumulator along the last axis."""
+    if len(addends) <= LONGEST_SERIAL_SUM:
+        return _serial_error(m, addends)
+    runs = -(-len(addends) // LONGEST_SERIAL_SUM)
+    error, running, peak = 0.0, 0.0, 0.0
+    for run in range(runs):
+        part = addends[len(addends) * run // runs : len(addends) * (run + 1) // runs]
+        error += _serial_error(m, part)
+        for i in range(len(part)):
+            running = plus(running, _finite(part[i]))
+        peak = max(peak, abs(running))
+    return error + m.ua * peak * runs
 
-    Independent roundings grow as √n. Addends that lie alike on the accumulator's grid, as constant or
+
+@helper
+def _serial_error(m: Constants, addends: Row) -> float:
+    """Independent roundings grow as √n. Addends that lie alike on the accumulator's grid, as constant or
     clustered data does, all round the same way and grow as n: that drift is the resultant of their phases.
     """
-    running, peak, squares = 0.0, m.floor, 0.0  # the peak is P, the largest partial sum
+    running, peak, squares, sizes = 0.0, m.floor, 0.0, 0.0  # the peak is P, the largest partial sum
     for i in range(len(addends)):
         running += _finite(addends[i])
         peak = max(peak, abs(running))
     for i in range(len(addends)):
-        squares = plus(squares, (_finite(addends[i]) / peak) ** 2)
+        share = _finite(addends[i]) / peak
+        squares, sizes = plus(squares, share * share), plus(sizes, abs(share))
     drift = 0.0
     for spacing in _SPACINGS:
         drift = max(drift, spacing * _resultant(addends, peak, 1 / (m.ua * spacing)))
-    return m.ua * peak * math.sqrt(len(addends) * (1 / 3 + squares / 2) + (drift / 2) ** 2)
+    # K times the drift need not pass the worst case of any order.
+    drift = min(drift / 2, len(addends) * sizes / m.k)
+    return m.ua * peak * math.sqrt(len(addends) * (1 / 3 + squares / 2) + drift**2)
 
 
 order_error = fused(_order_error)
@@ -62,14 +80,6 @@ def _direction(turn: float) -> tuple[float, float]:
     return 1 - 2 * sine * sine, 2 * sine * cosine
 
 
-def stored_partial_sums(model: ErrorModel, squares: Array) -> Array:
-    """An unfused kernel may store a few partial sums, as before it adds a bias, but not one for each term.
-
-    Where the terms cancel, a partial sum is about as large as the root of their summed `squares`.
-    """
-    return np.asarray(model.compute.unit_roundoff * np.sqrt(squares))
-
-
 def total(model: ErrorModel, function: Function, rows: Estimate, *, average: bool = False) -> Estimate:
     """The sum or the mean along the last axis."""
     values = np.ascontiguousarray(rows.value, dtype=np.float64)
@@ -79,22 +89,25 @@ def total(model: ErrorModel, function: Function, rows: Estimate, *, average: boo
         return Estimate(z, np.zeros(z.shape), rows.stored)
     unfused: Array | float = 0.0
     if rows.stored and model.is_loose:
+        # A few partial sums may be stored, as before a bias is added, but not one for each term.
         addends = np.where(np.isfinite(values), values, 0)
-        unfused = stored_partial_sums(model, np.einsum("...i,...i", addends, addends))
+        z, unfused = model.with_partial_sums(z, np.sqrt(np.einsum("...i,...i", addends, addends)) / divisor)
     m = model.rounding(stored=rows.stored)
-    return Estimate(z, _total_error(m, z, values, rows.error, unfused, divisor), rows.stored)
+    return Estimate(z, _total_error(m, z, values, rows.error, unfused, divisor, model.is_chain), rows.stored)
 
 
 mean = partial(total, average=True)
 
 
 @fused
-def _total_error(m: Constants, z: float, values: Row, errors: Row, unfused: float, divisor: float) -> float:
-    inherited, magnitude, net, has_special, has_exact_nan = 0.0, 0.0, 0.0, False, False
+def _total_error(
+    m: Constants, z: float, values: Row, errors: Row, unfused: float, divisor: float, is_chain: bool
+) -> float:
+    inherited, squares, magnitude, net, has_special, has_exact_nan = 0.0, 0.0, 0.0, 0.0, False, False
     for i in range(len(values)):
         has_exact_nan |= math.isnan(values[i]) & (errors[i] == 0)
         has_special |= not math.isfinite(values[i])
-        inherited = plus(inherited, errors[i])
+        inherited, squares = plus(inherited, errors[i]), plus(squares, errors[i] * errors[i])
         magnitude, net = plus(magnitude, abs(_finite(values[i]))), plus(net, _finite(values[i]))
     if has_exact_nan:
         return 0.0
@@ -102,8 +115,11 @@ def _total_error(m: Constants, z: float, values: Row, errors: Row, unfused: floa
         return math.inf
     if has_special or (magnitude == 0 and inherited == 0):
         return 0.0
+    own = _order_error(m, values) / divisor
+    if is_chain and squares < math.inf:
+        return rounded(m, z, (math.sqrt(squares) / divisor, unfused, own))
     # In full: at a tie the inherited error is a range of subgradients, and a kernel may be at its end.
-    return rounded(m, z, ((inherited + unfused) / divisor, _order_error(m, values) / divisor))
+    return rounded(m, z, (inherited / divisor + unfused, own))
 
 
 def running_total(model: ErrorModel, function: Function, rows: Estimate) -> Estimate:
@@ -116,7 +132,9 @@ def running_total(model: ErrorModel, function: Function, rows: Estimate) -> Esti
         at_end = order_error(model.constants, addends[..., : 2 * start])
         accumulated[..., start : 2 * start] = np.maximum(at_end, accumulated[..., start - 1])[..., None]
         start *= 2
-    sums = (part.cumsum(axis=-1) for part in (rows.error, np.abs(addends), addends))
+    sums = [part.cumsum(axis=-1) for part in (rows.error, np.abs(addends), addends)]
+    if model.is_chain:
+        sums[0] = np.minimum(sums[0], np.sqrt((rows.error**2).cumsum(axis=-1)))
     has_special = ~np.logical_and.accumulate(finite, axis=-1)
     error = _prefix_error(model.rounding(stored=rows.stored), z, accumulated, *sums, has_special)
     return Estimate(z, error, rows.stored)
@@ -136,14 +154,15 @@ def scattered(model: ErrorModel, add: Function, addends: Estimate, targets: Arra
     value, error = np.zeros(size), np.zeros(size)
     value[targets], error[targets] = addends.value, addends.error
     counts = np.bincount(targets, minlength=size)
-    if np.count_nonzero(counts) < len(targets):
+    adds = np.count_nonzero(counts) < len(targets)
+    if adds:
         by_target, starts = np.argsort(targets, kind="stable"), counts.cumsum() - counts
         for count in np.bincount(counts)[2:].nonzero()[0] + 2:
             (shared,) = (counts == count).nonzero()
             members = by_target[starts[shared, None] + np.arange(count)]
             rows = Estimate(addends.value[members], addends.error[members], addends.stored)
             value[shared], error[shared] = total(model, add, rows)[:2]
-    return Estimate(value, error, addends.stored)
+    return Estimate(value, error, addends.stored, addends.exact and not adds)
 
 
 @helper

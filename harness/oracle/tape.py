@@ -1,20 +1,20 @@
-"""The graph of primitives that a front end records, and every gradient, with its error, in one sweep."""
+"""Every gradient of a recorded graph, with its error, in one sweep."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import reduce
 from operator import attrgetter
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.formats import Array, Shape
 from .elementwise import Rule
 from .fusion import Element, fused
-from .model import Constants, ErrorModel, Estimate, larger
+from .graph import Node, Step
+from .model import Constants, ErrorModel, Estimate, high, larger
+from .noise import NoisyModel
 from .primitives import PRIMITIVES, Value
 from .selection import at_kink, hull, is_unsure
 from .summation import scattered
@@ -22,41 +22,6 @@ from .verdict import Grid, grid_of, half_ulp
 
 # A stored output's rounding enters a backward formula up to this many times, all at their worst.
 _USES_OF_SAVED_OUTPUT = 2
-
-
-@dataclass(eq=False, slots=True)
-class Step:
-    """One entry of the tape, as plain data: what made a value, and from what. An input has no primitive."""
-
-    result: Estimate
-    primitive: str = ""
-    operands: tuple[Estimate, ...] = ()
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-    sources: tuple["Step | None", ...] = ()  # None for an operand that needs no gradient
-    order: int = field(default_factory=itertools.count().__next__)
-
-    def holding(self, result: Estimate, operands: tuple[Estimate, ...]) -> "Step":
-        return Step(result, self.primitive, operands, self.parameters, self.sources, self.order)
-
-
-class Node(Value):
-    """A value that records how it was made, if a gradient can flow through it. The rest is freed early."""
-
-    def __init__(self, model: ErrorModel, estimate: Estimate, step: Step | None = None) -> None:
-        self.model, self.estimate, self.step = model, estimate, step
-
-    @classmethod
-    def leaf(cls, model: ErrorModel, estimate: Estimate) -> Self:
-        """An input whose gradient is wanted."""
-        return cls(model, estimate, Step(estimate))
-
-    def apply(self, name: str, *others: Any, **parameters: Any) -> Self:
-        row, nodes, step = PRIMITIVES[name], (self, *map(self.lift, others)), None
-        operands, sources = tuple([node.estimate for node in nodes]), tuple([node.step for node in nodes])
-        result = row.error(self.model, row.value, *operands, **parameters)
-        if any(sources) and (row.derivatives or row.is_move):
-            step = Step(result, name, operands, parameters, sources)
-        return type(self)(self.model, result, step)
 
 
 Seeds = Sequence[tuple[Node, Estimate]]  # each output, and its cotangent
@@ -75,19 +40,21 @@ def gradients(model: ErrorModel, seeds: Seeds, leaves: Sequence[Step]) -> list[E
     saved = {step: step.holding(as_stored(model, step.result), step.operands) for step in last_steps}
     # An elementwise op's subgradients lie between those of the two sides. Elsewhere kinks can combine.
     shapes = {leaf.result.value.shape for leaf in leaves} | {output.shape for output in outputs}
-    sides = (len(shapes) == 1 and _kink_sides(model, outputs)) or [{}]
+    sides = (len(shapes) == 1 and not model.is_noisy and _kink_sides(model, outputs)) or [{}]
     sweeps = [_sweep(model, seeds, leaves, saved | side) for side in sides]
     return [hull(model, of_one_leaf) for of_one_leaf in zip(*sweeps, strict=True)]
 
 
 def as_stored(model: ErrorModel, y: Estimate) -> Estimate:
     """An output once it is rounded to the storage type, in which it may overflow."""
+    if isinstance(model, NoisyModel):
+        return y if y.exact else model.as_stored(y)
     return y if y.exact else y.with_error(_stored_error(model.constants, grid_of(model.storage.dtype), y))
 
 
 @fused
 def _stored_error(m: Constants, storage: Grid, y: Element) -> float:
-    if math.isfinite(y.value) and abs(y.value) > storage.largest:
+    if math.isfinite(y.value) and high(m, y) > storage.largest + half_ulp(storage, storage.largest):
         return math.inf
     return 0.0 if y.error == 0 else y.error + _USES_OF_SAVED_OUTPUT * half_ulp(storage, abs(y.value)) / m.k
 
@@ -98,7 +65,7 @@ def _sweep(
     """`as_seen` replaces some steps by what a kernel's backward pass may hold for them."""
     arriving: dict[Step, list[_Flow]] = defaultdict(list)
     for output, cotangent in seeds:
-        if output.step:
+        if output.step.needs_gradient:
             arriving[output.step].append(_Flow(Value(model, cotangent)))
     reached = {}
     while arriving:
@@ -107,24 +74,33 @@ def _sweep(
         if not step.primitive:
             reached[step] = flow.gradient.estimate
             continue
+        if step.primitive == "max" and _is_shift(model, step, flow.gradient.estimate):
+            continue
         send = _through_move if PRIMITIVES[step.primitive].is_move else _through_rule
         for source, sent in send(model, as_seen.get(step, step), flow):
             arriving[source].append(sent)
     return [reached.get(leaf) or model.literal(np.zeros(leaf.result.value.shape)) for leaf in leaves]
 
 
+def _is_shift(model: ErrorModel, step: Step, g: Estimate) -> bool:
+    """Kernels send no gradient to the peak that a softmax subtracts. Here it would cancel their errors."""
+    if not model.is_noisy and not np.count_nonzero(g.size > g.error):
+        model.shifts.add(step.order)
+    return model.is_noisy and step.order in model.shifts
+
+
 def _last_arithmetic(output: Node) -> Step | None:
     """The step whose result is the output, but for the order of its elements."""
     step = output.step
-    while step and len(step.sources) == 1 and PRIMITIVES[step.primitive].is_move:
-        step = step.sources[0]
-    return step
+    while len(step.inputs) == 1 and PRIMITIVES[step.primitive].is_move:
+        step = step.inputs[0]
+    return step if step.needs_gradient and step.primitive else None
 
 
 def _kink_sides(model: ErrorModel, outputs: Sequence[Node]) -> list[dict[Step, Step]]:
     """The `where` steps that have an exact kink: with each kink on its own side, then on the other."""
     sides: list[dict[Step, Step]] = [{}, {}]
-    waiting = [output.step for output in outputs]
+    waiting: list[Step | None] = [output.step for output in outputs if output.step.needs_gradient]
     seen: set[Step] = set()
     while waiting:
         step = waiting.pop()
@@ -155,6 +131,8 @@ def _fan_in(flows: list[_Flow]) -> _Flow:
 def _add_pair(a: Value, b: Value) -> Value:
     """The errors add in full, as in any sum: at a kink both flows can be at their limit together."""
     both = (a + b).estimate
+    if a.model.is_chain or a.model.is_noisy:
+        return Value(a.model, both)
     return Value(a.model, both.with_error(_in_full(both.error, a.estimate.error, b.estimate.error)))
 
 
@@ -215,7 +193,7 @@ def _sum_to(gradient: Value, shape: Shape) -> Value:
 def _through_move(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[Step, _Flow]]:
     """Move the elements' numbers as their values were moved, to learn where each result came from."""
     arrived = flow.gradient.estimate
-    value, error = arrived.value.ravel(), arrived.error.ravel()
+    value, error, exact = arrived.value.ravel(), arrived.error.ravel(), arrived.exact
     spans, end = [], 0
     for operand in step.operands:
         spans.append((slice(end, end := end + operand.value.size), operand.value.shape))
@@ -224,9 +202,9 @@ def _through_move(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
         numbered = [numbers[span].reshape(shape) for span, shape in spans]
         origins = np.asarray(PRIMITIVES[step.primitive].value(*numbered, **step.parameters), np.int64).ravel()
         if len(origins) != end or np.count_nonzero(origins != numbers):
-            addends = Estimate(value, error, arrived.stored)
-            value, error = scattered(model, np.add.reduce, addends, origins, end)[:2]
+            addends = Estimate(value, error, arrived.stored, exact)
+            value, error, _, exact = scattered(model, np.add.reduce, addends, origins, end)
     for source, (span, shape) in zip(step.sources, spans, strict=True):
         if source is not None:
-            returned = Estimate(value[span].reshape(shape), error[span].reshape(shape), arrived.stored)
+            returned = Estimate(value[span].reshape(shape), error[span].reshape(shape), arrived.stored, exact)
             yield source, _Flow(Value(model, returned))

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,10 +12,30 @@ from ..core.errors import UsageError
 from ..core.formats import FORMATS, Array, Format, name_of, widened
 from ..core.op import Op
 from . import tape
-from .model import ErrorModel, Estimate
+from .graph import Node, Step, replayed, steps_to
+from .model import ROUNDING_SLACK, ErrorModel, Estimate
+from .noise import NoisyModel
 from .numpy import Tracked
+from .recording import Recorder
+from .screening import LargeResult
 from .selection import hull
-from .verdict import Expected
+from .slicing import Box, deferred, taken
+from .summation import LONGEST_SERIAL_SUM
+from .verdict import Expected, Runs
+
+Translate: TypeAlias = Callable[..., Sequence[Any]] | None
+
+_MAY_BE_LARGE = 2**14  # elements of an input, whose outer product with itself would be
+_LARGEST_WIDENED = 2**22
+_LONG_SUM = 2 * LONGEST_SERIAL_SUM  # the most roundings by which a quotient of two sums can drift
+
+
+class _Formula(NamedTuple):
+    """One run of the reference, or of another formula that is also right."""
+
+    inputs: list[Any]
+    attrs: dict[str, Any]
+    outputs: list[Tracked]
 
 
 class Trace:
@@ -24,67 +46,124 @@ class Trace:
         inputs: Sequence[Array | None],
         attrs: Mapping[str, Any],
         wanted: Collection[int] = (),
+        *,
+        records: bool | None = None,
     ) -> None:
-        """`inputs` are in the kernel's dtypes, and `wanted` holds the positions that need a gradient."""
-        self.op, self.model = op, model
+        """`inputs` are in the kernel's dtypes, and `wanted` holds the positions that need a gradient.
+
+        A trace that `records` computes nothing until it is asked. By default, a large forward call does.
+        """
+        if records is None:
+            records = not wanted and any(x is not None and x.size >= _MAY_BE_LARGE for x in inputs)
+        self.op, self._arrays, self._wanted, self._attrs = op, inputs, wanted, attrs
+        self.model = Recorder(model) if records else model
         # Kernels that differ at an infinity regroup the formula, and so also overflow at different sizes.
         self._regrouping_limit = model.near_overflow(stored=False)
+        others = map(op.with_formula, op.other_formulas(is_loose=model.is_loose))
         with np.errstate(all="ignore"):
             self._unspecified = _masks(op.unspecified_where, inputs, attrs)
             self._open_results = _masks(op.unspecified_results, inputs, attrs)
-            self._inputs = [self._track(i, array, i in wanted) for i, array in enumerate(inputs)]
-            self._leaves = {i: self._inputs[i].step for i in wanted}
-            self._input_values = [a.estimate.value for a in self._inputs if isinstance(a, Tracked)]
-            self._attrs = {name: self._track_attribute(name, value) for name, value in attrs.items()}
-            self._outputs = [self._lift(output) for output in op.evaluate(self._inputs, self._attrs)]
-        self._also_right = [
-            Trace(op.with_formula(formula), model, inputs, attrs, wanted)
-            for formula in op.other_formulas(is_loose=model.is_loose)
-        ]
+            self._formulas = [self._run(formula, inputs) for formula in (op, *others)]
 
-    def outputs(self, translate: Callable[..., Sequence[Any]] | None = None) -> list[Expected]:
+    def results(self, translate: Translate = None) -> list[Expected] | list[LargeResult]:
         """`translate(*outputs, inputs=, **attrs)` restates the outputs in a framework's convention."""
         with np.errstate(all="ignore"):
-            formulas = [trace._translated(translate) for trace in (self, *self._also_right)]
-            estimates = [hull(self.model, alike) for alike in zip(*formulas, strict=True)]
-            return [self._expected_output(i, estimate) for i, estimate in enumerate(estimates)]
+            by_output = list(
+                zip(*(self._translated(each, translate) for each in self._formulas), strict=True)
+            )
+        if isinstance(self.model, Recorder):
+            return [
+                LargeResult(self.model, [node.step for node in nodes], partial(self._expected_output, i))
+                for i, nodes in enumerate(by_output)
+            ]
+        return [self._expected_output(i, nodes) for i, nodes in enumerate(by_output)]
+
+    def outputs(self, translate: Translate = None) -> list[Expected]:
+        return list(map(in_full, self.results(translate)))
+
+    def steps(self) -> list[Step]:
+        return steps_to(output.step for output in self._formulas[0].outputs)
 
     def gradients(self, cotangents: Sequence[Array | None]) -> dict[int, Expected]:
+        seeds = [None if g is None else self.model.tensor(g, stored=True) for g in cotangents]
         with np.errstate(all="ignore"):
-            formulas = [trace._gradients(cotangents) for trace in (self, *self._also_right)]
-            estimates = {at: hull(self.model, [found[at] for found in formulas]) for at in self._leaves}
-            return {at: self._expected_gradient(at, estimate) for at, estimate in estimates.items()}
+            formulas = [self._gradients(formula, seeds) for formula in self._formulas]
+            noisy = cache(partial(self._noisy_gradients, seeds))
+            return {
+                at: self._expected_gradient(
+                    at,
+                    hull(self.model, [found[at] for found in formulas]),
+                    partial(lambda at, run: noisy(run)[at], at),
+                )
+                for at in self._wanted
+            }
 
-    def _translated(self, translate: Callable[..., Sequence[Any]] | None) -> list[Estimate]:
-        ys = translate(*self._outputs, inputs=self._inputs, **self._attrs) if translate else self._outputs
-        return [self._lift(y).estimate for y in ys]
+    def _run(self, op: Op, arrays: Sequence[Array | None]) -> _Formula:
+        inputs = [self._track(i, array) for i, array in enumerate(arrays)]
+        attrs = {name: self._track_attribute(name, value) for name, value in self._attrs.items()}
+        # A reference may change an operand in place, and then its array no longer stands for the input.
+        kept = [Tracked(x.model, x.estimate, x.step) if isinstance(x, Tracked) else x for x in inputs]
+        return _Formula(kept, attrs, list(map(self._lift, op.evaluate(inputs, attrs))))
 
-    def _gradients(self, cotangents: Sequence[Array | None]) -> dict[int, Estimate]:
-        seeds = [
-            (output, self.model.tensor(cotangent, stored=True))
-            for output, cotangent in zip(self._outputs, cotangents, strict=False)
-            if cotangent is not None
-        ]
-        found = tape.gradients(self.model, seeds, list(self._leaves.values()))
-        estimates = dict(zip(self._leaves, found, strict=True))
+    def _translated(self, formula: _Formula, translate: Translate) -> list[Tracked]:
+        if not translate:
+            return formula.outputs
+        return list(map(self._lift, translate(*formula.outputs, inputs=formula.inputs, **formula.attrs)))
+
+    def _gradients(self, formula: _Formula, seeds: Sequence[Estimate | None]) -> dict[int, Estimate]:
+        pairs = [(y, g) for y, g in zip(formula.outputs, seeds, strict=False) if g is not None]
+        model = formula.outputs[0].model
+        found = tape.gradients(model, pairs, [formula.inputs[at].step for at in self._wanted])
+        estimates = dict(zip(self._wanted, found, strict=True))
         if self.op.backward_from_output and 0 in estimates:
-            (output, cotangent), *_ = seeds
-            g, y = (Tracked(self.model, a) for a in (cotangent, tape.as_stored(self.model, output.estimate)))
-            error = self.op.backward_from_output(g, y, *self._inputs, **self._attrs).estimate.error
-            estimates[0] = estimates[0].with_error(np.maximum(estimates[0].error, error))
+            (output, cotangent), *_ = pairs
+            g, y = (Tracked(model, a) for a in (cotangent, tape.as_stored(model, output.estimate)))
+            other = self.op.backward_from_output(g, y, *formula.inputs, **formula.attrs).estimate
+            if not isinstance(model, NoisyModel):
+                estimates[0] = estimates[0].with_error(np.maximum(estimates[0].error, other.error))
+            elif model.run // len(self._formulas) % 2:
+                estimates[0] = other
         return estimates
 
-    def _track(self, position: int, array: Array | None, wanted: bool) -> Any:
+    def _noisy_gradients(self, seeds: Sequence[Estimate | None], run: int) -> dict[int, Array]:
+        model, formula = (
+            NoisyModel(self.model, run, is_for_backward=True),
+            self._formulas[run % len(self._formulas)],
+        )
+        held = [*formula.inputs, *formula.attrs.values(), *formula.outputs]
+        with np.errstate(all="ignore"):
+            steps = [x.step for x in held if isinstance(x, Tracked)]
+            again = dict(zip(steps, replayed(model, steps, Tracked), strict=True))
+
+            def noisy(x: Any) -> Any:
+                return again[x.step] if isinstance(x, Tracked) else x
+
+            attrs = {name: noisy(value) for name, value in formula.attrs.items()}
+            formula = _Formula(list(map(noisy, formula.inputs)), attrs, list(map(noisy, formula.outputs)))
+            found = self._gradients(formula, [g and model.loaded(g) for g in seeds])
+            return {at: model.loaded(gradient).value for at, gradient in found.items()}
+
+    def _track(self, position: int, array: Array | None) -> Any:
         if array is None or name_of(array.dtype) not in FORMATS:
             return array
         name = self.op.inputs[position]
+        unjudged = self._unspecified.get(name)
+        unjudged = None if unjudged is None else np.broadcast_to(unjudged, array.shape)
+        if isinstance(self.model, Recorder):
+            return deferred(Tracked, self.model, array, unjudged, partial(self._input, name))
+        estimate = self._input(name, array, unjudged)
+        return (
+            Tracked.leaf(self.model, estimate) if position in self._wanted else Tracked(self.model, estimate)
+        )
+
+    def _input(self, name: str, array: Array, unjudged: Array | None) -> Estimate:
         stored = array.dtype == self.model.storage.dtype
         estimate = self._as_held(name, self.model.tensor(array, stored=stored), self.model.ua)
         for point in self.op.unspecified:
             estimate.error[self._near(point, estimate.value)] = np.inf
-        if name in self._unspecified:
-            estimate.error[np.broadcast_to(self._unspecified[name], array.shape)] = np.inf
-        return Tracked.leaf(self.model, estimate) if wanted else Tracked(self.model, estimate)
+        if unjudged is not None:
+            estimate.error[unjudged] = np.inf
+        return estimate._replace(exact=False) if name in self.op.uncentred else estimate
 
     def _near(self, point: float, values: Array) -> Array:
         if math.isinf(point):
@@ -112,35 +191,83 @@ class Trace:
         exact = Estimate(np.asarray(y, np.float64), np.zeros(np.shape(y)), exact=True)
         return Tracked(self.model, exact if is_count else self.model.literal(y))
 
-    def _expected_gradient(self, position: int, gradient: Estimate) -> Expected:
+    def _expected_gradient(self, position: int, gradient: Estimate, runs: Runs) -> Expected:
         """A NaN input must reach the gradient. At an infinity or a pole the result depends on the formula."""
         if np.count_nonzero(np.isfinite(gradient.value)) < gradient.value.size:
-            has_nan = any(np.isnan(values).any() for values in self._input_values)
-            has_infinity = any(np.isinf(values).any() for values in self._input_values)
+            inputs = [x.estimate.value for x in self._formulas[0].inputs if isinstance(x, Tracked)]
+            has_nan = any(np.isnan(values).any() for values in inputs)
+            has_infinity = any(np.isinf(values).any() for values in inputs)
             from_nan = np.isnan(gradient.value) & (has_nan and not has_infinity)
             gradient = gradient.unjudged_where(~np.isfinite(gradient.value) & ~from_nan)
         is_open = self._open_results.get(f"d{self.op.inputs[position]}", False)
-        return expected(self.model, gradient.unjudged_where(is_open))
+        return expected(self.model, gradient.unjudged_where(is_open), runs)
 
-    def _expected_output(self, position: int, estimate: Estimate) -> Expected:
-        name = self.op.outputs[position] if position < len(self.op.outputs) else ""
-        estimate = estimate.unjudged_where(self._open_results.get(name, False))
-        if not self.op.is_cast(name):
+    def _expected_output(self, position: int, nodes: Sequence[Node], box: Box | None = None) -> Expected:
+        """`nodes` hold it by each formula, or the `box` of it."""
+        model, name = nodes[0].model, self.op.outputs[position] if position < len(self.op.outputs) else ""
+        is_open = np.asarray(self._open_results.get(name, False))
+        with np.errstate(all="ignore"):
+            estimate = hull(model, [node.as_result() for node in nodes])
+            estimate = estimate.unjudged_where(is_open if box is None else taken(is_open, box))
+            if self.op.bounds and position == 0:
+                estimate = self._bounded(estimate, box)
+            if self.op.is_cast(name):
+                target = FORMATS[self.op.dtype_of(name, model.storage.name, self._attrs)]
+                return _correctly_rounded(estimate.value, model.storage, target)
             if np.inf in self.op.unspecified:
                 is_large = self._near(math.inf, estimate.value) | self._near(-math.inf, estimate.value)
                 estimate = estimate.unjudged_where(is_large & np.isfinite(estimate.value))
-            return expected(self.model, estimate)
-        target = FORMATS[self.op.dtype_of(name, self.model.storage.name, self._attrs)]
-        return _correctly_rounded(estimate.value, self.model.storage, target)
+            return expected(model, estimate, cache(partial(_noisy_output, nodes)))
+
+    def _bounded(self, a: Estimate, box: Box | None) -> Estimate:
+        """Where the error has grown past the op's whole range, the range still holds."""
+        if not np.count_nonzero(self.model.k * a.error > a.size) or not self._bounds:
+            return a
+        low, high = (bound if box is None else taken(bound, box) for bound in self._bounds)
+        rounding = 2 * ROUNDING_SLACK * self.model.storage.unit_roundoff + _LONG_SUM * self.model.ua
+        reach = (high - low) / 2 + rounding * np.maximum(high, -low) + self.model.storage.smallest_normal
+        is_wider = self.model.k * a.error > 2 * reach
+        value, error = (
+            np.where(is_wider, (low + high) / 2, a.value),
+            np.where(is_wider, reach / self.model.k, a.error),
+        )
+        return Estimate(value, error, a.stored)
+
+    @cached_property
+    def _bounds(self) -> tuple[Any, Any] | None:
+        assert self.op.bounds
+        low, high, largest = self.op.bounds(*_widened(self._arrays), **self._attrs)
+        # Past 1/u, a kernel that subtracts a scaled peak from a scaled score may overflow its exp.
+        fits = largest < min(self.model.compute.largest / 2, 1 / self.model.ua)
+        return (low, high) if fits and not self._unspecified else None
 
 
-def expected(model: ErrorModel, estimate: Estimate) -> Expected:
+def in_full(result: Expected | LargeResult) -> Expected:
+    return result.in_full() if isinstance(result, LargeResult) else result
+
+
+def _noisy_output(nodes: Sequence[Node], run: int) -> Array:
+    node = nodes[run % len(nodes)]
+    with np.errstate(all="ignore"):
+        return replayed(NoisyModel(node.model, run), [node.step], Node)[0].estimate.value
+
+
+def expected(model: ErrorModel, estimate: Estimate, runs: Runs | None = None) -> Expected:
     value, error = estimate.value.astype(np.float64, copy=False), estimate.error
     if estimate.exact:
         # Nothing was rounded, so only a flushed subnormal may differ.
         is_held = (value.astype(model.accumulator.dtype) == value) & np.isfinite(error)
         error = np.where(is_held, np.minimum(error, model.accumulator.floor), error)
-    return Expected(value, np.asarray(model.k * error))
+    bare = Expected(value, np.asarray(model.k * error))
+    if estimate.exact or not (runs and (model.is_chain or model.rounds_narrow)):
+        return bare
+    return replace(
+        bare,
+        runs=runs,
+        is_provisional=model.is_chain,
+        rounds_narrow=model.rounds_narrow,
+        may_be_regrouped=model.is_loose and not model.is_chain,
+    )
 
 
 def _correctly_rounded(values: Array, source: Format, target: Format) -> Expected:
@@ -158,4 +285,10 @@ def _correctly_rounded(values: Array, source: Format, target: Format) -> Expecte
 def _masks(
     rule: Callable[..., Mapping[str, Any]] | None, inputs: Sequence[Array | None], attrs: Mapping[str, Any]
 ) -> Mapping[str, Any]:
-    return rule(*(None if array is None else widened(array) for array in inputs), **attrs) if rule else {}
+    if not rule:
+        return {}
+    return {name: mask for name, mask in rule(*_widened(inputs), **attrs).items() if np.any(mask)}
+
+
+def _widened(inputs: Sequence[Array | None]) -> list[Array | None]:
+    return [x if x is None or x.size > _LARGEST_WIDENED else widened(x) for x in inputs]

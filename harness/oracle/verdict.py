@@ -2,16 +2,19 @@
 
 import math
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..core.finding import Miss, Verdict
-from ..core.formats import FORMATS, Array, name_of
+from ..core.formats import FORMATS, Array, Shape, name_of
 from .fusion import Row, fused, helper
 from .model import larger
+
+Runs: TypeAlias = Callable[[int], Array]  # the values of a noisy run, by its number
 
 _MEDIAN_SAMPLE = 512
 _EXPONENT_BITS = 0x7FF << 52
@@ -28,6 +31,14 @@ class Expected:
     slack: Array
     # False where the slack is a caller's own tolerance, to which nothing may be added.
     rounded: bool = True
+    runs: Runs | None = field(default=None, repr=False)
+    is_provisional: bool = False  # the runs may widen the slack
+    rounds_narrow: bool = False  # to a half type on the way, so the whole tells more than its elements
+    may_be_regrouped: bool = False  # a kernel's own formula may round much more often than the reference
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
 
 
 class Grid(NamedTuple):

@@ -83,6 +83,7 @@ class Backend(ABC):
     loose: ClassVar[Collection[tuple[str, str, str]]] = ()
     strict_modes: ClassVar[Collection[str]] = ()  # those to which `loose` does not apply
     tf32_modes: ClassVar[Collection[str]] = ()  # those whose float32 products round their operands
+    winograd: ClassVar[Collection[tuple[str, str]]] = ()  # (device, op) where a library may pick a transform
     # By mode and op, the inputs that the kernel may use as working memory.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {}
     float32_attributes: ClassVar[bool] = False  # it holds float attributes in float32, even for float64

@@ -63,6 +63,8 @@ OPS = (
         roles={"labels": "index"},
         unspecified_where=_where_losses_differ,
         unspecified_results=_mean_of_nothing,
+        # Fused kernels keep the log-sum-exp for backward, and take the loss from that.
+        uncentred=("logits",),
         lookalikes={"a mean that counts ignored labels": _mean_over_every_label},
         invalid={
             "a label equal to the number of classes": {"labels": ending_in(7, 5)},

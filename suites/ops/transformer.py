@@ -48,6 +48,16 @@ def _where_attention_differs(
     return marks
 
 
+def _between_the_values(query: Any, key: Any, value: Any, mask: Any, *, causal: bool, scale: Any) -> Any:
+    """However wrong its weights, the result is a weighted mean."""
+    q, k, v = (float(np.abs(x).max(initial=0)) for x in (query, key, value))
+    penalty = 0 if mask is None or mask.dtype == bool else np.abs(mask[mask != -np.inf]).max(initial=0)
+    score = query.shape[-1] * q * k * max(abs(scale or 1), 1) + float(penalty)
+    shared = np.repeat(value, query.shape[1] // key.shape[1], axis=1)
+    low, high = (extreme(shared, axis=2, keepdims=True).astype(np.float64) for extreme in (np.min, np.max))
+    return low, high, np.max([score, key.shape[2] * v])
+
+
 def _attention_as_a_chain(query: Any, key: Any, value: Any, mask: Any, *, causal: bool, scale: Any) -> Any:
     """The weights are normalised and stored. Their gradient is then larger, and may overflow float16."""
     scores, value = scores_and_values(query, key, value, mask, causal, scale)
@@ -77,6 +87,7 @@ OPS = (
         _attention,
         roles={"mask": "mask"},
         unspecified_where=_where_attention_differs,
+        bounds=_between_the_values,
         also_right_if_loose=(_attention_as_a_chain,),
         lookalikes={
             "scores that are not scaled": lambda *inputs, causal, scale: reference.attention(

@@ -64,5 +64,6 @@ def test_the_order_error_is_that_of_exact_sines_and_cosines(value):
     turns = addends / peak / (model.ua * np.array([[2.0], [1.37]]))
     drifts = [2.0, 1.37] * abs((np.minimum(abs(turns), 0.5) * np.exp(2j * np.pi * turns)).sum(axis=-1))
     scatter = len(addends) * (1 / 3 + ((addends / peak) ** 2).sum() / 2)
-    expected = model.ua * peak * np.sqrt(scatter + (drifts.max() / 2) ** 2)
+    drift = min(drifts.max() / 2, len(addends) * abs(addends).sum() / peak / model.k)
+    expected = model.ua * peak * np.sqrt(scatter + drift**2)
     assert order_error(model.constants, addends) == pytest.approx(expected, rel=1e-3)

@@ -130,7 +130,7 @@ def _malformed(
     findings = []
     for i in options.outputs:
         got = forward.outputs[i]
-        shape = expected[i].value.shape if expected else getattr(got, "shape", ())
+        shape = expected[i].shape if expected else getattr(got, "shape", ())
         anything = Expected(np.zeros(shape), np.full(shape, np.inf))
         findings.append(
             compare(
@@ -190,7 +190,9 @@ def _judge(
     expectations, limit = Expectations(subject, sample), options.max_relative_error
     for position in options.checked:
         got = (reply.gradients or {}).get(position)
-        derived = expectations.gradient(position, len(reply.outputs), got) if setup.has_reference else None
+        derived = None
+        if setup.has_reference:
+            derived = tolerances.derived(expectations.gradients(len(reply.outputs))[position], got)
         held, held_to = [], partial(compare_gradient, subject, sample, position, got)
         if derived:
             expected = derived if limit is None else _relative(derived.value, limit, np.isinf(derived.slack))

@@ -81,7 +81,7 @@ def _compare_one(
     name = subject.outputs[position]
     is_known = setup.has_reference or setup.op.role(name) == "storage"
     dtypes = subject.dtypes_for(position, setup.sample) if is_known else ()
-    derived = expectations.output(position, got) if setup.has_reference else None
+    derived = tolerances.derived(expectations.outputs()[position], got) if setup.has_reference else None
     stated = _stated(setup, subject, position, derived)
 
     def held_to(expected: Expected) -> Comparison:
@@ -90,6 +90,10 @@ def _compare_one(
     expected = _expected(stated, derived, options, subject.dtype)
     fits = derived and derived.value.shape == expected.value.shape
     comparison = tolerances.sharpest(held_to, expected, derived.slack if derived and fits else 0)
+    if derived and stated is not None and not comparison.finding and options.atol is options.rtol is None:
+        # The test's own values are rounded too, so the tests over the whole tensor go by the reference.
+        of_all = held_to(derived)
+        return of_all if of_all.verdict and of_all.verdict.skew else comparison
     if not (comparison.finding and derived) or held_to(derived).finding:
         return comparison
     # The kernel is right, so this is about the test's own values.

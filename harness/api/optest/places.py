@@ -95,8 +95,8 @@ class _TestCheck(CallCheck):
         by_tape = super().gradients_checked(totals)
         return tuple(n for n in self.subject.op.inputs if n in by_tape or by_differences(n) in totals.arrays)
 
-    def passes_relaxed(self, failing: Failing[Call]) -> bool:
-        return False  # `record` asks the reference
+    def wider_precision(self, failing: Failing[Call], only: str = "") -> str:
+        return ""  # `record` asks the reference
 
     def record(self, fault: Fault[Call], *, may_run: bool) -> Record:
         """A saved case is judged by the reference alone, so it is of use only where the reference objects."""
@@ -107,7 +107,9 @@ class _TestCheck(CallCheck):
         if not outcome.findings:
             return Record(fault.finding.footprint)
         failing = Failing[Call](case, outcome, outcome.findings[0])
-        objection = Fault(failing, failing, passes_relaxed=may_run and super().passes_relaxed(failing))
+        objection = Fault(
+            failing, failing, wider_precision=super().wider_precision(failing) if may_run else ""
+        )
         return super().record(objection, may_run=may_run)
 
 

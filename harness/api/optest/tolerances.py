@@ -7,13 +7,27 @@ import numpy as np
 
 from ...core.finding import Comparison
 from ...core.formats import FORMATS, Array, name_of
+from ...core.seam import Buffer
 from ...oracle.arithmetic import PRECISIONS, STRICT
+from ...oracle.confirming import confirmed
+from ...oracle.screening import LargeResult
+from ...oracle.trace import in_full
 from ...oracle.verdict import Expected
 
 _LOOSE = PRECISIONS["loose"]
 # What Paddle's check_output takes for `atol` and for `rtol`, if a test leaves it out.
 _PADDLES = {"float64": 1e-5, "float32": 1e-5, "float16": 1e-3, "bfloat16": 1e-2}
 _CLOSE = 0.125  # a relative error that the engine takes as evidence
+
+
+def derived(result: Expected | LargeResult, got: object) -> Expected:
+    """With its slack settled, since that is lent to a test's own values."""
+    expected = in_full(result)
+    return (
+        confirmed(got.values(), expected)
+        if isinstance(got, Buffer) and got.shape == expected.shape
+        else expected
+    )
 
 
 def given(values: Array, slack: Array) -> Expected:

@@ -70,6 +70,7 @@ class TorchBackend(Backend):
     training = TorchTraining
     strict_modes = ("fused",)
     tf32_modes = ("tf32",)
+    winograd = (("cuda", "conv2d"),)
     signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {"compile": {"quick": 6, "standard": 24}}
     # Nesterov's direction is formed in the gradient.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {("foreach", "momentum"): ("grad",)}

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ...core.catalogue import catalogue
 from ...core.choices import Kind
-from ...core.finding import Facts, LazyFacts, Outcome, array_name
+from ...core.finding import Facts, LazyFacts, Outcome, Wrong, array_name
 from ...core.op import Op
 from ...core.result import NO_HUGE_CALL
 from ...core.seam import COTANGENT, GRADIENT
@@ -244,9 +244,11 @@ class CallCheck(Check[Call]):
             self.scope, _generated(first), _generated(smallest), explore, thorough=thorough
         )
 
-    def passes_relaxed(self, failing: Failing[Call]) -> bool:
+    def wider_precision(self, failing: Failing[Call], only: str = "") -> str:
         sample = self._sample(failing.case)
-        return not (sample.invalid or sample.tiling) and clues.passes_relaxed(self.subject, sample)
+        if sample.invalid or sample.tiling or failing.finding.kind not in (Wrong.VALUE, Wrong.UNSHARED):
+            return ""
+        return clues.wider_precision(self.subject, sample, only)
 
     def describe(self, failing: Failing[Call]) -> str:
         return failing.case.describe() if isinstance(failing.case, Case) else failing.case.description
@@ -271,9 +273,9 @@ class CallCheck(Check[Call]):
         return Record(
             fault.first.finding.footprint or fault.finding.footprint,
             formulas,
-            advice=clues.how_to_relax(subject.dtype, is_place=subject.is_place)
-            if fault.passes_relaxed
-            else "",
+            advice=clues.how_to_relax(
+                fault.wider_precision, subject.forward_precision, subject.dtype, is_place=subject.is_place
+            ),
             save=partial(saved.save, case, FOLDER),
             script=partial(clues.script_of_sample, subject, sample, fault.finding),
             is_replayable=declared is not None and declared.reference is subject.op.reference,

@@ -221,9 +221,8 @@ def _compare_outputs(
     subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply
 ) -> Iterator[Comparison]:
     for i, (name, got) in enumerate(zip(subject.outputs, reply.outputs, strict=False)):
-        yield compare(
-            OUTPUT, name, got, expectations.output(i, got), subject.dtypes_for(i, sample), subject.arrays
-        )
+        expected, dtypes = expectations.outputs()[i], subject.dtypes_for(i, sample)
+        yield compare(OUTPUT, name, got, expected, dtypes, subject.arrays, device=subject.reference_device)
 
 
 def _compare_state(subject: KernelSubject, expectations: Expectations, reply: Reply) -> Iterator[Comparison]:
@@ -234,7 +233,7 @@ def _compare_state(subject: KernelSubject, expectations: Expectations, reply: Re
             continue
         i = subject.op.outputs.index(name)
         if held not in reply.outputs[i : i + 1]:
-            yield compare(STATE, name, held, expectations.output(i, held), (), subject.arrays)
+            yield compare(STATE, name, held, expectations.outputs()[i], (), subject.arrays)
 
 
 def _compare_gradients(
@@ -243,7 +242,7 @@ def _compare_gradients(
     for position in sample.wanted:
         got = (reply.gradients or {}).get(position)
         yield compare_gradient(
-            subject, sample, position, got, expectations.gradient(position, len(reply.outputs), got)
+            subject, sample, position, got, expectations.gradients(len(reply.outputs))[position]
         )
 
 

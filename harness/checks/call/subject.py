@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ...core.catalogue import catalogue
-from ...core.errors import UsageError, require_one_of
+from ...core.errors import UsageError
 from ...core.op import Op
 from ...core.seam import Reply, Request
 from ...engine.saved import address_of
 from ...engine.subject import Subject, declared_precision, on_place
 from ...inputs.sample import Sample
-from ...oracle.arithmetic import PRECISIONS
+from ...oracle.arithmetic import names_in
+from ...oracle.devices import HOST, Device, device_for
 from ...places.backend import Backend, Convention, Kernel
 from ...places.isolation import options_for
 from ...places.lookup import backend_classes, check_place, open_arrays, open_place, parsed
@@ -36,6 +37,7 @@ class KernelSubject(Subject):
     out: bool = False
     has_vjp: bool = False
     function: Kernel | None = None  # a user's own, if it runs in this process
+    reference_device: Device = HOST  # for the plain run of a large call
 
     def at(self, precision: str) -> "KernelSubject":
         return replace(self, forward_precision=precision, backward_precision=precision)
@@ -86,7 +88,7 @@ def place_subject(
     run: Run = partial(caller.run, kernel) if caller else _in_process(place, kernel)
     scratch = backend.scratch.get((mode, op.name), ())
     precisions = {way: declared_precision(place, op.name, dtype, way) for way in ("forward", "backward")}
-    notes = [f"{way} is declared {p}" for way, p in precisions.items() if PRECISIONS[p].rounds_each_step]
+    notes = [f"{way} is declared {p}" for way, p in precisions.items() if p not in ("strict", "tf32")]
     notes += [f"{name} is declared to be working memory, and may be overwritten" for name in scratch]
     return KernelSubject(
         **vars(replace(on_place(place, op.name, dtype), caller=caller, notes=tuple(notes))),
@@ -127,7 +129,7 @@ def kernel_subject(
     precision: str = "strict",
 ) -> KernelSubject:
     """A function runs in this process. One that is given by its address runs in a worker."""
-    require_one_of("precision", precision, PRECISIONS)
+    names_in(precision)
     functions = {"kernel": kernel, **({} if vjp is None else {"vjp": vjp})}
     if isinstance(kernel, Address):
         addresses = {role: address for role, address in functions.items() if isinstance(address, Address)}
@@ -157,6 +159,7 @@ def kernel_subject(
         out=out,
         has_vjp=vjp is not None,
         function=None if isinstance(kernel, Address) else kernel,
+        reference_device=HOST if caller else device_for(arrays, device),
         replay_options=options,
         caller=caller,
     )

@@ -17,7 +17,7 @@ from ...engine.saved import FOLDER
 from ...inputs.draws import derive_seed
 from ...known.facts import GRAD, SCALE
 from ...known.filter import LEFT_OUT, Gate, open_gate
-from ...oracle.arithmetic import PRECISIONS, wider_precision
+from ...oracle.arithmetic import joined, wider_precisions
 from ...places import calls
 from ...places.calls import Call, Observation, Start
 from ...places.scripts import orders
@@ -120,7 +120,7 @@ class SequenceCheck(Check[AnySequence]):
                     progress.require(role, f"no step showed {role}, which its state held when it was probed")
                 notes += profile.notes
                 precision = self.subject.precision(profile.model.step.name, profile.dtype)
-                if self.subject.is_place and PRECISIONS[precision].rounds_each_step:
+                if self.subject.is_place and precision == "loose":
                     notes.append(f"the step is declared {precision}")
         if self.subject.name != SCALER_SUITE or not profiles:
             progress.note(*notes)
@@ -278,17 +278,16 @@ class SequenceCheck(Check[AnySequence]):
             and theirs <= ours
         )
 
-    def passes_relaxed(self, failing: Failing[AnySequence]) -> bool:
+    def wider_precision(self, failing: Failing[AnySequence], only: str = "") -> str:
         subject, case = self.subject, _ran(failing).case
         if isinstance(case, SavedSequence) or subject.is_scaler or not failing.finding.is_wrong_number:
-            return False
+            return ""
         declared = subject.precision(case.model.step.name, subject.dtype)
-        wider = wider_precision(subject.dtype)
         # A step has no matrix product, so only rounding can make a difference.
-        if wider is None or wider == declared or not PRECISIONS[wider].rounds_each_step:
-            return False
+        if "loose" not in wider_precisions(subject.dtype) or (wider := joined(declared, "loose")) == declared:
+            return ""
         outcome = self._run(replace(subject, precision=lambda op, dtype: wider), case)
-        return not (outcome.findings or outcome.declined)
+        return "" if outcome.findings or outcome.declined else "loose"
 
     def describe(self, failing: Failing[AnySequence]) -> str:
         if isinstance(case := _ran(failing).case, SavedSequence):
@@ -317,7 +316,9 @@ class SequenceCheck(Check[AnySequence]):
         return Record(
             fault.finding.footprint,
             fault.finding.formulas,
-            advice=how_to_relax(subject.dtype, is_place=subject.is_place) if fault.passes_relaxed else "",
+            advice=how_to_relax(
+                fault.wider_precision, sequence.precision, subject.dtype, is_place=subject.is_place
+            ),
             save=partial(saving.save, sequence, FOLDER),
             script=partial(self._script, sequence, fault.finding),
             is_replayable=optimizer_models().get(model.name) is model,

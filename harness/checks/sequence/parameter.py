@@ -12,7 +12,7 @@ from ...core.finding import Comparison, Finding, Wrong
 from ...core.formats import FORMATS, Array, cast
 from ...core.seam import OUTPUT, STATE, Buffer
 from ...known.facts import COUNTER
-from ...oracle.arithmetic import PRECISIONS
+from ...oracle.arithmetic import names_in
 from ...oracle.model import ErrorModel, Estimate
 from ...oracle.numpy import Tracked
 from ...oracle.trace import Trace
@@ -44,7 +44,7 @@ class Step:
     def expected(self, precision: str, formula: Callable[..., Any] | None = None) -> dict[str, Expected]:
         """By the names in `before`, and those of the counters. `formula` replaces the reference."""
         expected, master = self._traced(precision, formula), self.before[MASTER]
-        if PRECISIONS[precision].rounds_each_step and master.dtype != self.before[PARAM].dtype:
+        if "loose" in names_in(precision) and master.dtype != self.before[PARAM].dtype:
             # The update may be rounded loosely, but not the weights: that is what master weights are for.
             from_zero = replace(self, before={**self.before, MASTER: np.zeros_like(master)})
             update, strict = (

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...core.catalogue import SCALER_SUITE
-from ...core.errors import UsageError, require_one_of
+from ...core.errors import UsageError
 from ...engine.saved import address_of
 from ...engine.subject import Subject, declared_precision, on_place
-from ...oracle.arithmetic import PRECISIONS
+from ...oracle.arithmetic import names_in
 from ...places.backend import Backend
 from ...places.calls import Call, Observation, Start
 from ...places.driver import Driver
@@ -57,7 +57,7 @@ def class_subject(
     floor: bool | None = None,
 ) -> OptimizerSubject:
     """A class runs in this process. One that is given by its address runs in a worker."""
-    require_one_of("precision", precision, PRECISIONS)
+    names_in(precision)
     is_scaler, caller = suite == SCALER_SUITE, None
     role = "make_scaler" if is_scaler else "make"
     drive: Callable[[Start | Call], Observation]

@@ -12,8 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from ...core.formats import FORMATS, name_of
+from ..blocks import estimate_of, in_runs
+from ..graph import Node
+from ..model import Estimate
+from ..recording import Recorder
 from ..selection import is_unsure
-from ..tape import Node
 from .composites import COMPOSITES, refuse
 
 _UFUNCS = {
@@ -72,7 +75,7 @@ class Tracked(Node, NDArrayOperatorsMixin):
         self._become(self.apply("assign", values, key=_plain(index)))
 
     def __bool__(self) -> bool:
-        return bool(self.estimate.value)
+        return bool(_now(self).value)
 
     def __float__(self) -> NoReturn:
         refuse("float() or the math module", "use NumPy's function instead")
@@ -140,14 +143,19 @@ class Tracked(Node, NDArrayOperatorsMixin):
         return self
 
 
+def _now(x: Tracked) -> Estimate:
+    """For a reference that goes by its values."""
+    return estimate_of(x.model, x.step) if isinstance(x.model, Recorder) else x.estimate
+
+
 def _plain(index: Any) -> Any:
     if isinstance(index, tuple):
         return tuple(map(_plain, index))
     if not isinstance(index, Tracked):
         return index
-    if is_unsure(index.model, index.estimate).any():
+    if is_unsure(index.model, estimate := _now(index)).any():
         refuse("indexing by a mask that rounding could change", "use np.where")
-    return index.estimate.value
+    return estimate.value
 
 
 def _refuse_options(name: str, options: dict[str, Any], *harmless: str) -> None:
@@ -184,7 +192,7 @@ def _reduce(name: str, x: Tracked, axis: Any = None, *, keepdims: bool = False, 
     rows = x.as_rows(axes)
     if initial is not None and (initial != -np.inf or rows.shape[-1] == 0):
         rows = rows.apply("concatenate", np.full((*rows.shape[:-1], 1), initial), axis=-1)
-    flat, shape = rows.apply(name), [1 if i in axes else size for i, size in enumerate(x.shape)]
+    flat, shape = in_runs(name, rows), [1 if i in axes else size for i, size in enumerate(x.shape)]
     return flat.apply("reshape", shape=shape, copy=True) if keepdims else flat
 
 
@@ -198,6 +206,23 @@ def _gather(function: Any, x: Tracked, *args: Any, **kwargs: Any) -> Tracked:
     numbers = np.arange(x.size).reshape(x.shape)
     positions = function(numbers, *_plain(args), **{name: _plain(each) for name, each in kwargs.items()})
     return x._share(x.apply("gather", positions=positions), positions, numbers)
+
+
+def _pick(function: Any, x: Tracked, which: Any, axis: int | None = None, **options: Any) -> Tracked:
+    """`take` and `repeat`, which need no number for each element."""
+    if axis is None:
+        return _gather(function, x, which, **options)
+    along = function(np.arange(x.shape[axis]), _plain(which), axis=0, **options)
+    return x.apply("index", key=(*[slice(None)] * (axis % x.ndim), np.asarray(along)))
+
+
+def _take_along_axis(x: Tracked, indices: Any, axis: int | None = -1) -> Tracked:
+    indices = _plain(indices)
+    if axis is None or np.ndim(indices) != x.ndim:
+        return _gather(np.take_along_axis, x, indices, axis)
+    key = list(np.indices(x.shape, sparse=True))
+    key[axis] = indices
+    return x.apply("index", key=tuple(key))
 
 
 def _reshape(function: Any, x: Tracked, *args: Any, **kwargs: Any) -> Tracked:
@@ -218,8 +243,10 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{f: partial(_reduce, f.__name__) for f in (np.sum, np.mean, np.max, np.argmax, np.any)},
     **{f: partial(_reshape, f) for f in (np.reshape, np.ravel, np.squeeze, np.expand_dims)},
     **{f: partial(_permute, f) for f in (np.transpose, np.swapaxes, np.moveaxis)},
-    **{f: partial(_gather, f) for f in (np.repeat, np.roll, np.tile, np.diagonal)},
-    **{f: partial(_gather, f) for f in (np.take, np.take_along_axis)},
+    **{f: partial(_gather, f) for f in (np.roll, np.tile, np.diagonal)},
+    np.repeat: lambda x, repeats, axis=None: _pick(np.repeat, x, repeats, axis),
+    np.take: lambda x, indices, axis=None, **options: _pick(np.take, x, indices, axis, **options),
+    np.take_along_axis: _take_along_axis,
     np.cumsum: lambda x, axis=None, **options: _along("cumsum", x, axis, options),
     np.sort: lambda x, axis=-1, **options: _along("sort", x, axis, options),
     np.copy: lambda x, order="K", subok=False: x.apply("copy", order=order),

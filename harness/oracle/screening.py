@@ -1,0 +1,198 @@
+"""Judging every element of a large result at little more than the cost of a plain run.
+
+A few blocks get the full tolerance. Each other is held to its plain values within a screen: a tolerance that
+nearly all of the sampled elements exceed. What the screen doubts gets the full tolerance too.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..core.finding import Verdict
+from ..core.formats import Array
+from .blocks import Blocks, bottlenecks, estimate_of, holding
+from .confirming import confirmed
+from .devices import Device
+from .graph import Node, Step
+from .model import ErrorModel, Estimate
+from .recording import Recorder
+from .skews import FEWEST, skew_of, statistics
+from .slicing import Box, Held, slices
+from .verdict import Expected, excess, judge
+
+Finish: TypeAlias = Callable[[Sequence[Node], Box], Expected]  # from a block's result by each formula
+
+_FEWEST_TO_SCREEN = 8  # blocks
+_QUANTILE = 0.01
+_SKEW_MARGIN = 1.5  # over the statistics of the blocks that passed in full
+# However loose the sample's tolerance, the screen is no looser than so many unit roundoffs.
+_LOOSEST_IN_ACCUMULATOR, _LOOSEST_IN_STORAGE = 2**11, 16
+
+
+class Judged(NamedTuple):
+    box: Box
+    expected: Expected
+    verdict: Verdict
+
+    @property
+    def passes(self) -> bool:
+        return not (self.verdict.wrong or self.verdict.skew)
+
+
+def judged(actual: Array, expected: Expected, box: Box = ()) -> Judged:
+    """Its elements, and then the whole."""
+    verdict = judge(actual, expected)
+    if verdict.wrong and expected.is_provisional:
+        verdict = judge(actual, expected := confirmed(actual, expected))
+    if not verdict.wrong and (skew := skew_of(actual, expected)):
+        verdict = replace(verdict, skew=skew)
+    return Judged(box, expected, verdict)
+
+
+class _Screen:
+    """A share of each element's size, or of that which its row and column suggest."""
+
+    def __init__(self, model: ErrorModel, samples: Sequence[Expected]) -> None:
+        loosest = max(_LOOSEST_IN_ACCUMULATOR * model.ua, _LOOSEST_IN_STORAGE * model.storage.unit_roundoff)
+        with np.errstate(all="ignore"):
+            shares = [
+                np.concatenate([(each.slack / size(each.value)).ravel() for each in samples])
+                for size in (np.abs, _usual_size)
+            ]
+        finite = (share[np.isfinite(share)] for share in shares)
+        self._own, self._usual = (min(np.quantile(x, _QUANTILE), loosest) if x.size else 0.0 for x in finite)
+
+    def around(self, values: Array) -> Expected:
+        with np.errstate(all="ignore"):
+            slack = np.maximum(self._own * np.abs(values), self._usual * _usual_size(values))
+        return Expected(np.array(values, np.float64), np.where(np.isfinite(slack), slack, 0))
+
+
+def _usual_size(values: Array) -> Array:
+    if values.ndim < 2 or values.shape[-1] < FEWEST:
+        return np.asarray(np.abs(values))
+    squares = np.square(values, dtype=np.float64)
+    rows = np.sqrt(squares.mean(axis=-1, keepdims=True))
+    if values.shape[-2] < FEWEST:
+        return np.broadcast_to(rows, values.shape)
+    shares = squares / np.where(rows > 0, rows**2, np.inf)
+    return np.asarray(rows * np.sqrt(shares.mean(axis=-2, keepdims=True)))
+
+
+def _sampled(boxes: Sequence[Box]) -> Sequence[Box]:
+    return boxes if len(boxes) < _FEWEST_TO_SCREEN else [boxes[0], boxes[len(boxes) // 2], boxes[-1]]
+
+
+class LargeResult:
+    """One output of a recorded call, by each of the op's formulas."""
+
+    def __init__(self, recorder: Recorder, steps: Sequence[Step], finish: Finish) -> None:
+        self._recorder, self._steps, self._finish = recorder, steps, finish
+        self.shape = steps[0].result.value.shape
+
+    def in_full(self) -> Expected:
+        blocks = Blocks(self._recorder, self._steps, holding(self._recorder, self._steps))
+        parts = ((box, self._finish(blocks.nodes(box), box)) for box in blocks.boxes)
+        if len(blocks.boxes) == 1:
+            return next(parts)[1]
+        value, slack, rounded = np.empty(self.shape), np.empty(self.shape), True
+        for box, part in parts:
+            value[slices(box)], slack[slices(box)], rounded = part.value, part.slack, part.rounded
+        return Expected(value, slack, rounded)
+
+    def judge(self, actual: Array, device: Device) -> tuple[list[Verdict], Judged | None]:
+        """The verdict on each block, as far as the first that fails, and that block."""
+        if narrowest := bottlenecks(self._steps[:1]):
+            held: dict[Step, Estimate] = {}
+            for step in narrowest:
+                held[step] = self._screened(step, held, device)
+            verdicts, failed = self._judge(actual, self._steps[:1], held, device)
+            if not failed:
+                return verdicts, None
+        return self._judge(actual, self._steps, holding(self._recorder, self._steps), device)
+
+    def _judge(
+        self, actual: Array, steps: Sequence[Step], held: Held, device: Device
+    ) -> tuple[list[Verdict], Judged | None]:
+        verdicts = []
+        for block in self._blocks(actual, Blocks(self._recorder, steps, held), device):
+            verdicts.append(block.verdict)
+            if not block.passes:
+                return verdicts, block
+        return verdicts, None
+
+    def _blocks(self, actual: Array, blocks: Blocks, device: Device) -> Iterator[Judged]:
+        def in_full(box: Box) -> Judged:
+            return judged(np.asarray(actual[slices(box)]), self._finish(blocks.nodes(box), box), box)
+
+        samples = []
+        for box in _sampled(blocks.boxes):
+            yield (sample := in_full(box))
+            samples.append(sample._replace(expected=replace(sample.expected, runs=None)))  # which hold much
+        if len(samples) == len(blocks.boxes):
+            return
+        screen = _Screen(self._recorder, [sample.expected for sample in samples])
+        is_surveyed = any(sample.expected.rounds_narrow for sample in samples) and actual.ndim > 0
+        seen = np.zeros((3, 3))
+        for sample in samples if is_surveyed else ():
+            found = statistics(actual[slices(sample.box)], screen.around(sample.expected.value))
+            seen = np.maximum(seen, np.abs(found.values))
+        for box in (box for box in blocks.boxes if box not in _sampled(blocks.boxes)):
+            part, expected = actual[slices(box)], screen.around(blocks.values(box, device))
+            expected = replace(expected, rounded=samples[0].expected.rounded)
+            if is_surveyed:
+                found = statistics(part, expected)
+                if (np.abs(found.values) > np.maximum(found.floors, _SKEW_MARGIN * seen)).any():
+                    yield in_full(box)
+                    seen = np.maximum(seen, np.abs(found.values))
+                    continue
+            if (verdict := judge(part, expected)).wrong:
+                rows = _rows_around(excess(part, expected)[2] > 1, box)
+                if not (doubted := in_full(rows)).passes:
+                    yield doubted
+                inside = slices(rows, box)
+                expected.value[inside], expected.slack[inside] = (
+                    doubted.expected.value,
+                    doubted.expected.slack,
+                )
+                verdict = judge(part, expected)
+            yield Judged(box, expected, verdict)
+
+    def _screened(self, step: Step, held: Held, device: Device) -> Estimate:
+        """Its plain values, with the screen's errors."""
+        blocks, k = Blocks(self._recorder, [step], held), self._recorder.k
+        if len(blocks.boxes) < _FEWEST_TO_SCREEN or step.result.value.dtype != np.float64:
+            return estimate_of(self._recorder, step, held)
+        samples = {box: blocks.nodes(box)[0].estimate for box in _sampled(blocks.boxes)}
+        screen = _Screen(self._recorder, [Expected(a.value, k * a.error) for a in samples.values()])
+        value, error = np.empty(blocks.shape), np.empty(blocks.shape)
+        for box in blocks.boxes:
+            part = screen.around(samples[box].value if box in samples else blocks.values(box, device))
+            value[slices(box)], error[slices(box)] = part.value, part.slack / k
+        return Estimate(value, error, any(a.stored for a in samples.values()))
+
+
+def _rows_around(doubted: Array, box: Box) -> Box:
+    """The least part of the box that holds them, with its last axis whole."""
+    places = np.nonzero(doubted)[: max(doubted.ndim - 1, 1)]
+    spans = [span[int(at.min()) : int(at.max()) + 1] for span, at in zip(box, places, strict=False)]
+    return (*spans, *box[len(spans) :])
+
+
+def merged(verdicts: Sequence[Verdict]) -> Verdict:
+    """Of the blocks of one array. Only the last can have failed."""
+    size, tolerances = sum(v.size for v in verdicts), sorted(v.tolerance for v in verdicts if v.tolerance)
+    return replace(
+        verdicts[-1],
+        size=size,
+        unjudged=sum(v.unjudged for v in verdicts),
+        worst=max(v.worst for v in verdicts),
+        slack_used=max(v.slack_used for v in verdicts),
+        tolerance=tolerances[len(tolerances) // 2] if tolerances else None,
+        blind=all(v.blind for v in verdicts),
+        vague=size > 0 and 2 * math.fsum(v.size for v in verdicts if v.vague) >= size,
+        zero=all(v.zero for v in verdicts),
+    )
