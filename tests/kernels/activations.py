@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 from scipy.special import erf, erfc, expit
 
-from . import addressing, cheats, rounding, writing
+from . import addressing, cheats, intrinsics, rounding, writing
 from .addressing import misreads
 from .skeleton import Skeleton
-from .variant import EIGHT_BIT_EXPONENT, HALF, WIDE, backward_bug, forward_bug, honest
+from .variant import EIGHT_BIT_EXPONENT, HALF, IN_FLOAT32, WIDE, backward_bug, forward_bug, honest
 
 
 class Elementwise(Skeleton):
@@ -82,10 +82,28 @@ class TanhThroughExp(Gelu):
         return 1 - 2 / (np.exp(2 * inner) + 1)
 
 
+class ErfByPolynomial(Gelu):
+    """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf however small that is."""
+
+    def cdf(self, x):
+        z = np.abs(x) * math.sqrt(0.5)
+        t, tail = 1 / (1 + 0.3275911 * z), 0
+        for coefficient in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592):
+            tail = (tail + coefficient) * t
+        return 0.5 * (1 + np.copysign(1 - tail * np.exp(-z * z), x))
+
+
+class ApproximateTanh:
+    def tanh(self, inner):
+        return intrinsics.tanh(inner)
+
+
 HONEST = [
     honest("erf-and-tanh", Gelu),
     honest("erfc-and-sigmoid", ThroughErfcAndSigmoid),
     honest("tanh-through-exp", TanhThroughExp),
+    honest("erf-by-polynomial", ErfByPolynomial, dtypes=IN_FLOAT32),
+    honest("approximate-tanh", ApproximateTanh, Gelu, dtypes=IN_FLOAT32, precision="fast-tanh"),
     honest("flush-to-zero", rounding.FlushToZero, Gelu, dtypes=EIGHT_BIT_EXPONENT),
     honest("into-out", writing.FillsOut, Gelu),
     honest("unfused", rounding.Unfused, Gelu, dtypes=HALF, precision="loose"),
@@ -191,6 +209,7 @@ PLANTED = [
     forward_bug("tanh-overflows", TanhOverflows, Gelu),
     forward_bug("identity-above-three", IdentityAboveThree, Gelu, dtypes=(*WIDE, "float16")),
     forward_bug("unfused-but-declared-strict", rounding.Unfused, Gelu, dtypes=HALF),
+    forward_bug("approximate-tanh-but-declared-strict", ApproximateTanh, Gelu, dtypes=("float32",)),
     forward_bug("truncates", rounding.Truncates, Gelu, dtypes=HALF),
     forward_bug("zeroes-tiny-outputs", cheats.ZeroesTinyOutputs, Gelu),
     forward_bug("ignores-offset", misreads(0, addressing.aligned_down), Gelu, checks=addressing.STRAY_READ),

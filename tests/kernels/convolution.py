@@ -1,10 +1,12 @@
 """conv2d."""
 
+import math
+
 import numpy as np
 
 from . import addressing, rounding
 from .addressing import misreads
-from .skeleton import blocks, require
+from .skeleton import blocks, require, runs
 from .variant import HALF, LATE, WIDE, backward_bug, forward_bug, honest
 from .windows import Windowed
 
@@ -20,16 +22,23 @@ class Conv2d(Windowed):
         start = 0 if bias is None else self.load_shaped(bias, weight.shape[:1])[:, None, None]
         y = _grouped(np.full(shape, start, self.accumulator), groups)
         for part in blocks(offsets.shape[-1], 1):
-            y = self.merged(
-                y, np.einsum("ngchwt,gfct->ngfhw", planes[..., offsets[..., part]], filters[..., part])
-            )
+            for run in runs(filters.shape[2]):
+                patches = planes[:, :, run][..., offsets[..., part]]
+                y = self.merged(y, np.einsum("ngchwt,gfct->ngfhw", patches, filters[:, :, run, part]))
         return self.store(y.reshape(shape))
 
     def backward(self, cotangent, x, weight, bias=None, *, groups=1, **geometry):
         planes, filters, offsets = self.prepared(x, weight, groups, **geometry)
         dy = self.load(cotangent)
-        terms = np.einsum("ngfhw,gfct->ngchwt", _grouped(dy, groups), filters)
-        dweight = np.einsum("ngfhw,ngchwt->gfct", _grouped(dy, groups), planes[..., offsets])
+        terms = sum(
+            np.einsum("ngfhw,gfct->ngchwt", _grouped(dy, groups)[:, :, run], filters[:, run])
+            for run in runs(filters.shape[1])
+        )
+        by_place = [_by_place(values) for values in (_grouped(dy, groups), planes[..., offsets])]
+        dweight = sum(
+            np.einsum("pgf,pgct->gfct", *(values[run] for values in by_place))
+            for run in runs(len(by_place[0]))
+        )
         return (
             self.input_gradient(x, offsets, terms.reshape(*x.shape[:2], *offsets.shape)),
             self.store_like(dweight, weight),
@@ -49,6 +58,12 @@ class Conv2d(Windowed):
 
 def _grouped(values, groups):
     return values.reshape(len(values), groups, values.shape[1] // groups, *values.shape[2:])
+
+
+def _by_place(values):
+    """With the samples, rows and columns merged into the first axis."""
+    moved = np.moveaxis(values, (3, 4), (1, 2))
+    return moved.reshape(math.prod(moved.shape[:3]), *moved.shape[3:])
 
 
 HONEST = [honest("direct-from-bias", Conv2d)]

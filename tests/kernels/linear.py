@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from . import leniency, summation
+from .matrix_units import on_unit
 from .skeleton import Skeleton, blocks, require
 from .variant import HALF, backward_bug, forward_bug, honest
 
@@ -33,7 +34,7 @@ class Linear(Skeleton):
         return total
 
 
-HONEST = [honest("starts-from-bias", Linear)]
+HONEST = [honest("starts-from-bias", Linear), honest("a100", on_unit("a100"), Linear, dtypes=HALF)]
 
 
 class BiasAfterRounding:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from . import summation
+from . import intrinsics, summation
 from .rowwise import DifferentiableReduction, RowMap
-from .variant import HALF, backward_bug, forward_bug, honest
+from .variant import HALF, IN_FLOAT32, WIDE, backward_bug, forward_bug, honest
 
 
 class LogSum:
@@ -51,10 +51,16 @@ class BackwardFromStoredOutput:
         return self.rounded(y)
 
 
+class ApproximateExpAndLog:
+    def log_total(self, shifted):
+        return intrinsics.log(self.total(intrinsics.exp(shifted)))[..., None]
+
+
 HONEST = [
     honest("two-pass", Logsumexp),
     honest("two-pass", LogSoftmax),
     honest("backward-from-stored-output", BackwardFromStoredOutput, LogSoftmax),
+    honest("approximate-exp-and-log", ApproximateExpAndLog, LogSoftmax, dtypes=IN_FLOAT32),
 ]
 
 
@@ -79,11 +85,19 @@ class LogOfSoftmax:
         return np.log(weights / self.total(weights)[:, None])
 
 
+class LosesItsShift:
+    """A large peak swallows the logarithm before it is subtracted."""
+
+    def value(self, rows):
+        return rows - (self.peak(rows) + self.log_total(self.shifted(rows)))
+
+
 PLANTED = [
     forward_bug("nan-on-masked-row", UnguardedInfinitePeak, Logsumexp),
     forward_bug("peak-starts-at-zero", PeakStartsAtZero, Logsumexp),
     forward_bug("wrong-at-width-513", summation.DropsLoneLastTerm, Logsumexp),
     forward_bug("clamps-at-minus-64", ClampsAtMinus64, LogSoftmax),
     forward_bug("log-of-softmax", LogOfSoftmax, LogSoftmax),
+    forward_bug("loses-its-shift", LosesItsShift, LogSoftmax, dtypes=WIDE),
     backward_bug("backward-storage-accumulator", summation.StorageAccumulator, LogSoftmax, dtypes=HALF),
 ]

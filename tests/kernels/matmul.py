@@ -7,7 +7,8 @@ import numpy as np
 
 from . import addressing, cheats, rounding, writing
 from .addressing import misreads
-from .skeleton import Skeleton, blocks, require
+from .matrix_units import on_unit
+from .skeleton import Skeleton, blocks, require, runs
 from .variant import HALF, LATE, WIDE, backward_bug, forward_bug, honest
 
 
@@ -40,7 +41,7 @@ class Matmul(Skeleton):
         return self.batch_total(gradient, tuple(axis for axis, size in enumerate(padded) if size == 1))
 
     def batch_total(self, gradient, axes):
-        return gradient.sum(axis=axes)
+        return self.total_over(gradient, axes)
 
 
 class SplitK(Matmul):
@@ -58,8 +59,41 @@ class SequentialK(Matmul):
     def product(self, left, right):
         batch = _batch(left, right)
         result = np.zeros((*batch, left.shape[-2], right.shape[-1]), left.dtype)
-        _add_products(_stacked(left, batch), _stacked(right, batch), _flat_batch(result))
+        for run in runs(left.shape[-1]):
+            partial = np.zeros_like(result)
+            _add_products(
+                _stacked(left[..., run], batch), _stacked(right[..., run, :], batch), _flat_batch(partial)
+            )
+            result += partial
         return result
+
+
+class HalfPartials:
+    """cuBLAS's default: a long product is split, and each slice's sum waits in the half type."""
+
+    most_slices = 8
+    shortest_slice = 256
+
+    def product(self, left, right):
+        inner = left.shape[-1]
+        slices = min(self.most_slices, inner // self.shortest_slice)
+        if slices < 2:
+            return super().product(left, right)
+        total, width = 0, -(-inner // slices)
+        for start in range(0, inner, width):
+            partial = super().product(left[..., start : start + width], right[..., start : start + width, :])
+            total = self.merged(total, self.rounded(partial))
+        return total
+
+    def merged(self, total, partial):
+        return total + partial
+
+
+class HalfPartialsMergedInTurn(HalfPartials):
+    """Each slice adds its sum to the output."""
+
+    def merged(self, total, partial):
+        return self.rounded(total + partial)
 
 
 def _batch(left, right):
@@ -85,6 +119,11 @@ HONEST = [
     honest("blas", Matmul),
     honest("split-k", SplitK),
     honest("sequential-k", SequentialK),
+    honest("h100", on_unit("h100"), Matmul, dtypes=HALF),
+    honest("mi300", on_unit("mi300"), Matmul, dtypes=HALF),
+    honest("a100-tf32", on_unit("a100"), Matmul, dtypes=("float32",), precision="tf32"),
+    honest("half-partials", HalfPartials, Matmul, dtypes=HALF),
+    honest("half-partials-merged-in-turn", HalfPartialsMergedInTurn, Matmul, dtypes=HALF),
     honest("into-out", writing.FillsOut, Matmul),
 ]
 
@@ -92,6 +131,16 @@ HONEST = [
 class MergesInStorage:
     def merged(self, total, partial):
         return self.rounded(total + partial)
+
+
+class AccumulatorInStorage:
+    """A matrix unit with a half accumulator, which it rounds after every 16 products."""
+
+    def product(self, left, right):
+        total = left[..., :0] @ right[..., :0, :]
+        for start in range(0, left.shape[-1], 16):
+            total = self.rounded(total + left[..., start : start + 16] @ right[..., start : start + 16, :])
+        return total
 
 
 class DropsKTail:
@@ -189,6 +238,8 @@ class LargeTilesSwapWhenBothTransposed(Matmul):
 
 PLANTED = [
     forward_bug("split-k-merges-in-storage", MergesInStorage, SplitK, dtypes=HALF),
+    forward_bug("storage-accumulator", AccumulatorInStorage, Matmul, dtypes=HALF),
+    forward_bug("tf32-unit-but-declared-strict", on_unit("h100"), Matmul, dtypes=("float32",)),
     forward_bug("tf32-operands", rounding.LoadsTf32, Matmul, dtypes=WIDE),
     forward_bug("float32-operands", rounding.loads_through(np.float32), Matmul, dtypes=("float64",)),
     forward_bug("float16-operands", rounding.loads_through(np.float16), Matmul, dtypes=("bfloat16",)),

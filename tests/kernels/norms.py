@@ -5,10 +5,10 @@ import math
 import numba
 import numpy as np
 
-from . import addressing, cheats, rounding, summation, writing
+from . import addressing, cheats, intrinsics, rounding, summation, writing
 from .addressing import misreads
-from .skeleton import Skeleton, blocks, require
-from .variant import HALF, WIDE, backward_bug, forward_bug, honest
+from .skeleton import Skeleton, blocks, require, runs
+from .variant import HALF, IN_FLOAT32, WIDE, backward_bug, forward_bug, honest
 
 
 class Norm(Skeleton):
@@ -29,7 +29,7 @@ class Norm(Skeleton):
     def backward(self, cotangent, x, scale=None, bias=None, *, epsilon=1e-5, **geometry):
         dy, cells = (self.to_cells(self.load(operand), **geometry) for operand in (cotangent, x))
         mean, variance = self.statistics(cells)
-        rstd = 1 / self.root(variance, epsilon)
+        rstd = self.inverse_root(variance, epsilon)
         dx, dscale = self.gradients(dy, cells, mean, rstd, self.per_channel(scale, cells, 1))
         return (
             self.store(self.from_cells(dx, x.shape, **geometry)),
@@ -53,6 +53,9 @@ class Norm(Skeleton):
 
     def root(self, variance, epsilon):
         return np.sqrt(variance + self.accumulator(epsilon))
+
+    def inverse_root(self, variance, epsilon):
+        return 1 / self.root(variance, epsilon)
 
     def output(self, cells, mean, variance, epsilon, gain, shift):
         standard = self.intermediate(self.intermediate(cells - mean) / self.root(variance, epsilon))
@@ -123,10 +126,30 @@ class Welford:
         return mean, np.where(np.isfinite(mean), squares / rows.shape[-1], np.nan)
 
     def sweep(self, rows):
+        """Merges the moments of the parts of each row."""
+        first, *others = [rows[..., part] for part in self.parts(rows.shape[-1])] or [rows]
+        (mean, squares), count = self.part_moments(first), first.shape[-1]
+        for chunk in others:
+            chunk_mean, within = self.part_moments(chunk)
+            gap, share = chunk_mean - mean, self.share(count, chunk.shape[-1])
+            mean, squares = mean + gap * share, squares + within + self.between(gap, count * share)
+            count += chunk.shape[-1]
+        return mean, squares
+
+    def parts(self, length):
+        return runs(length)
+
+    def part_moments(self, rows):
         mean, squares = np.zeros((2, *rows.shape[:-1]), rows.dtype)
         counts = np.arange(1, rows.shape[-1] + 1, dtype=rows.dtype)
         _welford(np.ascontiguousarray(rows), counts, mean, squares)
         return mean, squares
+
+    def share(self, count, added):
+        return added / (count + added)
+
+    def between(self, gap, weight):
+        return gap * weight * gap
 
 
 @numba.njit
@@ -139,28 +162,28 @@ def _welford(rows, counts, mean, squares):
 
 
 class ChunkMerged(Welford):
-    def sweep(self, rows):
-        count = 0
-        mean, squares = np.zeros((2, *rows.shape[:-1]), rows.dtype)
-        for part in blocks(rows.shape[-1], 16):
-            chunk = rows[..., part]
-            chunk_mean = self.total(chunk) / chunk.shape[-1]
-            gap, share = chunk_mean - mean, self.share(count, chunk.shape[-1])
-            within = self.total(self.squared(chunk - chunk_mean[..., None]))
-            mean, squares = mean + gap * share, squares + within + self.between(gap, count * share)
-            count += chunk.shape[-1]
-        return mean, squares
+    def parts(self, length):
+        return blocks(length, 16)
 
-    def share(self, count, added):
-        return added / (count + added)
-
-    def between(self, gap, weight):
-        return gap * weight * gap
+    def part_moments(self, rows):
+        mean = self.total(rows) / rows.shape[-1]
+        return mean, self.total(self.squared(rows - mean[..., None]))
 
 
 class TimesRsqrt:
     def output(self, cells, mean, variance, epsilon, gain, shift):
-        return (cells - mean) * (1 / self.root(variance, epsilon)) * gain + shift
+        return (cells - mean) * self.inverse_root(variance, epsilon) * gain + shift
+
+
+class TritonArithmetic(TimesRsqrt):
+    """Every `/` is div.full, and the root is sqrt.approx."""
+
+    def moments(self, rows):
+        mean = intrinsics.divide(self.total(rows), rows.shape[-1])
+        return mean, intrinsics.divide(self.total(self.squared(rows - mean[..., None])), rows.shape[-1])
+
+    def inverse_root(self, variance, epsilon):
+        return intrinsics.divide(1, intrinsics.sqrt(variance + self.accumulator(epsilon)))
 
 
 class FoldedAffine:
@@ -199,6 +222,7 @@ HONEST = [
     honest("chunk-merged", ChunkMerged, LayerNorm),
     honest("folded-affine-and-backward", FoldedAffine, FoldedBackward, LayerNorm),
     honest("8-lanes-y-only", WithoutStatistics, summation.EightLanes, LayerNorm),
+    honest("approximate-division-and-root", TritonArithmetic, LayerNorm, dtypes=IN_FLOAT32),
     honest("into-out", writing.FillsOut, LayerNorm),
     honest("unfused", rounding.Unfused, LayerNorm, dtypes=HALF, precision="loose"),
 ]

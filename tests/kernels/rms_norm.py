@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from . import cheats, norms
-from .variant import HALF, LATE, backward_bug, forward_bug, honest
+from . import cheats, intrinsics, norms
+from .variant import HALF, IN_FLOAT32, LATE, backward_bug, forward_bug, honest
 
 
 class RmsNorm(norms.TimesRsqrt, norms.LayerNorm):
@@ -26,7 +26,15 @@ class RmsNorm(norms.TimesRsqrt, norms.LayerNorm):
         return (weighted - unit * self.group_mean(weighted * unit)) * rstd, self.channel_total(dy * unit)
 
 
-HONEST = [honest("times-rsqrt", RmsNorm)]
+class ApproximateRsqrt:
+    def inverse_root(self, variance, epsilon):
+        return intrinsics.rsqrt(variance + self.accumulator(epsilon))
+
+
+HONEST = [
+    honest("times-rsqrt", RmsNorm),
+    honest("approximate-rsqrt", ApproximateRsqrt, RmsNorm, dtypes=IN_FLOAT32),
+]
 
 
 class ScaleGradientInStorageType:

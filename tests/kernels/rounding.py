@@ -6,10 +6,10 @@ import numpy as np
 
 class FlushToZero:
     def load(self, operand):
-        return _flushed(super().load(operand))
+        return flushed(super().load(operand))
 
     def store(self, result):
-        return super().store(_flushed(result))
+        return super().store(flushed(result))
 
 
 class Unfused:
@@ -24,6 +24,11 @@ class Truncates:
         nearest = super().store(result)
         overshot = np.abs(nearest.astype(self.accumulator)) > np.abs(result)
         return np.where(overshot, np.nextafter(nearest, np.zeros_like(nearest)), nearest)
+
+
+class OnePercentLarge:
+    def store(self, result):
+        return super().store(result * 1.01)
 
 
 class Saturates:
@@ -55,5 +60,5 @@ class LoadsTf32:
         return np.ldexp(np.rint(fraction * 2**11), exponent - 11)
 
 
-def _flushed(value):
+def flushed(value):
     return np.where(np.abs(value) < np.finfo(np.float32).tiny, value * 0, value)

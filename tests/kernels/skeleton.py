@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 MOST_BLOCKS = 32
+LONGEST_RUN = 2**18  # the most terms that an honest kernel adds one after another
 
 
 class Skeleton:
@@ -81,8 +82,13 @@ class Skeleton:
         return np.reshape(self.total_over(terms, axes) if axes else terms, shape)
 
     def scatter(self, target, offsets, terms):
-        """Adds each term at its offset into the flat `target`, one by one, as atomics do."""
-        np.add.at(target, offsets, terms)
+        """Adds each term at its offset into the flat `target`, one by one within a run, as atomics do."""
+        first, *others = runs(len(terms))
+        np.add.at(target, offsets[first], terms[first])
+        for run in others:
+            partial = np.zeros_like(target)
+            np.add.at(partial, offsets[run], terms[run])
+            target += partial
 
 
 def require(condition, message):
@@ -95,6 +101,11 @@ def as_rows(values, axes):
     kept = values.ndim - len(axes)
     moved = np.moveaxis(values, axes, range(kept, values.ndim))
     return moved.reshape(*moved.shape[:kept], math.prod(moved.shape[kept:]))
+
+
+def runs(length):
+    """One slice or more, each short enough for a serial sum."""
+    return [slice(start, start + LONGEST_RUN) for start in range(0, max(length, 1), LONGEST_RUN)]
 
 
 def blocks(length, smallest):

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from . import addressing, cheats, rounding, summation, writing
+from . import addressing, cheats, intrinsics, rounding, summation, writing
 from .addressing import misreads
 from .skeleton import Skeleton, blocks
-from .variant import EIGHT_BIT_EXPONENT, HALF, WIDE, backward_bug, forward_bug, honest
+from .variant import EIGHT_BIT_EXPONENT, HALF, IN_FLOAT32, WIDE, backward_bug, forward_bug, honest
 
 
 class Softmax(Skeleton):
@@ -75,6 +75,20 @@ class TimesReciprocal:
         return weights * (1 / total)
 
 
+class TritonArithmetic:
+    def exp(self, shifted):
+        return intrinsics.exp(shifted)
+
+    def normalised(self, weights, total):
+        return intrinsics.divide(weights, total)
+
+
+class ShiftInsideFma(TimesReciprocal):
+    def probabilities(self, rows):
+        weights = intrinsics.exp2_of_gap(rows, self.peak(rows), intrinsics.LOG2_E)
+        return self.normalised(weights, self.total(weights)[..., None])
+
+
 class BackwardFromStoredOutput:
     def saved(self, y):
         return self.rounded(y)
@@ -86,6 +100,8 @@ HONEST = [
     honest("exp2-32-lanes", ThroughExp2, summation.ThirtyTwoLanes, Softmax),
     honest("sequential-times-reciprocal", TimesReciprocal, summation.Sequential, Softmax),
     honest("backward-from-stored-output", BackwardFromStoredOutput, Softmax),
+    honest("approximate-exp-and-division", TritonArithmetic, Softmax, dtypes=IN_FLOAT32),
+    honest("shift-inside-fma", ShiftInsideFma, Softmax, dtypes=IN_FLOAT32),
     honest("flush-to-zero", rounding.FlushToZero, Softmax, dtypes=EIGHT_BIT_EXPONENT),
     honest("into-out", writing.FillsOut, Softmax),
     honest("unfused", rounding.Unfused, Softmax, dtypes=HALF, precision="loose"),

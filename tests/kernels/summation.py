@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from .skeleton import blocks
+from .skeleton import LONGEST_RUN, blocks, runs
 
 
 def running_total(terms):
+    """Serial within each run, and then over the runs."""
+    if terms.shape[-1] > LONGEST_RUN:
+        terms = np.stack([serial_total(terms[..., run]) for run in runs(terms.shape[-1])], axis=-1)
+    return serial_total(terms)
+
+
+def serial_total(terms):
     """Adds left to right, rounding to the terms' dtype at every step."""
     if terms.shape[-1] == 0:
         return np.zeros(terms.shape[:-1], terms.dtype)
@@ -53,6 +60,13 @@ class AtomicOrder:
         for index in self.scheduler.permutation(len(parts)):
             total = total + super().total(terms[..., parts[index]])
         return total
+
+
+class SerialThroughout:
+    """Drifts over millions of terms. No generated case is long enough to show that."""
+
+    def total(self, terms):
+        return serial_total(terms)
 
 
 class StorageAccumulator:

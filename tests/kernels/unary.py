@@ -1,10 +1,13 @@
-"""expm1, rsqrt, tanh, sigmoid, selu, softplus and hardswish."""
+"""exp, expm1, log, sqrt, rsqrt, erf, tanh, sigmoid, selu, softplus and hardswish."""
+
+import math
 
 import numpy as np
+from scipy.special import erf, erfc
 
-from . import cheats
+from . import cheats, intrinsics
 from .activations import Elementwise
-from .variant import WIDE, backward_bug, forward_bug, honest
+from .variant import IN_FLOAT32, WIDE, backward_bug, forward_bug, honest
 
 # In float16, an error of one float32 rounding of 1 is lost among the subnormals.
 SHOWS_TINY_VALUES = (*WIDE, "bfloat16")
@@ -13,6 +16,36 @@ SHOWS_TINY_VALUES = (*WIDE, "bfloat16")
 def logistic(x):
     decay = np.exp(-np.abs(x))
     return np.where(x >= 0, 1, decay) / (1 + decay)
+
+
+class ApproximateExp(Elementwise):
+    op = "exp"
+
+    def value(self, x):
+        return intrinsics.exp(x)
+
+    def gradient(self, dy, x):
+        return dy * self.value(x)
+
+
+class ApproximateLog(Elementwise):
+    op = "log"
+
+    def value(self, x):
+        return intrinsics.log(x)
+
+    def gradient(self, dy, x):
+        return intrinsics.divide(dy, x)
+
+
+class ApproximateSqrt(Elementwise):
+    op = "sqrt"
+
+    def value(self, x):
+        return intrinsics.sqrt(x)
+
+    def gradient(self, dy, x):
+        return intrinsics.divide(dy, 2 * self.value(x))
 
 
 class Expm1(Elementwise):
@@ -39,6 +72,16 @@ class Rsqrt(Elementwise):
     def gradient(self, dy, x):
         y = self.value(x)
         return -0.5 * dy * y * y * y
+
+
+class Erf(Elementwise):
+    op = "erf"
+
+    def value(self, x):
+        return erf(x)
+
+    def gradient(self, dy, x):
+        return dy * (2 / math.sqrt(math.pi) * np.exp(-x * x))
 
 
 class Tanh(Elementwise):
@@ -106,19 +149,33 @@ class ThroughHardSigmoid(Hardswish):
         return x * np.clip(x / 6 + 0.5, 0, 1)
 
 
-class ThroughExp:
-    """Accurate relative to 1 and not to its result, as vectorised libraries are."""
-
+class ApproximateRsqrt(Rsqrt):
     def value(self, x):
-        return 1 - 2 / (np.exp(2 * x) + 1)
+        return intrinsics.rsqrt(x)
+
+
+class ApproximateSigmoid(Sigmoid):
+    def value(self, x):
+        return intrinsics.divide(1, 1 + intrinsics.exp(-x))
+
+
+class ApproximateTanh:
+    def value(self, x):
+        return intrinsics.tanh(x)
 
 
 HONEST = [
+    honest("approximate", ApproximateExp, dtypes=IN_FLOAT32),
+    honest("approximate", ApproximateLog, dtypes=IN_FLOAT32),
+    honest("approximate", ApproximateSqrt, dtypes=IN_FLOAT32),
     honest("kahan", Expm1),
     honest("reciprocal-of-root", Rsqrt),
+    honest("approximate", ApproximateRsqrt, dtypes=IN_FLOAT32),
+    honest("library", Erf),
     honest("backward-from-stored-output", Tanh),
-    honest("through-exp", ThroughExp, Tanh),
+    honest("approximate", ApproximateTanh, Tanh, dtypes=IN_FLOAT32, precision="fast-tanh"),
     honest("backward-from-stored-output", Sigmoid),
+    honest("approximate", ApproximateSigmoid, dtypes=IN_FLOAT32),
     honest("folded-constants", Selu),
     honest("relu-plus-bend", Softplus),
     honest("times-a-sixth", Hardswish),
@@ -142,6 +199,20 @@ class UnrefinedEstimate:
 class GuardsAgainstZero:
     def value(self, x):
         return super().value(x + 1e-12)
+
+
+class OneMinusErfc:
+    """Accurate relative to 1, and not to its result."""
+
+    def value(self, x):
+        return np.copysign(1 - erfc(np.abs(x)), x)
+
+
+class ThroughExp:
+    """Accurate relative to 1, and not to its result."""
+
+    def value(self, x):
+        return 1 - 2 / (np.exp(2 * x) + 1)
 
 
 class ClampSwallowsNan:
@@ -195,6 +266,9 @@ PLANTED = [
     forward_bug("subtracts-one", SubtractsOne, Expm1, dtypes=SHOWS_TINY_VALUES),
     forward_bug("unrefined-estimate", UnrefinedEstimate, Rsqrt, dtypes=WIDE),
     forward_bug("guards-against-zero", GuardsAgainstZero, Rsqrt, dtypes=SHOWS_TINY_VALUES),
+    forward_bug("one-minus-erfc", OneMinusErfc, Erf, dtypes=SHOWS_TINY_VALUES),
+    forward_bug("through-exp", ThroughExp, Tanh, dtypes=SHOWS_TINY_VALUES),
+    forward_bug("approximate-but-declared-strict", ApproximateTanh, Tanh, dtypes=("float32",)),
     forward_bug("clamp-swallows-nan", ClampSwallowsNan, Tanh),
     forward_bug("nan-for-large-inputs", RatioOfExponentials, Sigmoid),
     forward_bug("zeroes-tiny-outputs", cheats.ZeroesTinyOutputs, Sigmoid),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 WIDE = ("float64", "float32")
 HALF = ("float16", "bfloat16")
 ALL = WIDE + HALF
+IN_FLOAT32 = ("float32", *HALF)  # those whose arithmetic is float32
 LATE = ("bfloat16",)  # for a bug that takes most of a search to reach, and depends on no dtype
 EIGHT_BIT_EXPONENT = ("float32", "bfloat16")
 
