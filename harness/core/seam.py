@@ -124,6 +124,10 @@ class Request:
     region: Region | None = None
     setting: str = ""  # one of the backend's `varied_settings`, to call it under
 
+    @property
+    def scattered(self) -> list[Buffer]:
+        return [b for b in (*self.inputs, *self.cotangents, *self.out) if b and b.is_scattered]
+
 
 @dataclass(frozen=True)
 class Foreign:

@@ -90,6 +90,7 @@ class Backend(ABC):
     has_strides: ClassVar[bool] = True  # if not, cases that differ only in layout are left out
     # `upload` gives a CPU device the very memory, and touches none of it. Operands may then lie far apart.
     uploads_in_place: ClassVar[bool] = False
+    has_one_tape: ClassVar[bool] = False  # `differentiate` ends the pullback of the call before it
     # Some calls are made under each of these: by its description, one of `process_settings` and a value.
     varied_settings: ClassVar[Mapping[str, tuple[str, Any]]] = {}
     dense_modes: ClassVar[tuple[str, ...]] = ()  # the modes that lack them all the same

@@ -10,11 +10,13 @@ import numpy as np
 from ..core.seam import GRADIENT, OUTPUT, Buffer, Damage, Foreign, Raised, Reply, Request
 from .backend import Backend, Kernel, as_tuple, out_keyword, outputs_of
 from .guards import Guarded, Scattered, fetch, has_nan_filler, raised_by
+from .memory import growing_by_at_most, lacks_memory
 from .regions import situated
 from .settings import set_to, watching
 from .tiling import run_tiled
 
 _CALLS_BETWEEN = 2  # a kernel may take turns with several buffers
+_TOO_FAR_APART = Raised("it allocates memory for all that lies between scattered elements", unsupported=True)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,19 @@ class Runner:
             call = _Call(self, request)
         except _NoAddressSpace as error:
             return (Reply(raised=Raised(str(error), unsupported=True)),)
+        if not request.scattered:
+            return self._calls(call, request)
+        # Some frameworks copy an operand with all that lies between its elements.
+        span = min(buffer.span * buffer.values().itemsize for buffer in request.scattered)
+        try:
+            with growing_by_at_most(span // 2):
+                return self._calls(call, request)
+        except Exception as error:
+            if not lacks_memory(error):
+                raise
+            return (Reply(raised=_TOO_FAR_APART),)
+
+    def _calls(self, call: "_Call", request: Request) -> tuple[Reply, ...]:
         if request.earlier_inputs:
             call.refill(request.earlier_inputs)
             if (earlier := call.run()).raised and earlier.raised.crashed:
@@ -97,7 +112,7 @@ class _Call:
                 if operand and buffer:
                     operand.refill(buffer)
 
-    def run(self, between: "_Call | None" = None) -> Reply:
+    def run(self, between: "_Call | None" = None, *, forward_only: bool = False) -> Reply:
         """`between` is a call on other memory. It is made after forward and after backward, unjudged."""
         # What goes wrong in making these is no fault of the kernel.
         inputs, out, cotangents = map(self._arrays, ("inputs", "out", "cotangents"))
@@ -106,10 +121,12 @@ class _Call:
         try:
             # A kernel's overflow warnings are not its verdict, even where warnings are errors.
             with np.errstate(all="ignore"):
-                outputs, pullback = self._forward(inputs, tuple(out))
+                outputs, pullback = self._forward(
+                    inputs, tuple(out), () if forward_only else self.request.wanted
+                )
                 reply = Reply(tuple(map(self._fetch, outputs)))
                 if pullback and self._fits_cotangents(reply.outputs):
-                    _interrupt(between)
+                    _interrupt(between, forward_only=self.backend.has_one_tape)
                     found = self._watched(pullback, cotangents[: len(outputs)])
                     gradients = dict(zip(self.request.wanted, found, strict=True))
                     fetched = {
@@ -135,6 +152,8 @@ class _Call:
 
     def _raised(self, error: BaseException, *, in_backward: bool) -> Raised:
         raised = raised_by(self.backend, error, in_backward=in_backward)
+        if self.request.scattered and lacks_memory(error) and not raised.crashed:
+            return _TOO_FAR_APART
         # Some settings exist to make a kernel refuse. It is wrong only if it answers, and wrongly.
         return replace(raised, unsupported=True) if self.request.setting and not raised.crashed else raised
 
@@ -153,17 +172,17 @@ class _Call:
         return tuple(self._changed(dict(enumerate(outputs)), before))
 
     def _forward(
-        self, inputs: Sequence[Any], out: tuple[Any, ...]
+        self, inputs: Sequence[Any], out: tuple[Any, ...], wanted: Sequence[int]
     ) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], Sequence[Any]] | None]:
         keywords = {**self.request.attrs, **out_keyword(out)}
 
         def function(*operands: Any) -> Any:
             return self._watched(self.runner.kernel, *operands, **keywords)
 
-        if self.request.wanted and not self.runner.vjp:
-            returned, pullback = self.backend.differentiate(function, inputs, self.request.wanted)
+        if wanted and not self.runner.vjp:
+            returned, pullback = self.backend.differentiate(function, inputs, wanted)
         else:
-            returned, pullback = function(*inputs), self._through_vjp if self.request.wanted else None
+            returned, pullback = function(*inputs), self._through_vjp if wanted else None
         return outputs_of(returned, out), pullback
 
     def _through_vjp(self, cotangents: Sequence[Any]) -> list[Any]:
@@ -210,8 +229,8 @@ class _Call:
         return replace(reply, damage=tuple(damage), overwritten=overwritten)
 
 
-def _interrupt(call: _Call | None) -> None:
+def _interrupt(call: _Call | None, *, forward_only: bool = False) -> None:
     for _ in range(_CALLS_BETWEEN) if call else ():
         assert call
         call.refill(call.request.inputs)
-        call.run()
+        call.run(forward_only=forward_only)

@@ -1,6 +1,5 @@
 """A call on a block of rows that is repeated many times, answered as if it were the block alone."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +10,7 @@ from ..core.seam import Buffer, Foreign, Raised, Reply, Request, Tiling
 from .backend import Backend, Kernel, out_keyword, outputs_of
 from .guards import foreign, raised_by
 from .hardware import machine_memory
-
-_NO_MEMORY = re.compile("out of memory|allocate memory|bad_alloc|RESOURCE_EXHAUSTED", re.IGNORECASE)
+from .memory import lacks_memory
 
 
 def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling) -> tuple[Reply, ...]:
@@ -39,9 +37,7 @@ def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling
             folded = [_folded(backend, output, tiling) for output in outputs_of(returned, out)]
     except Exception as error:
         raised = raised_by(backend, error)
-        # The size was our choice, so a lack of memory is no fault of the kernel.
-        is_too_large = isinstance(error, MemoryError) or _NO_MEMORY.search(raised.message)
-        return (Reply(raised=replace(raised, unsupported=True) if is_too_large else raised),)
+        return (Reply(raised=replace(raised, unsupported=True) if lacks_memory(error) else raised),)
     return tuple(map(Reply, dict.fromkeys(zip(*folded, strict=True)))) or (Reply(),)
 
 

@@ -249,6 +249,8 @@ class Caller:
         try:
             return self.worker.ask(message, seconds, self._memory)
         except Died as death:
+            if isinstance(death, Swelled) and isinstance(message, Run) and message.request.scattered:
+                return Raised(str(death).partition("\n")[0], unsupported=True)  # the span was our choice
             if isinstance(death, Hung | Swelled):
                 self._spent[self._purpose] += _COST_OF_A_STALL - 1
             self._has_hung |= isinstance(death, Hung)

@@ -142,3 +142,18 @@ resource.setrlimit(resource.RLIMIT_AS, (2**33, 2**33))
 print(check_op("exp", np.exp, dtypes=["float32"], effort="quick"))
 """
     assert "passed" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only a worker's memory is limited")
+def test_a_copy_of_all_between_scattered_elements_is_refused_and_is_no_fault():
+    granted = []
+
+    def exp(x):
+        if (stride := max(x.strides, default=0)) > 2**31:
+            granted.append(False)
+            np.empty(stride * (x.shape[x.strides.index(stride)] - 1), np.uint8)
+            granted[-1] = True
+        return np.exp(x)
+
+    assert quick("exp", exp).passed
+    assert set(granted) == {False}

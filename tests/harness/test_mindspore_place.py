@@ -4,6 +4,7 @@ It needs an environment of its own, named by OPPROOF_PYTHON_MINDSPORE.
 """
 
 import re
+from functools import cache
 
 import pytest
 
@@ -21,6 +22,7 @@ def available_place():
         pytest.skip(reason)
 
 
+@cache
 def quick(op):
     return search_on(PLACE, op, "float32", effort="quick", seed=0)
 
@@ -47,3 +49,7 @@ def test_group_norm_conforms():
 
 def test_a_dtype_that_it_takes_without_documenting_it_is_judged():
     assert search_on(PLACE, "celu", "float64", effort="quick", seed=0).status == "failed"
+
+
+def test_no_other_tape_is_begun_between_a_forward_and_its_backward():
+    assert not is_reported("selu", "Can not find top cell")

@@ -97,6 +97,7 @@ class MindSporeBackend(ZeroCopyBackend):
     script = f"{__name__}.script"
     training = MindSporeTraining
     float32_attributes = True
+    has_one_tape = True
     conventions, loose = ROWS.conventions, ROWS.loose
 
     @classmethod
