@@ -2,11 +2,14 @@
 
 The kernels are those of `tests/kernels`. The fixed tolerances get a fair test: outputs and gradients against
 the float64 reference, under every attribute option, at a small size and at one of a few thousand elements.
+Further tables count false alarms over several seeds, and give the verdicts on accelerators and deep chains.
 """
 
 import argparse
 import itertools
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -18,8 +21,10 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import test_accelerators
+import test_depth
 from kernels import HONEST, PLANTED, Variant
-from quick_checks import first_failures
+from quick_checks import first_failures, results_of
 
 from opproof.harness.checks.call.judge import request_for
 from opproof.harness.checks.call.reference import Expectations
@@ -31,8 +36,11 @@ from opproof.harness.core.formats import DEFAULT_DTYPES, widened
 from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.case import Case, Space
 from opproof.harness.inputs.sample import expand
+from opproof.harness.oracle.trace import in_full
 
-ELEMENTS = 4096
+ELEMENTS, SEEDS = 4096, 5
+SWEEPS = {sweep.__name__: sweep for sweep in (*test_accelerators.SWEEPS, *test_depth.SWEEPS)}
+OPS = list(dict.fromkeys(variant.op for variant in HONEST))
 OURS = "opproof, standard effort"
 FIXED: dict[str, Callable[..., None]] = {
     "torch.testing.assert_close": partial(torch.testing.assert_close, equal_nan=True),
@@ -52,12 +60,12 @@ def normal_cases(space: Space, seed: int) -> Iterator[Case]:
 def results_beside_reference(variant: Variant, dtype: str, seed: int) -> Iterator[tuple[object, np.ndarray]]:
     kernel, vjp = variant.make()
     subject = kernel_subject(find_op(variant.op), dtype, kernel, arrays="numpy", vjp=vjp, out=variant.out)
-    for case in normal_cases(scope_of(subject, None).space, seed):
+    for case in normal_cases(scope_of(subject, None, None, None).space, seed):
         sample = expand(subject.op, case)
         (reply,), expected = subject.run(request_for(subject, sample)), Expectations(subject, sample)
         if reply.raised:
             yield None, np.empty(0)
-        yield from zip(reply.outputs, (output.value for output in expected.outputs()), strict=False)
+        yield from zip(reply.outputs, (in_full(output).value for output in expected.outputs()), strict=False)
         for position, gradient in (reply.gradients or {}).items():
             yield gradient, expected.gradients(len(reply.outputs))[position].value
 
@@ -89,15 +97,9 @@ def rejections(op: str, dtype: str, seed: int) -> dict[str, set[tuple[str, str]]
     return rejected
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--workers", type=int, default=2)
-    options = parser.parse_args()
-    units = list(itertools.product(dict.fromkeys(variant.op for variant in HONEST), DEFAULT_DTYPES))
-    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
-        found = list(pool.map(partial(rejections, seed=options.seed), *zip(*units, strict=True)))
-
+def kernels(pool: ProcessPoolExecutor, options: argparse.Namespace) -> None:
+    units = list(itertools.product(OPS, DEFAULT_DTYPES))
+    found = list(pool.map(partial(rejections, seed=options.seed), *zip(*units, strict=True)))
     planted, honest = (
         [{(v.name, dtype) for dtype in v.dtypes} for v in group] for group in (PLANTED, HONEST)
     )
@@ -108,6 +110,60 @@ def main() -> None:
         always = sum(pairs <= rejected for pairs in planted)
         sometimes, alarms = (sum(bool(pairs & rejected) for pairs in group) for group in (planted, honest))
         print(f"| {method} | {always} | {sometimes} | {alarms} |")
+
+
+def honest_cases(op: str, dtype: str, seed: int) -> Counter[str]:
+    counts = Counter[str]()
+    variants = [variant for variant in HONEST if variant.op == op and dtype in variant.dtypes]
+    for name, result in results_of(variants, op, dtype, seed, "quick").items():
+        counts.update(cases=result.cases, blind=result.blind, alarms=result.status != "passed")
+        if result.status != "passed":
+            print(f"opproof is wrong about {name} in {dtype} on seed {seed}: {result}", flush=True)
+    return counts
+
+
+def seeds(pool: ProcessPoolExecutor, options: argparse.Namespace) -> None:
+    """Each honest kernel on each seed, with the dtypes in turn."""
+    units = [
+        (op, DEFAULT_DTYPES[(i + seed) % len(DEFAULT_DTYPES)], options.seed + 1 + seed)
+        for (i, op), seed in itertools.product(enumerate(OPS), range(SEEDS))
+    ]
+    counts = sum(pool.map(honest_cases, *zip(*units, strict=True)), Counter[str]())
+    print(f"{counts['alarms']} false alarms in {counts['cases']:,} honest cases on {SEEDS} seeds; ", end="")
+    print(f"{counts['blind'] / counts['cases']:.1%} are blind")
+
+
+def swept(name: str, tiers: list[str]) -> str:
+    asked, right = Counter[str](), Counter[str]()
+    for trial in (trial for trial in SWEEPS[name]() if trial.tier in tiers):
+        with warnings.catch_warnings(action="ignore"):
+            verdict, _ = trial.run()
+        asked[trial.expected] += 1
+        right[trial.expected] += verdict == trial.expected
+        if verdict != trial.expected:
+            print(f"opproof is wrong about {trial.name}: {verdict}", flush=True)
+    cells = (f"{right[kind]} of {asked[kind]}" if asked[kind] else "" for kind in ("accepted", "caught"))
+    return f"| {name.replace('_', ' ')} | {' | '.join(cells)} |"
+
+
+def sweeps(pool: ProcessPoolExecutor, options: argparse.Namespace) -> None:
+    rows = list(pool.map(partial(swept, tiers=["quick", "full", *["deep"] * options.deep]), SWEEPS))
+    print("| | honest calls accepted | faulty calls caught |\n|---|---|---|", *rows, sep="\n")
+
+
+TABLES = {table.__name__: table for table in (kernels, seeds, sweeps)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"by default all of {', '.join(TABLES)}")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--deep", action="store_true", help="every depth, length and dtype of the sweeps")
+    options = parser.parse_args()
+    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
+        for name in options.tables or TABLES:
+            TABLES[name](pool, options)
 
 
 if __name__ == "__main__":

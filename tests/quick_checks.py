@@ -38,9 +38,9 @@ def complaint(*args, **kwargs):
     return caught.value.report.failures[0].message
 
 
-def first_failures(variants, op_name, dtype, seed, effort="standard"):
-    """By name, those of each variant that `check_op` rejects. They share each run of the reference."""
-    by_gradients, reference, failures = defaultdict(dict), ReferenceCache(), {}
+def results_of(variants, op_name, dtype, seed, effort="standard"):
+    """By name, each variant's search, up to its first failure. They share each run of the reference."""
+    by_gradients, reference, results = defaultdict(dict), ReferenceCache(), {}
     for variant in variants:
         kernel, vjp = variant.make()
         options = {"vjp": vjp, "out": variant.out, "precision": variant.precision}
@@ -49,8 +49,13 @@ def first_failures(variants, op_name, dtype, seed, effort="standard"):
         check.reference = reference
         by_gradients[check.scope.space.gradients][variant.name] = check
     for checks in by_gradients.values():
-        for name, result in zip(checks, compare(list(checks.values()), shrinks=False), strict=True):
-            assert not result.left_out
-            assert result.status in ("passed", "failed"), (name, result.lacking)
-            failures |= {name: result.failures} if result.failures else {}
-    return failures
+        results |= zip(checks, compare(list(checks.values()), shrinks=False), strict=True)
+    return results
+
+
+def first_failures(*args, **kwargs):
+    results = results_of(*args, **kwargs)
+    for name, result in results.items():
+        assert not result.left_out
+        assert result.status in ("passed", "failed"), (name, result.lacking)
+    return {name: result.failures for name, result in results.items() if result.failures}

@@ -40,14 +40,14 @@ def check_moved(chain, distance):
     return check_result(chain.reference, result.astype(np.float32), *inputs)
 
 
-def allowed_over_rms(chain, steps=8):
-    """How far that element may be moved, to within 7% and rounded up. Infinite past the rms itself."""
-    low, high = 1e-7, 1.0
+def allowed_over_rms(chain, steps=6):
+    """How far that element may be moved, to within 8% and rounded up. Infinite past 3e-4."""
+    low, high = 2e-6, 3e-4
     for _ in range(steps):
         distance = math.sqrt(low * high)
         verdict, _ = Trial("", CAUGHT, partial(check_moved, chain, distance)).run()
         low, high = (low, distance) if verdict == CAUGHT else (distance, high)
-    return high if high < 1 else math.inf
+    return high if high < 3e-4 else math.inf
 
 
 def float32_chains():

@@ -19,7 +19,7 @@ from .slicing import Box, Held, Needs, lengths, shape_of, slices, whole
 _Node = TypeVar("_Node", bound=Node)
 
 # The elements of all of a block's steps: those that stay in the cache, and the most that it should have.
-_CACHED, _MOST = 2**20, 2**23
+_CACHED, _MOST = 2**20, 5 * 2**20
 _TOO_MANY, _LARGEST_HELD = 2**25, 2**22
 _LONGEST_ROW = 2**18
 

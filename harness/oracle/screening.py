@@ -26,7 +26,7 @@ from .verdict import Expected, excess, judge
 Finish: TypeAlias = Callable[[Sequence[Node], Box], Expected]  # from a block's result by each formula
 
 _FEWEST_TO_SCREEN = 8  # blocks
-_QUANTILE = 0.01
+_QUANTILE, _BY_CHANCE = 0.01, 3
 _SKEW_MARGIN = 1.5  # over the statistics of the blocks that passed in full
 # However loose the sample's tolerance, the screen is no looser than so many unit roundoffs.
 _LOOSEST_IN_ACCUMULATOR, _LOOSEST_IN_STORAGE = 2**11, 16
@@ -79,7 +79,9 @@ def _usual_size(values: Array) -> Array:
     if values.shape[-2] < FEWEST:
         return np.broadcast_to(rows, values.shape)
     shares = squares / np.where(rows > 0, rows**2, np.inf)
-    return np.asarray(rows * np.sqrt(shares.mean(axis=-2, keepdims=True)))
+    columns = np.sqrt(shares.mean(axis=-2, keepdims=True))
+    # Neighbouring rows are often alike, so their columns differ somewhat by chance.
+    return np.asarray(rows * np.clip(1, columns / _BY_CHANCE, columns * _BY_CHANCE))
 
 
 def _sampled(boxes: Sequence[Box]) -> Sequence[Box]:
@@ -125,8 +127,10 @@ class LargeResult:
         return verdicts, None
 
     def _blocks(self, actual: Array, blocks: Blocks, device: Device) -> Iterator[Judged]:
-        def in_full(box: Box) -> Judged:
-            return judged(np.asarray(actual[slices(box)]), self._finish(blocks.nodes(box), box), box)
+        def in_full(box: Box, *, surveys: bool = True) -> Judged:
+            expected = self._finish(blocks.nodes(box), box)
+            expected = expected if surveys else replace(expected, rounds_narrow=False)
+            return judged(np.asarray(actual[slices(box)]), expected, box)
 
         samples = []
         for box in _sampled(blocks.boxes):
@@ -151,7 +155,7 @@ class LargeResult:
                     continue
             if (verdict := judge(part, expected)).wrong:
                 rows = _rows_around(excess(part, expected)[2] > 1, box)
-                if not (doubted := in_full(rows)).passes:
+                if not (doubted := in_full(rows, surveys=False)).passes:
                     yield doubted
                 inside = slices(rows, box)
                 expected.value[inside], expected.slack[inside] = (

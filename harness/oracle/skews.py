@@ -112,7 +112,7 @@ def _standardised(grid: Grid, held: float, value: float, slack: float) -> tuple[
     """The error and the value in units of the rms error, and whether the element counts."""
     if not (0 < slack < math.inf and abs(value) + slack < grid.largest):
         return 0.0, 0.0, 0.0
-    rms = math.hypot(slack * (ROUNDING_RMS / ROUNDING_SLACK), half_ulp(grid, abs(value)) / math.sqrt(3))
+    rms = math.sqrt((slack * (ROUNDING_RMS / ROUNDING_SLACK)) ** 2 + half_ulp(grid, abs(value)) ** 2 / 3)
     error = (held - value) / rms
     return (error if abs(error) < math.inf else _MOST), value / rms, 1.0
 
