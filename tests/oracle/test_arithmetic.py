@@ -7,7 +7,7 @@ from quick_checks import complaint
 
 from opproof.harness import check_op, check_result
 from opproof.harness.core.formats import FORMATS, Format, is_half
-from opproof.harness.oracle.arithmetic import PRECISIONS, Arithmetic, wider_precision
+from opproof.harness.oracle.arithmetic import PRECISIONS, Arithmetic, wider_precisions
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.running.selection import Selection
 
@@ -48,6 +48,23 @@ def test_a_row_leaves_other_storage_types_strict(dtype, precision):
     assert ErrorModel(FORMATS[dtype], precision).arithmetic is PRECISIONS["strict"]
 
 
+def test_precisions_join_and_a_failure_names_the_one_to_add():
+    a, b = np.random.default_rng(0).uniform(0, 0.25, size=(2, 32, 32)).astype(np.float32)
+    y = np.tanh(a.astype(np.float16).astype(np.float32) @ b) * np.float32(1 + 2.0**-11)
+    arguments = (lambda a, b: np.tanh(a @ b)), y, a, b
+    assert 'passes with precision="tf32+fast-tanh"' in complaint(*arguments, precision="tf32")
+    assert check_result(*arguments, precision="fast-tanh+tf32").passed
+    with pytest.raises(ValueError, match="unknown precision 'tf23'"):
+        check_result(*arguments, precision="loose+tf23")
+
+
+def test_no_precision_is_suggested_that_has_nothing_to_do_with_the_op():
+    a, b = np.random.default_rng(0).normal(size=(2, 32, 32)).astype(np.float32)
+    b[0] *= 1e-6
+    message = complaint("matmul", a[:, :1] @ b[:1] + np.float32(1e-8), a[:, :1], b[:1])
+    assert "passes with" not in message
+
+
 def test_a_new_format_is_not_checked_unless_it_is_named(fp8):
     usual = ("float64", "float32", "float16", "bfloat16")
     report = check_op("relu", lambda x: np.maximum(x, np.zeros_like(x)), effort="quick")
@@ -59,5 +76,5 @@ def test_a_new_format_is_not_checked_unless_it_is_named(fp8):
 def test_a_new_format_is_not_taken_for_a_half(fp8):
     assert fp8.accumulator is FORMATS["float32"]
     assert [name for name in FORMATS if is_half(name)] == ["float16", "bfloat16"]
-    assert wider_precision(fp8.name) is None
+    assert not wider_precisions(fp8.name)
     assert not ErrorModel(fp8, "loose").is_loose

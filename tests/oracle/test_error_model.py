@@ -8,11 +8,14 @@ from opproof import reference
 from opproof.harness import ConformanceError, check_result
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import FORMATS
+from opproof.harness.inputs.patterns import PATTERNS
+from opproof.harness.oracle import products
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.trace import Trace
 from opproof.harness.oracle.verdict import judge
 
 rng = np.random.default_rng(0)
+EXTREME = ("huge", "magnitudes", "zeros")
 
 
 def conforms(*args, **kwargs):
@@ -63,10 +66,10 @@ def test_zero_times_infinity_is_nan_in_a_product():
 
 
 def test_a_sum_that_may_overflow_midway_is_unjudged():
-    x = np.float32([[3e38, -3e38, 3e38], [1, 2, 3]])
+    x = np.float32([[3e38, -3e38, 3e38], [1, 2, 3], [1, 2, 3]])
     for first in (3e38, np.inf):
-        with pytest.warns(UserWarning, match="50% of y is unjudged"):
-            check_result("sum", np.float32([first, 6]), x, axis=1)
+        with pytest.warns(UserWarning, match="33% of y is unjudged"):
+            check_result("sum", np.float32([first, 6, 6]), x, axis=1)
 
 
 def test_float64_values_whose_squares_overflow_are_still_judged():
@@ -98,14 +101,28 @@ def test_a_half_precision_accumulator_fails_even_loose():
     assert not conforms("sum", np.array(256, bfloat16), x, precision="loose")
 
 
-def test_a_large_product_confirms_its_suspects_in_full():
+def test_a_large_product_may_drift_on_clustered_terms():
     a, b = np.ones((16, 20_000), np.float32), rng.normal(0.1, 1e-5, (20_000, 8)).astype(np.float32)
     b[0] = 4096
     sequential = np.tile(np.add.accumulate(b)[-1], (16, 1))
-    cheap = Trace(find_op("matmul"), ErrorModel(FORMATS["float32"]), [a, b], {}).outputs()[0]
-    assert judge(sequential, cheap).wrong
+    assert abs(sequential / (a.astype(float) @ b) - 1).max() > 1e-4
     assert conforms("matmul", sequential, a, b)
     assert not conforms("matmul", sequential * np.float32(1.05), a, b)
+
+
+@pytest.mark.parametrize("left", [name for name, each in PATTERNS.items() if each.family not in EXTREME])
+def test_a_serial_product_is_within_the_estimate_that_forms_no_terms(left, monkeypatch):
+    monkeypatch.setattr(products, "MOST_PRODUCTS_FORMED", 0)
+    form = FORMATS["float32"]
+
+    def filled(name, shape):
+        return np.broadcast_to(PATTERNS[name].fill(rng, shape, form), shape).astype(np.float32)
+
+    for right in (name for name, each in PATTERNS.items() if each.family not in EXTREME):
+        a, b = filled(left, (3, 20_000)), filled(right, (3, 20_000)).T
+        serial = np.add.accumulate(a[:, None] * b.T, axis=-1)[..., -1]
+        (expected,) = Trace(find_op("matmul"), ErrorModel(form), [a, b], {}, records=False).outputs()
+        assert judge(serial, expected).worst <= 1, right
 
 
 def test_a_large_product_of_random_data_has_a_tight_tolerance():

@@ -110,8 +110,8 @@ def test_loose_does_not_allow_a_half_precision_accumulator():
 
 
 def test_a_step_may_overflow_before_the_learning_rate_brings_it_back():
-    zero, moment1 = np.zeros(2, np.float32), np.array([1e31, 1], np.float32)
+    zero, moment1 = np.zeros(3, np.float32), np.array([1e31, 1, 1], np.float32)
     with np.errstate(over="ignore"):
         param = -np.float32(0.1) * (np.float32(0.9) * moment1 / np.float32(1e-8))
-    with pytest.warns(UserWarning, match="50% of param is unjudged"):
+    with pytest.warns(UserWarning, match="33% of param is unjudged"):
         assert check_result("adam", param, zero, zero, moment1, zero, step=100_000, lr=0.1).passed

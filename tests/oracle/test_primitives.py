@@ -10,9 +10,9 @@ from opproof.harness import Op
 from opproof.harness.core.formats import FORMATS, cast
 from opproof.harness.oracle import tape
 from opproof.harness.oracle.arithmetic import PRECISIONS
+from opproof.harness.oracle.graph import Node, replayed
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.numpy import Tracked
-from opproof.harness.oracle.primitives import PRIMITIVES
 from opproof.harness.oracle.trace import Trace, expected
 
 
@@ -34,7 +34,7 @@ def test_a_graph_built_from_the_table_gets_the_expectations_of_its_numpy_formula
     *inputs, cotangent = (cast(rng.normal(size=shape), dtype) for shape in [(6, 4), (5, 4), 5, 5])
     trace = Trace(Op(in_numpy, dict), model, inputs, {}, wanted=[0, 1, 2])
 
-    leaves = [tape.Node.leaf(model, model.tensor(array, stored=True)) for array in inputs]
+    leaves = [Node.leaf(model, model.tensor(array, stored=True)) for array in inputs]
     with np.errstate(all="ignore"):
         y = in_primitives(*leaves)
         seeds = [(y, model.tensor(cotangent, stored=True))]
@@ -42,7 +42,7 @@ def test_a_graph_built_from_the_table_gets_the_expectations_of_its_numpy_formula
 
     assert not isinstance(y, Tracked)
     from_numpy = [*trace.outputs(), *trace.gradients([cotangent]).values()]
-    for estimate, wanted in zip([y.estimate, *gradients], from_numpy, strict=True):
+    for estimate, wanted in zip([y.as_result(), *gradients], from_numpy, strict=True):
         got = expected(model, estimate)
         assert got.value.any() and np.isfinite(got.slack).all()
         np.testing.assert_array_equal(got.value, wanted.value)
@@ -50,16 +50,12 @@ def test_a_graph_built_from_the_table_gets_the_expectations_of_its_numpy_formula
 
 
 @pytest.mark.parametrize("name", FORMULAS)
-def test_a_tape_is_plain_data_from_which_each_step_can_be_evaluated_again(name):
+def test_a_graph_is_plain_data_that_can_be_evaluated_again(name):
     model = ErrorModel(FORMATS["float32"])
     with np.errstate(all="ignore"):
         y = FORMULAS[name](*(Tracked.leaf(model, model.tensor(x, stored=True)) for x in operands(seed=0)))
-        waiting = [pickle.loads(pickle.dumps(y.step))]
-        assert waiting[0].primitive
-        while waiting:
-            step = waiting.pop()
-            waiting += [source for source in step.sources if source and source.primitive]
-            row = PRIMITIVES[step.primitive]
-            again = row.error(model, row.value, *step.operands, **step.parameters)
-            np.testing.assert_allclose(again.value, step.result.value, rtol=1e-14)
-            np.testing.assert_allclose(again.error, step.result.error, rtol=1e-14)
+        step = pickle.loads(pickle.dumps(y.step))
+        (again,) = replayed(ErrorModel(FORMATS["float32"]), [step], Node)
+    assert step.primitive
+    np.testing.assert_allclose(again.estimate.value, y.estimate.value, rtol=1e-14)
+    np.testing.assert_allclose(again.estimate.error, y.estimate.error, rtol=1e-14)
