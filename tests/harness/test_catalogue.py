@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from quick_checks import complaint, failures, quick
+from quick_checks import complaint, failures, lacking, quick
 
 from opproof import reference
 from opproof.harness import Op, check_result
@@ -114,12 +114,12 @@ def test_the_report_lists_the_patterns_that_zeros_always_pass():
     assert "values near 1000" not in blind
 
 
-def test_state_that_a_kernel_never_shows_is_noted():
+def test_state_that_a_kernel_never_shows_is_no_pass():
     def forgets_its_velocity(*tensors, **attrs):
         return reference.momentum(*tensors, **attrs)[0]
 
-    (result,) = quick("momentum", forgets_its_velocity).results
-    assert "the new velocity is not checked: it is neither returned nor stored in place" in result.notes
+    why = lacking("momentum", forgets_its_velocity)
+    assert "the new velocity is not checked: it is neither returned nor stored in place" in why
 
 
 def test_subtracting_the_log_sum_is_an_honest_log_softmax():

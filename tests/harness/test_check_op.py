@@ -219,7 +219,9 @@ def test_a_backward_with_limits_is_checked_where_it_runs():
 
         return vjp
 
-    assert quick("relu", relu, vjp=matrices_only(1), dtypes=np.float32).results[0].gradients_checked == ("x",)
+    (result,) = quick("relu", relu, vjp=matrices_only(1), dtypes=np.float32).results
+    assert result.gradients_checked == ("x",)
+    assert {1, 2, 3} <= set(result.coverage.ranks)
     assert failures("relu", relu, vjp=matrices_only(7))[0].check == "gradient"
 
 
@@ -230,6 +232,7 @@ def test_state_that_is_overwritten_must_hold_its_new_value(returned):
             wide = reference.adam(*(a.astype(float) for a in (param, grad, moment1, moment2)), **attrs)
             outputs = tuple(np.array(output, np.float32) for output in wide)
             moment1[...] = stored_moment(outputs[1])
+            moment2[...] = outputs[2]
             return outputs[:returned]
 
         return kernel

@@ -1,10 +1,8 @@
 """Ways in which real frameworks honestly differ from the reference, each beside a fault that still fails."""
 
-import warnings
-
 import numpy as np
 import pytest
-from quick_checks import complaint, failures, quick
+from quick_checks import complaint, failures, lacking, quick
 
 from opproof import reference
 from opproof.harness import check_result
@@ -87,8 +85,10 @@ def test_only_a_loose_adam_may_store_a_difference_or_the_unscaled_quotient(dtype
     outputs = tuple(each.astype(dtype) for each in (param, new1))
     attrs = {"step": 1, "lr": 0.01, "beta1": beta1, "beta2": 0.5, "epsilon": 1e-4}
     assert "is wrong" in complaint("adam", outputs, *inputs, **attrs)
-    with warnings.catch_warnings(action="ignore"):  # that the overflowing element is unjudged
-        assert check_result("adam", outputs, *inputs, precision="loose", **attrs).passed
+    # Where such an error is honest, the data cannot show a fault.
+    assert "param: on this data" in lacking(
+        "adam", outputs, *inputs, check=check_result, precision="loose", **attrs
+    )
 
 
 @pytest.mark.parametrize(("param", "is_honest"), [(61440, True), (1024, False)])

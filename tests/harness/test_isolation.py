@@ -1,5 +1,6 @@
 """Kernels that crash, hang or swell, and the processes around them."""
 
+import contextlib
 import json
 import os
 import re
@@ -17,7 +18,7 @@ import pytest
 from command import exit_status_of
 from quick_places import load_known
 
-from opproof.harness import check_op
+from opproof.harness import ConformanceError, check_op
 from opproof.harness.api.ops import check_file
 from opproof.harness.api.replay import replay_file
 from opproof.harness.checks.sequence.saved import load, save
@@ -80,10 +81,11 @@ def caller_of(source):
 
 
 @pytest.fixture(scope="module")
-def all_cases():
-    """How many cases a whole search of relu has, counted without any worker."""
-    report = check_op("relu", lambda x: np.maximum(x, 0), dtypes="float32", effort="quick")
-    return report.results[0].cases
+def all_cases(tmp_path_factory):
+    """How many cases a whole search of a wrong relu has, counted without any worker."""
+    with contextlib.chdir(tmp_path_factory.mktemp("counted")), pytest.raises(ConformanceError) as caught:
+        check_op("relu", lambda x: np.maximum(x, 1), dtypes="float32", effort="quick")
+    return caught.value.report.results[0].cases
 
 
 def test_a_kernel_that_segfaults_on_20_cases_gets_a_complete_report(all_cases, capfd):

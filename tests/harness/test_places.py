@@ -48,7 +48,8 @@ def test_new_values_arrive_at_the_same_address():
     earlier = Buffer.of(np.ones((2, 3, 4), np.float32))
     runner = Runner(open_arrays("torch"), lambda x: seen.append((x.data_ptr(), x.sum().item())))
     runner(Request((operand(dtype="float32"),), {}, earlier_inputs=(earlier,)))
-    (first_address, first_sum), (second_address, second_sum) = seen
+    (first_address, first_sum), (second_address, second_sum), *between = seen
+    assert first_address not in dict(between)
     assert (first_address, first_sum) == (second_address, 24)
     assert second_sum != 24
 

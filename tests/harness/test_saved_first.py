@@ -35,7 +35,7 @@ class Kernel:
 
     def __call__(self, x):
         self.shapes.append(x.shape)
-        return x if self.is_wrong(x) else relu(x)
+        return x.copy() if self.is_wrong(x) else relu(x)
 
 
 def rare(x):

@@ -77,6 +77,12 @@ class Scope:
         raised = self.subject.run(request_for(self.subject, sample))[0].raised
         return raised if raised and raised.unsupported else None
 
+    def refusal_with_backward(self, case: Case) -> Raised | None:
+        if refusal := self.refusal(case):
+            return refusal
+        raised = self.probe(_mild(self.space, case)).raised
+        return raised if raised and raised.unsupported else None
+
 
 def _mild(space: Space, case: Case) -> Case:
     mild = {name: _MILD for name, d in case.dimensions.items() if d.kind is Kind.VALUES}
@@ -104,11 +110,11 @@ def scope_of(
     return _with_gradients(replace(scope, space=replace(scope.space, settings=tuple(settings))), gradients)
 
 
-def _with_base(scope: Scope) -> Scope:
+def _with_base(scope: Scope, refusal_of: Callable[[Scope, Case], Raised | None] = Scope.refusal) -> Scope:
     """Centre the plan on a case that the kernel accepts. Otherwise its limits would empty the plan."""
     subject, spaces = scope.subject, _stated_spaces(scope) if scope.shapes else iter([scope.space])
     scope = replace(scope, space=next(spaces))
-    if not (first := scope.refusal(scope.space.case({}))):
+    if not (first := refusal_of(scope, scope.space.case({}))):
         return replace(scope, hints=tuple(numbers_in(scope.where)))
     scope = replace(scope, hints=tuple(numbers_in(scope.where, first.message, subject.function)))
     if not scope.shapes:
@@ -119,7 +125,7 @@ def _with_base(scope: Scope) -> Scope:
         case = space.case({})
         if case.largest > largest or not scope.allows(case):
             continue
-        if not (refusal := scope.refusal(case)):
+        if not (refusal := refusal_of(scope, case)):
             return replace(scope, space=space)
         refusals.append(refusal)
         spent += _ELEMENTS_FOR_A_CALL + sum(map(math.prod, case.shapes.values()))
@@ -192,6 +198,10 @@ def _with_gradients(scope: Scope, asked: tuple[str, ...] | None) -> Scope:
         return replace(scope, lacking=(lack,))
 
     if reply.raised:
+        if reply.raised.unsupported and reply.raised.in_backward and not subject.is_place:
+            # A backward may have narrower limits than its forward.
+            moved = _with_base(full, Scope.refusal_with_backward)
+            return moved if moved.is_centred else full
         if not reply.raised.unsupported or reply.raised.in_backward:
             return full
         reason = f"the kernel refuses inputs that need one ({reply.raised.message})"
