@@ -50,7 +50,8 @@ class NoisyModel(ErrorModel):
     ) -> Estimate:
         is_narrow = self.is_loose and any(a.stored for a in operands)
         if is_narrow and name in _ARITHMETIC:
-            operands = tuple(a if a.stored else a._replace(value=self._constant(a.value)) for a in operands)
+            size = max(a.value.size for a in operands)
+            operands = tuple(a._replace(value=self._beforehand(a, size)) for a in operands)
         z = row.error(self, row.value, *operands, **parameters)
         z = self._recomputed(name, z) if self._is_for_backward else z
         if not (isinstance(row.error, Rule) or name in SUMS or name == "matmul"):
@@ -94,6 +95,15 @@ class NoisyModel(ErrorModel):
             share, self._peak = np.fmin(self.ua * np.abs(self._peak), 1), np.zeros(0)
             return z.with_error(z.error + share * z.size)
         return z
+
+    def _beforehand(self, a: Estimate, size: int) -> Array:
+        """One op's kernel may invert a broadcast operand, or fold it into another, and round that once."""
+        if not a.stored:
+            return self._constant(a.value)
+        if self.is_deep or a.value.size == size:
+            return a.value
+        shift = _OF_A_CONSTANT * ROUNDING_RMS * self.storage.unit_roundoff
+        return np.asarray(_perturbed(a.value, a.size, shift, 0.0, 0.0, self._random.normal()))
 
     def _constant(self, values: Array) -> Array:
         """A loose kernel may round a scalar or a wider operand first. It keeps its range."""

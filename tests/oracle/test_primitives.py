@@ -32,7 +32,7 @@ def in_primitives(x, weight, bias):
 def test_a_graph_built_from_the_table_gets_the_expectations_of_its_numpy_formula(dtype, precision):
     rng, model = np.random.default_rng(0), ErrorModel(FORMATS[dtype], precision)
     *inputs, cotangent = (cast(rng.normal(size=shape), dtype) for shape in [(6, 4), (5, 4), 5, 5])
-    trace = Trace(Op(in_numpy, dict), model, inputs, {}, wanted=[0, 1, 2])
+    trace = Trace(Op(in_numpy, dict), ErrorModel(FORMATS[dtype], precision), inputs, {}, wanted=[0, 1, 2])
 
     leaves = [Node.leaf(model, model.tensor(array, stored=True)) for array in inputs]
     with np.errstate(all="ignore"):
