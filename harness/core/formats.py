@@ -99,4 +99,5 @@ def cast(values: ArrayLike, name: str) -> Array:
 
 def widened(values: Array) -> Array:
     """Floats as float64, and anything else as it is."""
-    return values.astype(np.float64) if name_of(values.dtype) in FORMATS else values
+    with np.errstate(invalid="ignore"):  # uninitialised memory may hold a signalling NaN
+        return values.astype(np.float64) if name_of(values.dtype) in FORMATS else values

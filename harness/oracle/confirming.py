@@ -24,7 +24,10 @@ def confirmed(actual: Array, expected: Expected) -> Expected:
     is_doubted = (ratio > 1) & np.isfinite(error)
     if not np.count_nonzero(is_doubted):
         return expected
-    needed, squares = (error - allowed + expected.slack)[is_doubted], np.zeros(actual.shape)
+    needed, squares = (
+        error[is_doubted] - allowed[is_doubted] + expected.slack[is_doubted],
+        np.zeros(actual.shape),
+    )
     # Scaled, since the squares of float64 errors may leave the range.
     unit = np.where(allowed > 0, allowed, 1)
     with np.errstate(all="ignore"):

@@ -76,7 +76,9 @@ class NoisyModel(ErrorModel):
 
     def with_partial_sums(self, z: Array, sizes: Array) -> tuple[Array, Array | float]:
         gain = ROUNDING_RMS * self.storage.unit_roundoff
-        return _perturbed(z, sizes, gain, 0.0, 0.0, self._random.normal()), 0.0
+        # One addend that meets many values on the grid rounds the same way each time.
+        alike, salt = self._random.normal(size=2) * (_COMMON * (self.is_loose and not self.is_chain), 1)
+        return _perturbed(z, sizes, gain, 0.0, alike, salt), 0.0
 
     def sides(self, shape: Shape) -> Array:
         """The side taken at each tie or kink: all alike in even runs, and at random in odd ones."""
