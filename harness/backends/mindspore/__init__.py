@@ -49,12 +49,15 @@ _ALL_FINITE = Convention(
 )
 # It does not count overflows.
 _WITHOUT_BAD_STEPS = Convention(lambda *state, **unused: state[:2], ("scale", "good_steps"))
+# The powers of β are the caller's to advance.
+_WITHOUT_POWERS = Convention(lambda *state, **unused: state[:3], ("param", "moment1", "moment2"))
 _OPS = "mindspore.ops"
 ROWS = Rows(
     Row("abs adaptive_avg_pool2d add exp log log_softmax maximum minimum relu reshape softplus", _OPS),
     Row("sqrt tanh where", _OPS),
     Row("expand", f"{_OPS}:broadcast_to"),
     Row("subtract", f"{_OPS}:sub"),
+    Row("adam_raw", convention=_WITHOUT_POWERS),
     Row("update_loss_scaling", convention=_WITHOUT_BAD_STEPS),
     # A chain of tensor ops, or a formula that is evaluated in the half type.
     Row("celu cross_entropy cumsum expm1 hardswish log1p mish mse_loss rsqrt selu sigmoid", _OPS, BOTH),

@@ -198,7 +198,11 @@ def _unseen_state(
     for i, name in enumerate(op.outputs[: len(expectations.outputs())]):
         if i >= len(reply.outputs) and name in op.updated and op.inputs.index(name) not in reply.overwritten:
             before = sample.inputs[op.inputs.index(name)]
-            if before and compare(STATE, name, before, expectations.outputs()[i], (), subject.arrays).finding:
+            moved = (
+                before and compare(STATE, name, before, expectations.outputs()[i], (), subject.arrays).finding
+            )
+            # An output of another shape, such as Adam's empty global powers, is no new value of the state.
+            if moved and moved.kind is not Wrong.SHAPE:
                 unseen.append(name)
     return unseen
 
