@@ -27,7 +27,8 @@ def gradients(
         used = [i for i, seed in enumerate(seeds) if seed is not None and not outputs[i].stop_gradient]
         return paddle.static.gradients([outputs[i] for i in used], leaves, [seeds[i] for i in used])
 
-    return _execute(forward_and_backward, [*inputs, *cotangents])
+    with paddle.enable_grad():
+        return _execute(forward_and_backward, [*inputs, *cotangents])
 
 
 def _execute(build: Callable[[Sequence[Any]], Sequence[Any]], inputs: Sequence[Any]) -> list[Any]:
