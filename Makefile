@@ -27,8 +27,9 @@ run: .venv/installed
 test: .venv/installed-torch
 	$(PYTEST) -m "not full"
 
+# The whole conformance suite is `make run`. tests/test_impl_conforms.py takes a part of it.
 test-full: test .venv/installed-dev
-	$(PYTEST) -m full
+	$(PYTEST) -m full --ignore suites/test_conformance.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import itertools
 import logging
 
 import pytest
@@ -17,3 +18,16 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def without_notices(monkeypatch):
     """Many tests fail a kernel twice on purpose. `caplog` still gets what the plugin would have shown."""
     monkeypatch.setattr(logging.getLogger("opproof.notices"), "handlers", [])
+
+
+@pytest.fixture
+def sequences_until_one_fails(monkeypatch):
+    """For tests that read only the first failure. A search would go on, and shrink each other kind too."""
+    from opproof.harness.checks.sequence import SequenceCheck
+
+    plan = SequenceCheck.plan
+
+    def until_it_fails(self, progress):
+        return itertools.takewhile(lambda _: not progress.has_failed, plan(self, progress))
+
+    monkeypatch.setattr(SequenceCheck, "plan", until_it_fails)

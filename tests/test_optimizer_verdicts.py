@@ -1,13 +1,11 @@
 """No planted optimizer or scaler bug is missed, each shrinks to a short sequence, and no honest one fails."""
 
-import itertools
 import re
 
 import pytest
 from optimizers import HONEST, PLANTED
 
 from opproof.harness import ConformanceError, check_optimizer, check_scaler
-from opproof.harness.checks.sequence import SequenceCheck
 from opproof.harness.engine.search import search
 
 MOST_EVENTS = 8
@@ -46,16 +44,10 @@ class Found(Exception):
 
 
 @pytest.fixture
-def stop_at_the_first_fault(monkeypatch):
-    plan = SequenceCheck.plan
-
-    def until_it_fails(self, progress):
-        return itertools.takewhile(lambda _: not progress.has_failed, plan(self, progress))
-
+def stop_at_the_first_fault(monkeypatch, sequences_until_one_fails):
     def search_one_dtype(*arguments, **keywords):
         raise Found(search(*arguments, **keywords))
 
-    monkeypatch.setattr(SequenceCheck, "plan", until_it_fails)
     monkeypatch.setattr("opproof.harness.api.search", search_one_dtype)
 
 

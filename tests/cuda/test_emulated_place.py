@@ -16,14 +16,14 @@ FUSED = (
 
 
 def pytest_generate_tests(metafunc):
-    """The ops with a kernel in every dtype. The others in one, a different one each, unless --deep."""
-    turns = one_dtype_each(list(DEFAULT_DTYPES))
+    """Each op in one dtype, and those with a kernel in a wide one and a half one, unless --deep."""
+    turns, opposite = one_dtype_each(DEFAULT_DTYPES), one_dtype_each(DEFAULT_DTYPES[::-1])
     kept = [
         (name, dtype)
         for _, name, dtype in Selection.of([PLACE], [], []).targets
         if metafunc.config.getoption("deep")
         or name == AUTOCAST_SUITE
-        or (name in FUSED and "." not in name)
+        or (name in FUSED and "." not in name and dtype == opposite[name])
         or dtype == turns[name]
     ]
     metafunc.parametrize(("name", "dtype"), [each for each in kept if not impl_lacks(each[0])])

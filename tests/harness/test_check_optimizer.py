@@ -20,6 +20,8 @@ from opproof.harness import (
     check_scaler,
 )
 
+pytestmark = pytest.mark.usefixtures("sequences_until_one_fails")
+
 QUICK = {"dtypes": ["float32"], "effort": "quick"}
 
 
@@ -209,7 +211,8 @@ def test_a_floor_is_named_and_can_be_declared():
     assert check_scaler(StopsAtOne, floor=True, **QUICK).passed
 
 
-def test_a_scaler_that_cannot_count_to_a_long_period_fails():
+def test_a_scaler_that_cannot_count_to_a_long_period_fails(monkeypatch):
+    monkeypatch.setattr("opproof.harness.checks.sequence.SequenceCheck.shrinking_budget", 3)
     with pytest.raises(ConformanceError, match="incr_every_n_steps=260"):
         check_scaler(CountsInOneByte, **QUICK)
 

@@ -108,8 +108,8 @@ def test_a_loose_adamw_may_overflow_where_the_decay_joins_the_quotient(param, is
 
 
 @pytest.mark.parametrize(("cotangent", "is_honest"), [(6000, True), (600, False)])
-def test_a_loose_attention_may_overflow_in_the_gradient_of_its_weights(cotangent, is_honest):
-    # That gradient is 16 times the cotangent.
+def test_a_half_attention_may_overflow_in_the_gradient_of_its_weights(cotangent, is_honest):
+    # That gradient is 16 times the cotangent, and a careful kernel too may round it to float16.
     query, key, value = (
         np.full((1, 1, rows, 4), fill, "float16") for rows, fill in ((1, 0.1), (8, 0.1), (8, 4))
     )
@@ -120,4 +120,4 @@ def test_a_loose_attention_may_overflow_in_the_gradient_of_its_weights(cotangent
         trace = Trace(find_op("attention"), model, [query, key, value, None], attrs, [0])
         return judge(query * np.nan, trace.gradients([np.full_like(query, cotangent)])[0]).miss is None
 
-    assert (accepts_nan("strict"), accepts_nan("loose")) == (False, is_honest)
+    assert accepts_nan("strict") == accepts_nan("loose") == is_honest

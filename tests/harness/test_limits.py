@@ -1,5 +1,7 @@
 """A kernel with limits meets as many cases as any other."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from plain_kernels import softmax
@@ -35,6 +37,11 @@ def declining(kernel, accepts):
     return limited
 
 
+@cache
+def cases_without_limits(op):
+    return cases_of(op)
+
+
 def cases_of(op, **limits):
     return quick(op, limits.pop("kernel", exact(op)), **limits).results[0].cases
 
@@ -56,7 +63,7 @@ WIDTH = 72
 )
 @pytest.mark.full
 def test_it_meets_about_as_many_cases(op, limits):
-    assert cases_of(op, **limits) > 0.85 * cases_of(op)
+    assert cases_of(op, **limits) > 0.85 * cases_without_limits(op)
 
 
 @pytest.mark.parametrize(

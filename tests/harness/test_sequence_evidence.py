@@ -20,6 +20,8 @@ from opproof.harness.backends.torch.training import TorchTraining
 from opproof.harness.checks import sequence
 from opproof.harness.core.catalogue import optimizer_models
 
+pytestmark = pytest.mark.usefixtures("sequences_until_one_fails")
+
 QUICK = {"dtypes": ["float32"], "effort": "quick"}
 SGD = optimizer_models()["sgd"].step
 full = pytest.mark.full
