@@ -50,7 +50,8 @@ class NoisyModel(ErrorModel):
     ) -> Estimate:
         is_narrow = self.is_loose and any(a.stored for a in operands)
         if is_narrow and name in _ARITHMETIC:
-            size = max(a.value.size for a in operands)
+            # Any factor may be regrouped, and an addend only if it is broadcast.
+            size = max(a.value.size for a in operands) if name in ("add", "subtract") else -1
             operands = tuple(a._replace(value=self._beforehand(a, size)) for a in operands)
         z = row.error(self, row.value, *operands, **parameters)
         z = self._recomputed(name, z) if self._is_for_backward else z
@@ -99,7 +100,7 @@ class NoisyModel(ErrorModel):
         return z
 
     def _beforehand(self, a: Estimate, size: int) -> Array:
-        """One op's kernel may invert a broadcast operand, or fold it into another, and round that once."""
+        """One op's kernel may invert an operand, or fold it into another. Equal values then round alike."""
         if not a.stored:
             return self._constant(a.value)
         if self.is_deep or a.value.size == size:

@@ -53,10 +53,11 @@ def test_equal_values_round_alike_and_do_not_average_out(value):
     assert check_result("rms_norm", y, x, precision="loose", epsilon=0.0).passed
 
 
-@pytest.mark.parametrize("divisor", np.linspace(1.01, 1.99, 12))
-def test_a_loose_kernel_may_multiply_by_a_rounded_reciprocal(divisor):
-    b = np.array(divisor, bfloat16)
-    y = (X.astype(np.float32) * np.float32(bfloat16(1 / np.float32(b)))).astype(bfloat16)
+@pytest.mark.parametrize("shape", [(), X.shape])
+@pytest.mark.parametrize("divisor", np.linspace(1.01, 1.99, 6))
+def test_a_loose_kernel_may_multiply_by_a_rounded_reciprocal(divisor, shape):
+    b = np.full(shape, divisor, bfloat16)
+    y = (X.astype(np.float32) * (1 / b.astype(np.float32)).astype(bfloat16)).astype(bfloat16)
     assert check_result("divide", y, X, b, precision="loose").passed
 
 
