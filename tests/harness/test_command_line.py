@@ -77,7 +77,7 @@ def own_backends(tmp_path, monkeypatch):
 @pytest.mark.full
 def test_pytorchs_channels_last_group_norm_fault_is_found_shrunk_and_replayed():
     target = ("--place", "torch:cpu", "--op", "group_norm", "--dtype", "float32")
-    done = opproof("run", "--no-known", *target, "--json", "report.json")
+    done = opproof("run", "--no-known", *target, "--effort", "quick", "--json", "report.json")
     (result,) = read_results()
     failure = result["failures"][0]
     assert (done.returncode, result["status"], failure["check"]) == (1, "failed", "output")

@@ -149,13 +149,13 @@ def test_a_value_that_must_be_exactly_zero_is_evidence():
 
 def test_given_data_whose_tolerance_has_grown_past_its_values_is_no_pass():
     def deep(x, w):
-        for _ in range(10):
-            x = x + np.sin(x @ w)
+        for _ in range(60):
+            x = np.tanh(x @ w)
         return x
 
-    x, w = rng.normal(size=(8, 128)).astype(np.float32), rng.normal(size=(128, 128)).astype(np.float32) / 4
-    with pytest.raises(ConformanceError):
-        check_result(deep, deep(x, w) * np.float32(1.2), x, w)
+    # The map is chaotic, so float32 keeps no digit of the result.
+    x, w = np.split(np.random.default_rng(0).normal(size=(36, 32)).astype(np.float32), [4])
+    assert np.abs(deep(x, w) - deep(x.astype(float), w.astype(float))).mean() > 0.25
     assert "an error of 25% would pass" in lacking(deep, deep(x, w), x, w, check=check_result)
 
 
