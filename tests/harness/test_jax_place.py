@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from opproof.harness import ConformanceError, check_op, check_optimizer
+from opproof.harness import ConformanceError, InconclusiveError, check_op, check_optimizer
 from opproof.harness.api.places import search_on
 from opproof.harness.backends.jax import JaxBackend
 from opproof.harness.backends.numpy import NumpyBackend
@@ -51,8 +51,13 @@ def test_a_wrong_custom_vjp_is_caught():
         check_op("exp", kernel, **QUICK)
 
 
-def test_a_kernel_that_leaves_jax_is_checked_forward_only():
-    (result,) = check_op("exp", lambda x: jax.device_put(np.exp(np.asarray(x))), **QUICK).results
+def test_a_kernel_that_leaves_jax_passes_only_if_declared_forward_only():
+    def exp(x):
+        return jax.device_put(np.exp(np.asarray(x)))
+
+    with pytest.raises(InconclusiveError, match="pass gradients=False"):
+        check_op("exp", exp, **QUICK)
+    (result,) = check_op("exp", exp, gradients=False, **QUICK).results
     assert result.status == "passed"
     assert result.gradients_checked == ()
 

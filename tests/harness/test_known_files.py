@@ -205,6 +205,11 @@ def bundled_entries():
     return [entry for _, _, file in lists.bundled_lists() for entry in reading.read_entries(file, file.name)]
 
 
+def test_each_bundled_entry_for_values_says_which_it_covers():
+    of_values = [e for e in bundled_entries() if any(fails.kind in reading.OF_VALUES for fails in e.fails)]
+    assert [entry.source for entry in of_values if not entry.limits.are_stated] == []
+
+
 def test_no_bundled_entry_covers_a_nan_in_every_case():
     always = [entry for entry in bundled_entries() if entry.when.is_always]
     assert always

@@ -6,6 +6,7 @@ import sys
 from functools import cache
 
 import pytest
+from quick_places import load_known
 
 from opproof.harness.api.places import search_on
 
@@ -80,5 +81,7 @@ def test_paddle_arrays_pass_an_honest_kernel_and_catch_a_wrong_gradient(tmp_path
 
 
 def test_a_window_past_the_input_is_judged_and_not_left_out():
-    result = search_on("paddle:cpu", "max_pool2d", "float64", effort="quick", seed=0)
-    assert any(re.search(r"wrong shape\n.*ceil_mode=True", failure.message) for failure in result.failures)
+    """The list keeps this op's other deviations from ending the search first."""
+    known = load_known([], bundled=True)
+    result = search_on("paddle:cpu", "max_pool2d", "float64", effort="quick", seed=0, known=known)
+    assert "ceil-mode-keeps-empty-window" in {listed.fault for listed in result.known if listed.matched}
