@@ -40,6 +40,7 @@ FORMULAS = {
     "sign": lambda a, b: np.sign(a) * b,
     "extremes": lambda a, b: np.maximum(a, b) - 2 * np.minimum(a, 0) + b.clip(-0.2, 2.6),
     "masks": lambda a, b: np.where((a > 0) & ~(b <= 0) | np.isnan(a), a * b, -b) + a * (b < 0),
+    "a sum of masks": lambda a, b: a * ((a > 0) + (b > 0)),
     "branch past a NaN": lambda a, b: np.where(a > 0, quiet_log(a), b),
     "sums": lambda a, b: a.sum(axis=0) * b.mean(axis=1, keepdims=True) + np.sum(a * a),
     "spreads": lambda a, b: a.var(axis=1, ddof=1) + np.std(b, axis=-1),

@@ -115,6 +115,9 @@ class Blocks:
     def nodes(self, box: Box) -> list[Node]:
         return evaluated(self._recorder.actual, Needs(self._outputs, box, self._held).graph(self._recorder))
 
+    def inputs(self, box: Box) -> list[Array]:
+        return Needs(self._outputs[:1], box, self._held).inputs()
+
     def values(self, box: Box, device: Device) -> Array:
         return plain(Needs(self._outputs[:1], box, self._held).graph(self._recorder)[0], device)
 

@@ -81,6 +81,8 @@ class ErrorModel:
         self.is_chain = False  # inherited errors add as squares, so noisy runs must confirm a rejection
         self.is_deep = False  # several ops follow each other, each with a kernel of its own
         self.rounds_narrow = False  # something may be rounded to a half type on the way
+        self.splits = False  # a product may store partial sums, which is all that its kernel may regroup
+        self.peaks: set[int] = set()  # the lengths of the axes that a maximum was taken along
         self.shifts: set[int] = set()  # the steps that take a maximum on which no result depends
         # For rules that round nothing.
         self.constants = self.rounding(stored=False)

@@ -30,7 +30,9 @@ _GROWTH, _GROWTH_IF_NARROW, _HEADROOM = 16, 2, 256
 
 def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
     """Both operands have at least two axes."""
-    may_be_split = model.has_matrix_unit and a.value.shape[-1] > _LONGEST_WHOLE and not _is_attention(a, b)
+    may_be_split = (
+        model.has_matrix_unit and a.value.shape[-1] > _LONGEST_WHOLE and not _is_attention(model, a, b)
+    )
     if not (a.exact and b.exact):
         model.start_chain()
     a, b = _as_multiplied(model, a, b)
@@ -46,10 +48,10 @@ def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> E
     return Estimate(value, error, a.stored or b.stored)
 
 
-def _is_attention(a: Estimate, b: Estimate) -> bool:
+def _is_attention(model: ErrorModel, a: Estimate, b: Estimate) -> bool:
     """Its products are inside one kernel, which has no need to store a partial sum."""
-    is_batched = min(a.value.ndim, b.value.ndim) > 2
-    return not (a.exact and b.exact) and (is_batched or (not a.exact and _are_weights(a.value)))
+    follows_softmax = not a.exact and a.value.shape[-1] in model.peaks and _are_weights(a.value)
+    return follows_softmax or (min(a.value.ndim, b.value.ndim) > 2 and not (a.exact and b.exact))
 
 
 def _are_weights(values: Array) -> bool:
@@ -143,6 +145,7 @@ def _product(model: ErrorModel, a: Estimate, b: Estimate, *, may_be_split: bool)
 
     partial: Array | float = 0.0
     if may_be_split and model.is_half:
+        model.splits = True
         z, partial = model.with_partial_sums(z, np.sqrt(np.maximum(sums.parts, sums.squares) + sums.running))
         # Stored partial sums may overflow, and to both sides, unless the terms have one sign.
         may_overflow = (2 * sums.peak > model.storage.largest) & (

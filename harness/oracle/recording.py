@@ -1,14 +1,17 @@
 """Recording a large call's graph from shapes alone, so that it can be evaluated a block at a time."""
 
+import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ..core.formats import Array, Shape
 from . import selection
 from .model import ErrorModel, Estimate
-from .primitives import Primitive
+from .primitives import PRIMITIVES, Primitive
 
 REDUCTIONS = ("sum", "mean", "max", "argmax", "any")
 _MASKS = (selection.compare, selection.connect, selection.test_class, selection.any_true)
@@ -32,18 +35,44 @@ class Recorder(ErrorModel):
         self, name: str, row: Primitive, operands: tuple[Estimate, ...], parameters: Mapping[str, Any]
     ) -> Estimate:
         values = [operand.value for operand in operands]
-        if (name in _VIEWS and not parameters.get("copy")) or (
-            name == "index" and is_basic(parameters["key"])
-        ):
-            # A real view, since a front end must know which arrays share their memory.
-            shown = values[0] if not any(values[0].strides) else blank(values[0].shape, values[0].dtype).value
-            view = np.asarray(row.value(shown, **parameters))
-            return Estimate(view, view)
+        if _may_be_a_view(name, parameters):
+            shown = blank(values[0].shape).value
+            return blank(np.shape(row.value(shown, **parameters)), values[0].dtype)
         if row.is_move:
             shape = np.shape(row.value(*(np.empty(x.shape, _NO_BYTES) for x in values), **parameters))
             return blank(shape, np.result_type(*values))
         dtype = bool if row.error in _MASKS else np.int64 if name == "argmax" else np.float64
         return blank(_shape(name, [x.shape for x in values], parameters), dtype)
+
+
+class Layout:
+    """The strides that a recorded array would have, which say whether NumPy makes a view or a copy."""
+
+    def __init__(self, shape: Shape) -> None:
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        # It points at no memory, so nothing may read it.
+        self._array = as_strided(np.empty(1, bool), shape, strides, writeable=False)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return bool(self._array.flags.c_contiguous)
+
+    def viewed(self, name: str, parameters: Mapping[str, Any], shape: Shape) -> "Layout | None":
+        """After a move whose result has that shape. None if it copies."""
+        if not (_may_be_a_view(name, parameters) and shape and 0 not in shape):
+            return None
+        view, in_place = copy.copy(self), {"copy": False} if name == "reshape" else {}
+        try:
+            view._array = PRIMITIVES[name].value(self._array, **{**parameters, **in_place})
+        except ValueError:
+            return None
+        return view
+
+
+def _may_be_a_view(name: str, parameters: Mapping[str, Any]) -> bool:
+    return (name in _VIEWS and not parameters.get("copy")) or (
+        name == "index" and is_basic(parameters["key"])
+    )
 
 
 def blank(shape: Shape, dtype: Any = np.float64) -> Estimate:
@@ -53,7 +82,10 @@ def blank(shape: Shape, dtype: Any = np.float64) -> Estimate:
 
 def is_basic(key: Any) -> bool:
     parts = key if isinstance(key, tuple) else (key,)
-    return all(part is None or part is Ellipsis or type(part) in (int, slice) for part in parts)
+    return all(
+        part is None or part is Ellipsis or type(part) in (int, slice) or isinstance(part, np.integer)
+        for part in parts
+    )
 
 
 def _shape(name: str, shapes: list[Shape], parameters: Mapping[str, Any]) -> Shape:

@@ -1,7 +1,7 @@
 """Judging every element of a large result at little more than the cost of a plain run.
 
 A few blocks get the full tolerance. Each other is held to its plain values within a screen: a tolerance that
-nearly all of the sampled elements exceed. What the screen doubts gets the full tolerance too.
+nearly all elements exceed in a block with similar inputs. What the screen doubts gets the full tolerance too.
 """
 
 import math
@@ -25,8 +25,10 @@ from .verdict import Expected, excess, judge
 
 Finish: TypeAlias = Callable[[Sequence[Node], Box], Expected]  # from a block's result by each formula
 
-_FEWEST_TO_SCREEN = 8  # blocks
+_SAMPLED, _FEWEST_TO_SCREEN = 3, 8  # blocks
 _QUANTILE, _BY_CHANCE = 0.01, 3
+_CANCELS = 30  # times: how far the relative tolerances of a block differ once some of its elements cancel
+_ALIKE, _ROWS_FOR_TRAITS, _TINY = 1.0, 32, 1e-300
 _SKEW_MARGIN = 1.5  # over the statistics of the blocks that passed in full
 # However loose the sample's tolerance, the screen is no looser than so many unit roundoffs.
 _LOOSEST_IN_ACCUMULATOR, _LOOSEST_IN_STORAGE = 2**11, 16
@@ -53,22 +55,43 @@ def judged(actual: Array, expected: Expected, box: Box = ()) -> Judged:
 
 
 class _Screen:
-    """A share of each element's size, or of that which its row and column suggest."""
+    """From one block's tolerance: a share of each element's size, or of what its row and column suggest."""
 
-    def __init__(self, model: ErrorModel, samples: Sequence[Expected]) -> None:
+    def __init__(self, model: ErrorModel, sample: Expected, inputs: Sequence[Array]) -> None:
+        self._traits = _traits(inputs)
+        self.skews = np.zeros((3, 3))  # the statistics, in this screen's units, that blocks have passed with
         loosest = max(_LOOSEST_IN_ACCUMULATOR * model.ua, _LOOSEST_IN_STORAGE * model.storage.unit_roundoff)
         with np.errstate(all="ignore"):
-            shares = [
-                np.concatenate([(each.slack / size(each.value)).ravel() for each in samples])
-                for size in (np.abs, _usual_size)
-            ]
-        finite = (share[np.isfinite(share)] for share in shares)
-        self._own, self._usual = (min(np.quantile(x, _QUANTILE), loosest) if x.size else 0.0 for x in finite)
+            own, usual = (sample.slack / size(sample.value) for size in (np.abs, _usual_size))
+        own, usual = own[np.isfinite(own)], usual[np.isfinite(usual)]
+        least, most = np.quantile(own, [_QUANTILE, 1 - _QUANTILE]) if own.size else (0.0, 0.0)
+        self._own = min(least, loosest)
+        # Where nothing cancels, even the smallest element is held to its own size.
+        self._usual = min(np.quantile(usual, _QUANTILE), loosest) if most > _CANCELS * least else 0.0
+
+    def fits(self, traits: Array) -> bool:
+        """Another scale or offset may need a tighter tolerance."""
+        return traits.shape == self._traits.shape and bool((np.abs(traits - self._traits) <= _ALIKE).all())
 
     def around(self, values: Array) -> Expected:
         with np.errstate(all="ignore"):
             slack = np.maximum(self._own * np.abs(values), self._usual * _usual_size(values))
-        return Expected(np.array(values, np.float64), np.where(np.isfinite(slack), slack, 0))
+        return Expected(np.array(values, np.float64), np.where(np.isfinite(slack) & (values != 0), slack, 0))
+
+
+def _traits(inputs: Sequence[Array]) -> Array:
+    """Of some rows of each input, in bits: how large they are, and how far that is above their spread."""
+    traits = []
+    for values in (np.atleast_2d(x) for x in inputs if x.size):
+        picks = np.linspace(0, values.size // values.shape[-1] - 1, _ROWS_FOR_TRAITS).astype(int)
+        with np.errstate(all="ignore"):
+            rows = values[np.unravel_index(picks, values.shape[:-1])][:, : _ROWS_FOR_TRAITS**2].astype(
+                np.float64
+            )
+            rows = np.where(np.isfinite(rows), rows, 0)
+            size, spread = np.log2([np.abs(rows).mean(axis=-1) + _TINY, rows.std(axis=-1) + _TINY])
+            traits += [*np.quantile([size, size - spread], [0.1, 0.9], axis=-1).ravel()]
+    return np.array(traits)
 
 
 def _usual_size(values: Array) -> Array:
@@ -84,8 +107,17 @@ def _usual_size(values: Array) -> Array:
     return np.asarray(rows * np.clip(1, columns / _BY_CHANCE, columns * _BY_CHANCE))
 
 
-def _sampled(boxes: Sequence[Box]) -> Sequence[Box]:
-    return boxes if len(boxes) < _FEWEST_TO_SCREEN else [boxes[0], boxes[len(boxes) // 2], boxes[-1]]
+def _sampled_first(boxes: Sequence[Box]) -> list[Box]:
+    return list(dict.fromkeys([boxes[0], boxes[len(boxes) // 2], boxes[-1], *boxes]))
+
+
+def _screen_for(blocks: Blocks, box: Box, screens: Sequence[_Screen]) -> _Screen | None:
+    """None for a block that must get the full tolerance."""
+    if len(screens) < _SAMPLED:
+        return None
+    traits = _traits(blocks.inputs(box))
+    # The middle block's comes first, since the first is often unusual, as under a causal mask.
+    return next((screen for screen in (*screens[1:], screens[0]) if screen.fits(traits)), None)
 
 
 class LargeResult:
@@ -132,36 +164,30 @@ class LargeResult:
             expected = expected if surveys else replace(expected, rounds_narrow=False)
             return judged(np.asarray(actual[slices(box)]), expected, box)
 
-        samples = []
-        for box in _sampled(blocks.boxes):
-            yield (sample := in_full(box))
-            samples.append(sample._replace(expected=replace(sample.expected, runs=None)))  # which hold much
-        if len(samples) == len(blocks.boxes):
-            return
-        screen = _Screen(self._recorder, [sample.expected for sample in samples])
-        is_surveyed = any(sample.expected.rounds_narrow for sample in samples) and actual.ndim > 0
-        seen = np.zeros((3, 3))
-        for sample in samples if is_surveyed else ():
-            found = statistics(actual[slices(sample.box)], screen.around(sample.expected.value))
-            seen = np.maximum(seen, np.abs(found.values))
-        for box in (box for box in blocks.boxes if box not in _sampled(blocks.boxes)):
-            part, expected = actual[slices(box)], screen.around(blocks.values(box, device))
-            expected = replace(expected, rounded=samples[0].expected.rounded)
+        screens, is_surveyed, rounded = list[_Screen](), False, True
+        for box in _sampled_first(blocks.boxes):
+            part, screen = actual[slices(box)], _screen_for(blocks, box, screens)
+            if screen is None:
+                yield (sample := in_full(box))
+                if len(blocks.boxes) >= _FEWEST_TO_SCREEN:
+                    screens.append(screen := _Screen(self._recorder, sample.expected, blocks.inputs(box)))
+                    is_surveyed, rounded = sample.expected.rounds_narrow, sample.expected.rounded
+                    if is_surveyed:
+                        screen.skews = np.abs(statistics(part, screen.around(sample.expected.value)).values)
+                continue
+            expected = replace(screen.around(blocks.values(box, device)), rounded=rounded)
             if is_surveyed:
                 found = statistics(part, expected)
-                if (np.abs(found.values) > np.maximum(found.floors, _SKEW_MARGIN * seen)).any():
+                if (np.abs(found.values) > np.maximum(found.floors, _SKEW_MARGIN * screen.skews)).any():
                     yield in_full(box)
-                    seen = np.maximum(seen, np.abs(found.values))
+                    screen.skews = np.maximum(screen.skews, np.abs(found.values))
                     continue
             if (verdict := judge(part, expected)).wrong:
                 rows = _rows_around(excess(part, expected)[2] > 1, box)
                 if not (doubted := in_full(rows, surveys=False)).passes:
                     yield doubted
-                inside = slices(rows, box)
-                expected.value[inside], expected.slack[inside] = (
-                    doubted.expected.value,
-                    doubted.expected.slack,
-                )
+                inside, known = slices(rows, box), doubted.expected
+                expected.value[inside], expected.slack[inside] = known.value, known.slack
                 verdict = judge(part, expected)
             yield Judged(box, expected, verdict)
 
@@ -170,13 +196,16 @@ class LargeResult:
         blocks, k = Blocks(self._recorder, [step], held), self._recorder.k
         if len(blocks.boxes) < _FEWEST_TO_SCREEN or step.result.value.dtype != np.float64:
             return estimate_of(self._recorder, step, held)
-        samples = {box: blocks.nodes(box)[0].estimate for box in _sampled(blocks.boxes)}
-        screen = _Screen(self._recorder, [Expected(a.value, k * a.error) for a in samples.values()])
-        value, error = np.empty(blocks.shape), np.empty(blocks.shape)
-        for box in blocks.boxes:
-            part = screen.around(samples[box].value if box in samples else blocks.values(box, device))
+        value, error, screens, stored = np.empty(blocks.shape), np.empty(blocks.shape), list[_Screen](), False
+        for box in _sampled_first(blocks.boxes):
+            if screen := _screen_for(blocks, box, screens):
+                part = screen.around(blocks.values(box, device))
+            else:
+                sample = blocks.nodes(box)[0].estimate
+                part, stored = Expected(sample.value, k * sample.error), sample.stored
+                screens.append(_Screen(self._recorder, part, blocks.inputs(box)))
             value[slices(box)], error[slices(box)] = part.value, part.slack / k
-        return Estimate(value, error, any(a.stored for a in samples.values()))
+        return Estimate(value, error, stored)
 
 
 def _rows_around(doubted: Array, box: Box) -> Box:

@@ -95,6 +95,7 @@ def _gated(m: Constants, g: Element, is_open: bool, doubtful: bool) -> tuple[flo
 def largest(model: ErrorModel, function: Function, rows: Estimate) -> Estimate:
     """The maximum along the last axis. A runner-up counts only as far as its error passes the winner."""
     z = np.asarray(function(rows.value, axis=-1))
+    model.peaks.add(rows.value.shape[-1])
     return Estimate(z, _largest_error(model.constants, z, rows.value, rows.error), rows.stored, rows.exact)
 
 

@@ -11,7 +11,7 @@ from ..core.formats import Array, Shape
 from .graph import Node, Step, steps_to
 from .model import Estimate
 from .primitives import PRIMITIVES
-from .recording import REDUCTIONS, Load, Recorder, blank
+from .recording import REDUCTIONS, Load, Recorder, blank, is_basic
 
 _Node = TypeVar("_Node", bound=Node)
 Box: TypeAlias = tuple[range, ...]  # never empty along an axis that is not
@@ -67,6 +67,11 @@ class Needs:
         """Of all that is held, or of what is `computed`, which leaves out inputs and their moves."""
         steps = [s for s in self._parts if not PRIMITIVES[s.primitive].is_move] if computed else self.boxes
         return sum(math.prod(lengths(self.boxes[step])) for step in steps)
+
+    def inputs(self) -> list[Array]:
+        """The part of each input, in a fixed order."""
+        sources = sorted((step for step in self.boxes if "values" in step.parameters), key=lambda s: s.order)
+        return [taken(step.parameters["values"], self.boxes[step]) for step in sources]
 
     def graph(self, recorder: Recorder) -> list[Step]:
         made: dict[Step, Node] = {}
@@ -263,6 +268,26 @@ def _index(step: Step, box: Box) -> _Part:
     return _Part([tuple(needed)], partial(_again, step, key=tuple(key)))
 
 
+def _assign(step: Step, box: Box) -> _Part:
+    """Along the axes that it leaves whole."""
+    shape, new, key = shape_of(step), shape_of(step.inputs[1]), step.parameters["key"]
+    entries = [entry for entry in _entries(key, len(shape)) or () if entry is not Ellipsis]
+    if not is_basic(key) or None in entries or len(new) > sum(isinstance(each, slice) for each in entries):
+        return _in_full(step, box)
+    made, chosen, key = list[range](), list[range](), []
+    for entry, size, span in zip(entries, shape, box, strict=True):
+        is_whole = isinstance(entry, slice) and range(size)[entry] == range(size)
+        made.append(span if is_whole else range(size))
+        key.append(slice(None) if is_whole else entry)
+        if isinstance(entry, slice):
+            chosen.append(span if is_whole else range(len(range(size)[entry])))
+
+    def make(x: Node, values: Node) -> Node:
+        return _cropped(_again(step, x, values, key=tuple(key)), tuple(made), box)
+
+    return _Part([tuple(made), _aligned(new, tuple(chosen))], make)
+
+
 def _entries(key: Any, rank: int) -> list[Any] | None:
     """One for each axis, and any None or empty Ellipsis. Beside an array, an integer is an array too."""
     entries: list[Any] = []
@@ -288,7 +313,7 @@ _RULES: dict[str, Callable[[Step, Box], _Part]] = {
     "cumsum": _along_rows,
     "sort": _along_rows,
     "scatter_add": _in_full,
-    "assign": _in_full,
+    "assign": _assign,
     "gather": _gather,
     "index": _index,
     "reshape": _reshape,

@@ -266,7 +266,7 @@ def expected(model: ErrorModel, estimate: Estimate, runs: Runs | None = None) ->
         runs=runs,
         is_provisional=model.is_chain,
         rounds_narrow=model.rounds_narrow,
-        may_be_regrouped=model.is_loose and not model.is_chain,
+        may_be_regrouped=model.is_loose and not (model.is_chain or model.splits),
     )
 
 

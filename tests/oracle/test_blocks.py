@@ -21,6 +21,27 @@ from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.slicing import slices
 from opproof.harness.oracle.trace import Trace
 
+
+def by_halves(a, b):
+    y = np.zeros_like(a)
+    y[:, 0::2], y[..., 1::2] = a[:, :2] * b[0, 2:], 3.0
+    y[1] = b[2]
+    return y
+
+
+def differences(a, b):
+    places = np.arange(2)
+    first = a[places]
+    places += 1
+    return a[places] - first
+
+
+def changed_copy(a, b):
+    y = (product := a * b).T.reshape(3, 4)
+    y += product
+    return y
+
+
 INDEXING = {
     "apart": lambda a, b: np.stack([a, b])[[0, 1, 1], :, [3, 0, -1]],
     "apart by nothing": lambda a, b: np.stack([a, b])[:, [0, 2], ..., [1, 1]],
@@ -29,6 +50,9 @@ INDEXING = {
     "by a mask": lambda a, b: (a + b)[np.array([True, False, True])],
     "by its values": lambda a, b: (a * b)[a > 0] if a.sum() > -100 else a,
     "taken": lambda a, b: np.take(a, [[0, 3], [2, 2]], axis=1) * np.repeat(b, [2, 0, 1], axis=0)[:, :1, None],
+    "assigned by halves": by_halves,
+    "an index array that is used again": differences,
+    "a copy that is changed": changed_copy,
     "merged and split": lambda a, b: (a * b).reshape(2, 1, 3, 2).transpose(2, 0, 3, 1).reshape(6, 2),
 }
 
@@ -94,6 +118,37 @@ def test_a_row_that_needs_more_than_the_sampled_ones_gets_its_own_tolerance(smal
     assert check_result("layer_norm", y, x).passed
     y[78] += 2e-5
     assert "y[78," in complaint("layer_norm", y, x)
+
+
+def test_a_loose_sample_lends_its_tolerance_only_to_blocks_like_it(small_blocks):
+    (x,) = drawn((200, 32))
+    x[:20] += 1000
+    x[80:] += 1000
+    y = reference.layer_norm(x.astype(float))[0].astype(np.float32)
+    assert check_result("layer_norm", y, x).passed
+    y[50] += 5e-5
+    assert "y[50," in complaint("layer_norm", y, x)
+
+
+@pytest.mark.parametrize(("logit", "got"), [(-np.inf, 1e-12), (-40, 0)])
+def test_a_screen_holds_a_tiny_element_to_its_own_size(small_blocks, logit, got):
+    (x,) = drawn((200, 32))
+    x[50, 3] = logit
+    y = reference.softmax(x)
+    y[50, 3] = got
+    assert "y[50,3]" in complaint("softmax", y, x)
+
+
+@pytest.mark.parametrize("shape", [(4, 6), (140, 160)])
+def test_a_write_through_a_view_is_refused_at_any_size(shape):
+    def through_ravel(x):
+        y = x * 1
+        y.ravel()[::7] = 0
+        return y
+
+    (x,) = drawn(shape)
+    with pytest.raises(ValueError, match="shares memory"):
+        check_result(through_ravel, x, x)
 
 
 def test_special_values_in_a_block_that_is_not_sampled(small_blocks):

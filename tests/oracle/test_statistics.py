@@ -73,6 +73,28 @@ def test_such_a_failure_is_shrunk_saved_and_replayed():
     assert replay_file(Path(failure.saved), kernel=scaled_softmax(1)).passed
 
 
+def in_slices(a, b, count):
+    """The running sum is stored after each."""
+    total = np.zeros((), bfloat16)
+    for left, right in zip(np.split(a, count, axis=1), np.split(b, count), strict=True):
+        total = (total.astype(np.float32) + left.astype(np.float32) @ right.astype(np.float32)).astype(
+            bfloat16
+        )
+    return total
+
+
+def test_loose_allows_a_split_product_and_no_half_accumulator():
+    a, b = rng.normal(size=(64, 1024)).astype(bfloat16), rng.normal(size=(1024, 64)).astype(bfloat16)
+    assert check_result("matmul", in_slices(a, b, 8), a, b, precision="loose").passed
+    assert complaint("matmul", in_slices(a, b, 64), a, b, precision="loose")
+
+
+def test_a_product_after_a_sigmoid_may_be_split():
+    x, w = rng.normal(size=(64, 2048)).astype(bfloat16), rng.normal(size=(2048, 64)).astype(bfloat16)
+    y = in_slices(reference.sigmoid(x.astype(np.float32)).astype(bfloat16), w, 8)
+    assert check_result(lambda x, w: reference.sigmoid(x) @ w, y, x, w).passed
+
+
 def two_layers(x, first, second):
     return np.tanh(x @ first) @ second
 

@@ -1,6 +1,7 @@
 """The NumPy front end: an array that looks like NumPy's, and lowers each function to primitives."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any, NoReturn
 from weakref import ref
@@ -15,7 +16,7 @@ from ...core.formats import FORMATS, name_of
 from ..blocks import estimate_of, in_runs
 from ..graph import Node
 from ..model import Estimate
-from ..recording import Recorder
+from ..recording import Layout, Recorder
 from ..selection import is_unsure
 from .composites import COMPOSITES, refuse
 
@@ -38,9 +39,10 @@ _METHODS = {
 class Tracked(Node, NDArrayOperatorsMixin):
     # Every array over the same memory, once there is a view.
     _aliases: "list[ref[Tracked]] | None" = None
+    _layout: Layout | None = None  # of a view, while recording
 
     def reshape(self, *shape: Any) -> "Tracked":
-        return self._move("reshape", shape=shape[0] if len(shape) == 1 else shape)
+        return self._move("reshape", shape=deepcopy(shape[0]) if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> "Tracked":
         return self._move("transpose", axes=axes[0] if len(axes) == 1 else axes or None)
@@ -61,6 +63,9 @@ class Tracked(Node, NDArrayOperatorsMixin):
         if not name.startswith("_") and hasattr(np.ndarray, name):
             refuse(f"ndarray.{name}")
         raise AttributeError(name)
+
+    def __add__(self, other: Any) -> Any:
+        return self._apply_ufunc(np.add, (self, other)) if self.dtype == bool else self.apply("add", other)
 
     def __len__(self) -> int:
         return len(self.estimate.value)
@@ -118,6 +123,8 @@ class Tracked(Node, NDArrayOperatorsMixin):
     def _apply_ufunc(self, ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         if ufunc is np.power and isinstance(inputs[1], int | float) and inputs[1] in (2, 0.5):
             return self.apply("square" if inputs[1] == 2 else "sqrt")
+        if ufunc is np.add and all(np.dtype(getattr(x, "dtype", type(x))) == np.bool_ for x in inputs):
+            ufunc = np.logical_or
         if ufunc in _UFUNCS:
             return self.lift(inputs[0]).apply(_UFUNCS[ufunc], *inputs[1:])
         if ufunc is np.matmul:
@@ -128,10 +135,18 @@ class Tracked(Node, NDArrayOperatorsMixin):
 
     def _move(self, name: str, **parameters: Any) -> "Tracked":
         result = self.apply(name, **parameters)
-        return self._share(result, result.estimate.value, self.estimate.value)
+        if not self.model.is_recording:
+            return self._share(result, np.may_share_memory(result.estimate.value, self.estimate.value))
+        result._layout = (self._layout or Layout(self.shape)).viewed(name, parameters, result.shape)
+        return self._share(result, result._layout is not None)
 
-    def _share(self, result: "Tracked", moved: Any, original: Any) -> "Tracked":
-        if np.may_share_memory(moved, original):
+    def _is_contiguous(self) -> bool:
+        if self.model.is_recording:
+            return self._layout is None or self._layout.is_contiguous
+        return bool(self.estimate.value.flags.c_contiguous)
+
+    def _share(self, result: "Tracked", is_view: bool) -> "Tracked":
+        if is_view:
             self._aliases = result._aliases = self._aliases or [ref(self)]
             self._aliases.append(ref(result))
         return result
@@ -152,7 +167,8 @@ def _plain(index: Any) -> Any:
     if isinstance(index, tuple):
         return tuple(map(_plain, index))
     if not isinstance(index, Tracked):
-        return index
+        # The graph may be evaluated later, when the reference has changed its array.
+        return deepcopy(index) if isinstance(index, np.ndarray | list) else index
     if is_unsure(index.model, estimate := _now(index)).any():
         refuse("indexing by a mask that rounding could change", "use np.where")
     return estimate.value
@@ -205,7 +221,7 @@ def _gather(function: Any, x: Tracked, *args: Any, **kwargs: Any) -> Tracked:
     """Any move: NumPy does it to the elements' numbers, which gives the index map."""
     numbers = np.arange(x.size).reshape(x.shape)
     positions = function(numbers, *_plain(args), **{name: _plain(each) for name, each in kwargs.items()})
-    return x._share(x.apply("gather", positions=positions), positions, numbers)
+    return x._share(x.apply("gather", positions=positions), np.may_share_memory(positions, numbers))
 
 
 def _pick(function: Any, x: Tracked, which: Any, axis: int | None = None, **options: Any) -> Tracked:
@@ -229,7 +245,7 @@ def _reshape(function: Any, x: Tracked, *args: Any, **kwargs: Any) -> Tracked:
     if str in map(type, (*args, *kwargs.values())):  # an order
         return _gather(function, x, *args, **kwargs)
     if function is np.ravel:
-        return x._move("reshape", shape=-1) if x.estimate.value.flags.c_contiguous else x.flatten()
+        return x._move("reshape", shape=-1) if x._is_contiguous() else x.flatten()
     shape = function(np.empty(x.shape, bool), *args, **kwargs).shape
     return x._move("reshape", shape=shape, copy=kwargs.get("copy"))
 
