@@ -52,7 +52,7 @@ def allowed_over_rms(chain, steps=6):
 
 def float32_chains():
     for chain in (SMALL_MLP, *CHAINS):
-        when = tier(quick=chain is SMALL_MLP, full=chain in SOME_CHAINS)
+        when = tier(quick=chain is SMALL_MLP, full=chain in (ReluMlp(1), GeluMlp(12), Transformer()))
         yield Trial(label(chain, "blas"), ACCEPTED, partial(check, chain, "float32", Arithmetic), when)
         yield Trial(label(chain, "one-element-off"), CAUGHT, partial(check_moved, chain, MOST_ALLOWED), when)
     for chain in (ReluMlp(12, width=256), SMALL_MLP, SMALL_TRANSFORMER):
@@ -76,7 +76,7 @@ def faulty_half_chains():
         is_gross = fault in (chains.OnePercentLarge, chains.OneLayerLarge)
         when = tier(
             quick=chain is SMALL_MLP and is_gross,
-            full=chain is SMALL_MLP or chain == GeluMlp(4) or (chain in SOME_CHAINS and is_gross),
+            full=chain is SMALL_MLP or (chain in (ReluMlp(1), Transformer()) and is_gross),
         )
         call = partial(check, chain, "bfloat16", faulty(fault, Fused))
         yield Trial(label(chain, "bfloat16", "fused", name), CAUGHT, call, when)

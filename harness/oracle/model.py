@@ -83,7 +83,7 @@ class ErrorModel:
         self.rounds_narrow = False  # something may be rounded to a half type on the way
         self.splits = False  # a product may store partial sums, which is all that its kernel may regroup
         self.peaks: set[int] = set()  # the lengths of the axes that a maximum was taken along
-        self.shifts: set[int] = set()  # the steps that take a maximum on which no result depends
+        self.shifts: set[int] = set()  # the steps that take a maximum or a mean on which no result depends
         # For rules that round nothing.
         self.constants = self.rounding(stored=False)
 

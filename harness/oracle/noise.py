@@ -38,10 +38,10 @@ class NoisyModel(ErrorModel):
         is_float32 = self.storage.name == "float32" and not model.rounds_narrow
         self._gain = _GAIN_IN_FLOAT32 if is_float32 else _GAIN
 
-    def loaded(self, a: Estimate) -> Estimate:
+    def loaded(self, a: Estimate, common: float = _COMMON) -> Estimate:
         if a.value.dtype.kind != "f":
             return a
-        aligned, alike, salt = _COMMON * self._random.normal(size=3)
+        aligned, alike, salt = self._random.normal(size=3) * (common, common, 1)
         value = _perturbed(a.value, a.error, self._gain, aligned, alike, salt)
         return Estimate(value, np.zeros(value.shape), a.stored, a.exact)
 
@@ -57,7 +57,9 @@ class NoisyModel(ErrorModel):
         z = self._recomputed(name, z) if self._is_for_backward else z
         if not (isinstance(row.error, Rule) or name in SUMS or name == "matmul"):
             return z
-        z = self.loaded(z)
+        # Outside a matrix unit, products drift together only as far as their terms have one sign.
+        is_scattered = name == "matmul" and not self.has_matrix_unit
+        z = self.loaded(z, _COMMON * math.prod(map(_one_signed, operands)) if is_scattered else _COMMON)
         if is_narrow and name == "mean" and (count := operands[0].value.shape[-1]):
             z = z._replace(value=z.value * (count * self._constant(np.array(1 / count))))
         return self.as_stored(z) if is_narrow else z
@@ -121,6 +123,11 @@ class NoisyModel(ErrorModel):
                 fractions == 0, 0, 1 / (1 / fractions).astype(self.storage.dtype).astype(np.float64)
             )
         return np.asarray(np.ldexp(held, exponents))
+
+
+def _one_signed(a: Estimate) -> float:
+    """From 0 for signs that are balanced, to 1."""
+    return abs(float(np.nansum(np.sign(a.value, dtype=np.float64)))) / max(np.count_nonzero(a.value), 1)
 
 
 @fused

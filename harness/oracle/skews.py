@@ -73,6 +73,8 @@ def skew_of(actual: Array, expected: Expected) -> Skew | None:
     if expected.may_be_regrouped:
         margins[0, 0] = _SIZE_OF_ANOTHER_FORMULA
         allowed[:, 0] += _SIZE_OF_ANOTHER_FORMULA - _FLOORS[0, 0]
+        # It may keep the rounding of a mean that all elements share, where the reference cancels it.
+        allowed[:, 1] += 1 / ROUNDING_RMS
     floors, seen = allowed, []
     for count in range(1, max(_HOPELESS) + 1):
         if (sizes <= allowed).all():

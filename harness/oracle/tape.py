@@ -74,7 +74,7 @@ def _sweep(
         if not step.primitive:
             reached[step] = flow.gradient.estimate
             continue
-        if step.primitive == "max" and _is_shift(model, step, flow.gradient.estimate):
+        if step.primitive in ("max", "mean") and _is_shift(model, step, flow.gradient.estimate):
             continue
         send = _through_move if PRIMITIVES[step.primitive].is_move else _through_rule
         for source, sent in send(model, as_seen.get(step, step), flow):
@@ -83,7 +83,7 @@ def _sweep(
 
 
 def _is_shift(model: ErrorModel, step: Step, g: Estimate) -> bool:
-    """Kernels send no gradient to the peak that a softmax subtracts. Here it would cancel their errors."""
+    """Kernels send no gradient to a softmax's peak or a variance's mean. Here it would cancel errors."""
     if not model.is_noisy and not np.count_nonzero(g.size > g.error):
         model.shifts.add(step.order)
     return model.is_noisy and step.order in model.shifts
