@@ -127,7 +127,7 @@ class NoisyModel(ErrorModel):
 
 def _one_signed(a: Estimate) -> float:
     """From 0 for signs that are balanced, to 1."""
-    return abs(float(np.nansum(np.sign(a.value, dtype=np.float64)))) / max(np.count_nonzero(a.value), 1)
+    return abs(float(np.nansum(np.sign(a.value, dtype=np.float64)))) / max(int(np.count_nonzero(a.value)), 1)
 
 
 @fused
