@@ -2,8 +2,8 @@
 PYTHON ?= python3
 JOBS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count(), 8))")
 BIN := .venv/bin
-# The workers fill the cores already, and idle BLAS threads spin.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS) --dist worksteal
+# The workers fill the cores already, and idle BLAS and OpenMP threads spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n $(JOBS) --dist worksteal
 
 FUSED := group_norm instance_norm layer_norm rms_norm softmax adam adamw adam_raw sparse_adam \
 	check_finite_and_unscale optimizer.adam
