@@ -1,4 +1,4 @@
-"""`impl:cpu` in every dtype, and at standard effort in one for each op. `make run` has that effort in all."""
+"""`impl:cpu` in every dtype, and a third of the ops at standard effort in one. `make run` does all."""
 
 import pytest
 from quick_places import impl_lacks, messages, one_dtype_each
@@ -11,11 +11,11 @@ pytestmark = pytest.mark.full
 
 PLACE = "impl:cpu"
 IN_THE_QUICK_TIER = one_dtype_each(DEFAULT_DTYPES)  # test_places_conform.py
-THOROUGH = one_dtype_each(DEFAULT_DTYPES[::-1])
+THOROUGH = dict(list(one_dtype_each(DEFAULT_DTYPES[::-1]).items())[::3])
 RUNS = [
-    (name, dtype, "standard" if dtype == THOROUGH[name] else "quick")
+    (name, dtype, "standard" if dtype == THOROUGH.get(name) else "quick")
     for _, name, dtype in Selection.of([PLACE], [], []).targets
-    if not impl_lacks(name) and (dtype == THOROUGH[name] or dtype != IN_THE_QUICK_TIER[name])
+    if not impl_lacks(name) and (dtype == THOROUGH.get(name) or dtype != IN_THE_QUICK_TIER[name])
 ]
 
 

@@ -16,6 +16,12 @@ def tier(op, dtype, position):
     return () if op in QUICK_OPS and dtype == DEFAULT_DTYPES[position % 2] else pytest.mark.full
 
 
+def dtypes_of(variant, position, is_deep):
+    """A wide and a half one, which differ from op to op. `benchmarks/verdicts.py` runs them all."""
+    some = [dtype for dtype in DEFAULT_DTYPES[position % 2 :: 2] if dtype in variant.dtypes]
+    return variant.dtypes if is_deep else some or variant.dtypes[:1]
+
+
 def pytest_generate_tests(metafunc):
     is_deep = metafunc.config.getoption("deep")
     for name, variants, seeds in (("planted", PLANTED, PLANTED_SEEDS), ("honest", HONEST, HONEST_SEEDS)):
@@ -26,10 +32,8 @@ def pytest_generate_tests(metafunc):
                 )
                 for seed in range(seeds if is_deep else 1)
                 for position, op in enumerate(dict.fromkeys(variant.op for variant in variants))
-                for dtype in (
-                    DEFAULT_DTYPES if is_deep or name == "planted" else DEFAULT_DTYPES[position % 2 :: 2]
-                )
-                if (group := [v for v in variants if v.op == op and dtype in v.dtypes])
+                for dtype in DEFAULT_DTYPES
+                if (group := [v for v in variants if v.op == op and dtype in dtypes_of(v, position, is_deep)])
             ]
             metafunc.parametrize((name, "op", "dtype", "seed"), runs)
 

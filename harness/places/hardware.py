@@ -16,23 +16,16 @@ CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-@cache
-def machine_memory() -> int:
-    sizes = [_installed_memory()]
+def memory_limits() -> list[int]:
+    """The machine's and its container's, as far as a worker can tell without psutil."""
+    sizes = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        if (pages := os.sysconf("SC_PHYS_PAGES")) > 0:
+            sizes.append(pages * os.sysconf("SC_PAGE_SIZE"))
     for file in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             sizes.append(int(Path(file).read_text()))
-    return min(sizes)
-
-
-def _installed_memory() -> int:
-    """psutil comes second, because a worker's environment may lack it."""
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        if (pages := os.sysconf("SC_PHYS_PAGES")) > 0:
-            return pages * os.sysconf("SC_PAGE_SIZE")
-    import psutil
-
-    return psutil.virtual_memory().total
+    return sizes
 
 
 @cache

@@ -9,9 +9,8 @@ from importlib.metadata import entry_points
 
 from ..core.errors import UsageError, require_one_of, unknown
 from .backend import Backend
-from .hardware import machine_memory
 from .isolation import options_for, python_for
-from .process import SECONDS_TO_START, Died, Process
+from .process import SECONDS_TO_START, Died, Process, machine_memory
 from .wire import Inquire, OwnError, basic_versions
 
 

@@ -18,7 +18,7 @@ from typing import Any
 import psutil
 
 from ..core.seam import HANG, MEMORY
-from .hardware import machine_memory
+from .hardware import memory_limits
 from .isolation import shows_output
 from .wire import LENGTH, decode, encode
 
@@ -194,6 +194,10 @@ def _cause_of_death(status: int) -> str:
 
 _MOST_BY_DEFAULT = 16 * 2**30
 _SECONDS_BETWEEN_CENSUSES = 1.0
+
+
+def machine_memory() -> int:
+    return min([int(psutil.virtual_memory().total), *memory_limits()])
 
 
 def default_limit() -> int:

@@ -1,5 +1,6 @@
 """A call on a block of rows that is repeated many times, answered as if it were the block alone."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from ..core.formats import Array
 from ..core.seam import Buffer, Foreign, Raised, Reply, Request, Tiling
 from .backend import Backend, Kernel, out_keyword, outputs_of
 from .guards import foreign, raised_by
-from .hardware import machine_memory
+from .hardware import memory_limits
 from .memory import lacks_memory
 
 
@@ -22,7 +23,7 @@ def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling
     blocks = [request.inputs[position] for position in tiling.positions]
     # The inputs, and a result as large as the largest of them.
     sizes = [len(block.data) * tiling.copies for block in blocks if block]
-    needed, installed = sum(sizes) + max(sizes), machine_memory()
+    needed, installed = sum(sizes) + max(sizes), min(memory_limits(), default=math.inf)
     if needed > 0.75 * installed:
         message = f"it needs {needed / 1e9:.0f} GB, and this machine has {installed / 1e9:.0f}"
         return (Reply(raised=Raised(message, unsupported=True)),)

@@ -13,9 +13,8 @@ from ..core.errors import UsageError
 from ..core.seam import Raised, Reply, Request
 from . import isolation
 from .calls import Call, Observation, Start
-from .hardware import machine_memory
 from .lookup import Installation, arrays_installation, installation_of, is_place, parsed
-from .process import SECONDS_TO_START, Died, Hung, Process, Swelled, default_limit, size_text
+from .process import SECONDS_TO_START, Died, Hung, Process, Swelled, default_limit, machine_memory, size_text
 from .user_code import Address
 from .wire import Load, Open, OwnError, Run, TakeLaunches, encode
 

@@ -3,7 +3,7 @@ import os
 import psutil
 import pytest
 
-from opproof.harness.places import hardware
+from opproof.harness.places import hardware, process
 
 
 def unknown_name(name):
@@ -16,7 +16,7 @@ def unknown_name(name):
 def test_the_memory_is_known_without_sysconf(monkeypatch, sysconf):
     monkeypatch.setattr(hardware, "_CONTAINER_LIMITS", ())
     monkeypatch.setattr(os, "sysconf", sysconf) if sysconf else monkeypatch.delattr(os, "sysconf")
-    assert hardware.machine_memory.__wrapped__() == psutil.virtual_memory().total
+    assert process.machine_memory() == psutil.virtual_memory().total
 
 
 def test_the_cpu_has_a_name_where_the_system_hides_its_model(monkeypatch):
