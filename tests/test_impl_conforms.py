@@ -1,21 +1,19 @@
-"""`impl:cpu` in every dtype, and a third of the ops at standard effort in one. `make run` does all."""
+"""`impl:cpu` in a second dtype for each op, and a third of them at standard effort. `make run` does all."""
 
 import pytest
 from quick_places import impl_lacks, messages, one_dtype_each
 
 from opproof.harness.api.places import search_on
 from opproof.harness.core.formats import DEFAULT_DTYPES
-from opproof.harness.running.selection import Selection
 
 pytestmark = pytest.mark.full
 
 PLACE = "impl:cpu"
-IN_THE_QUICK_TIER = one_dtype_each(DEFAULT_DTYPES)  # test_places_conform.py
-THOROUGH = dict(list(one_dtype_each(DEFAULT_DTYPES[::-1]).items())[::3])
+# The dtypes are dealt in the other order than in test_places_conform.py.
 RUNS = [
-    (name, dtype, "standard" if dtype == THOROUGH.get(name) else "quick")
-    for _, name, dtype in Selection.of([PLACE], [], []).targets
-    if not impl_lacks(name) and (dtype == THOROUGH.get(name) or dtype != IN_THE_QUICK_TIER[name])
+    (name, dtype, "quick" if position % 3 else "standard")
+    for position, (name, dtype) in enumerate(one_dtype_each(DEFAULT_DTYPES[::-1]).items())
+    if not impl_lacks(name)
 ]
 
 

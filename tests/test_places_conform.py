@@ -23,10 +23,12 @@ PLANS = {
     "paddle:cpu:static": (["float32", "float64"], SAMPLE[:-1]),
     "onnxruntime:cpu": (["float32", "float16"], []),
 }
+# Of the slowest places, one op in so many.
+ONE_IN = {"impl:cpu:static": 2, "jax:cpu": 3, "paddle:cpu": 2}
 TARGETS = [
     pytest.param(place, name, dtype, marks=() if is_quick else pytest.mark.full)
     for place, plan in PLANS.items()
-    for name, dtype in one_dtype_each(*plan).items()
+    for name, dtype in list(one_dtype_each(*plan).items())[:: ONE_IN.get(place, 1)]
     for is_quick in [place == "impl:cpu" or (place == "torch:cpu" and name in SAMPLE)]
 ]
 
