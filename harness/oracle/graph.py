@@ -67,6 +67,8 @@ class Node(Value):
             model.start_chain()
         if name == "matmul" and (products := products + 1) > _MOST_PRODUCTS_OF_ONE_OP:
             model.is_deep = True
+        if name == "matmul" and model.arithmetic.mixes_tiles:
+            model.start_chain()  # a gradient sums the errors of many windows, which are large already
         result = model.evaluate(name, row, operands, parameters)
         flows = flows and bool(row.derivatives or row.is_move)
         kept = (result, operands) if flows or row.as_result or model.is_recording else (_FREED, ())

@@ -128,9 +128,11 @@ def judge(actual: Array, expected: Expected) -> Verdict:
 @fused
 def _sharpness(grid: Grid, around_zero: float, values: Row, slacks: Row) -> tuple[int, int]:
     """How many elements are held closely, and how many of those must be zero."""
-    usual, sharp, zeros = 0.0, 0, 0
+    usual, sharp, zeros, filled = 0.0, 0, 0, 0
     for i in range(len(values)):
         usual += abs(values[i]) / len(values) if math.isfinite(values[i] + slacks[i]) else 0.0
+        filled += values[i] != 0
+    usual *= len(values) / max(filled, 1)  # padding says nothing of the size of the rest
     for i in range(len(values)):
         size, slack = abs(values[i]), slacks[i]
         is_zero = slack <= around_zero and (size == 0 or size + slack < grid.smallest_normal)
