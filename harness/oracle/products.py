@@ -26,6 +26,7 @@ _UNIT_BITS = 24
 _CUTS_OF_THE_SUM, _CUTS_OF_AN_FP8_SUM = 1 / 4, 1 / 16
 # What a transform makes of a rounding: in the accumulator for 4 × 4 tiles, and in a narrow type for 2 × 2.
 _GROWTH, _GROWTH_IF_NARROW, _HEADROOM = 16, 2, 256
+_FAR_FROM_DATA = 1 / 8
 
 
 def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
@@ -204,7 +205,7 @@ def _truncation(model: ErrorModel, sums: _Sums, magnitude: Array) -> Array:
     return np.asarray(min(sums.depth, LONGEST_SERIAL_SUM) * steps * step / model.k)
 
 
-def _mixed(model: ErrorModel, a: Array, b: Array) -> float:
+def _mixed(model: ErrorModel, a: Array, b: Array) -> Array | float:
     """A transform mixes a tile or a whole image, so each element's error follows the largest of them."""
     if not (a.size and b.size):
         return 0.0
@@ -219,7 +220,10 @@ def _mixed(model: ErrorModel, a: Array, b: Array) -> float:
     narrow = 2.0**-bits / 2 if bits else model.narrow * model.is_half
     # Transformed operands may underflow too.
     lost = model.storage.floor * _GROWTH * float(sum(norms))
-    return scale * (_GROWTH * model.ua + _GROWTH_IF_NARROW * narrow) + lost
+    # Narrow roundings stay within a small tile, so a window of padding gets only a share of them.
+    sizes = a.mean(axis=-1, keepdims=True)
+    near = np.clip(2 * sizes / (sizes.max() or 1), _FAR_FROM_DATA, 1)
+    return np.asarray(scale * (_GROWTH * model.ua + _GROWTH_IF_NARROW * narrow * near) + lost)
 
 
 def _cut_reach(is_foreseen: bool, sums: _Sums, bits: int) -> Array:
