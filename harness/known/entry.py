@@ -18,10 +18,14 @@ from .conditions import Condition, parse_condition
 from .facts import checkable_names, vocabulary_of
 from .values import BOUNDS, FINITE, KINDS, Limits, Range
 
-CRASH, ERROR, ACCEPTED = "crash", "error", "accepted"
+CRASH, ERROR, ACCEPTED, SETTING = "crash", "error", "accepted", "setting"
 _WORDS = {
     **dict.fromkeys((Wrong.SHAPE, Wrong.TYPE, Wrong.COUNT), "shape"),
     Wrong.DTYPE: "dtype",
+    **dict.fromkeys((Wrong.MODIFIED, Wrong.STRAY_WRITE), "memory"),
+    **dict.fromkeys((Wrong.ALIASED, Wrong.SPOILT), "aliased"),
+    Wrong.SETTING: SETTING,
+    Wrong.RAISED: ERROR,
     **dict.fromkeys((Wrong.CRASH, Wrong.INVALID_CRASH), CRASH),
     **dict.fromkeys((Wrong.ACCEPTED, Wrong.OUT_OF_ORDER), ACCEPTED),
 }
@@ -32,7 +36,7 @@ class Fails(NamedTuple):
     """What goes wrong, in the words of a list."""
 
     kind: str
-    subject: str = ""  # the array, or the type of the exception
+    subject: str = ""  # the array, the setting, or the type of the exception
 
     @classmethod
     def of(cls, finding: Finding) -> "Fails":
@@ -42,7 +46,8 @@ class Fails(NamedTuple):
         if kind == "memory" and finding.role == COTANGENT:
             return cls(kind, COTANGENT)
         # These kinds do not tell an output from a gradient, so its name must.
-        return cls(kind, finding.name if kind in ("shape", "dtype", "determinism") else finding.about)
+        is_of_either = kind in ("shape", "dtype", "determinism", "aliased")
+        return cls(kind, finding.name if is_of_either else finding.about)
 
     def describes(self, finding: Finding) -> bool:
         """One without a subject stands for all of its kind."""
@@ -185,7 +190,7 @@ def _ranges(table: Mapping[str, Any], key: str) -> tuple[Range, ...]:
 def _fails(words: str, ops: Sequence[str]) -> Fails:
     kind, _, subject = words.partition(" ")
     subjects = [vocabulary_of(op).subjects for op in ops]
-    require_one_of("kind of failure", kind, (*subjects[0], ERROR, CRASH, ACCEPTED))
+    require_one_of("kind of failure", kind, (*subjects[0], SETTING, ERROR, CRASH, ACCEPTED))
     if kind == ERROR and not subject:
         raise UsageError('name the exception, as in "error RuntimeError"')
     if kind in (CRASH, ACCEPTED) and subject:

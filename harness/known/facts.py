@@ -250,7 +250,7 @@ def _subjects(
         "gradient": gradients,
         "state": state,
         "memory": memory,
-        **dict.fromkeys(("shape", "dtype", "missing", "determinism"), returned),
+        **dict.fromkeys(("shape", "dtype", "missing", "determinism", "aliased"), returned),
     }
 
 

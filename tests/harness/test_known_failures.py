@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import tomllib
+from collections import deque
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -310,6 +311,42 @@ def test_a_starting_file_keeps_an_exception_s_text_as_text(place):
     for entry in tomllib.loads(text)["known"]:
         assert (entry["fails"], entry["message"]) == (["error ValueError"], "say \"\"\"no''' \\ [[known]]")
     assert run(place(raises), loaded(text)).status == "known"
+
+
+def returns_a_positive_input(x):
+    return x if (x > 0).all() else relu(x)
+
+
+def leaves_a_setting(x):
+    np.seterr(under="warn" if np.geterr()["under"] == "ignore" else "ignore")
+    return relu(x)
+
+
+LATEST = deque([np.empty(0)], maxlen=1)
+
+
+def raises_when_repeated(x):
+    is_repeat = np.shares_memory(x, LATEST[0]) and x.size < 100
+    LATEST.append(x)
+    if is_repeat:
+        raise KeyError("twice")
+    return relu(x)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fails"),
+    [
+        (returns_a_positive_input, "aliased y"),
+        (leaves_a_setting, "setting np.seterr"),
+        (raises_when_repeated, "error KeyError"),
+    ],
+)
+def test_an_entry_for_writes_covers_no_other_side_effect_and_a_starting_file_does(place, kernel, fails):
+    first = run(place(kernel), listed({"op": "relu", "fails": ["memory", "determinism"], "when": "always"}))
+    assert first.status == "failed"
+    text = starting_file(Report((first,)))
+    assert {words for entry in tomllib.loads(text)["known"] for words in entry["fails"]} == {fails}
+    assert run(place(kernel), loaded(text)).status == "known"
 
 
 def test_results_cross_as_json_and_older_ones_still_load(place):
