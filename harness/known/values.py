@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -58,7 +58,11 @@ class Limits:
 def elements_of(finding: Finding) -> Elements | None:
     """None unless it is about wrong numbers."""
     if finding.elements:
-        return finding.elements()
+        elements = finding.elements()
+        # With no worst element, only the whole is wrong, and each NaN or infinity in it is right.
+        return (
+            elements if finding.miss else replace(elements, wrong=elements.wrong & np.isfinite(elements.got))
+        )
     if not (miss := finding.miss):
         return None
     return Elements(*(np.array([n]) for n in (miss.actual, miss.expected, miss.allowed, miss.allowed, True)))

@@ -3,14 +3,20 @@
 import numpy as np
 import pytest
 import tomli_w
+from ml_dtypes import bfloat16
 from numpy import inf, nan
 
 from opproof.harness.checks.compare import compare
+from opproof.harness.core.catalogue import find_op
+from opproof.harness.core.formats import FORMATS
 from opproof.harness.core.seam import Buffer
 from opproof.harness.known.drafting import Sighting, draft_for
 from opproof.harness.known.entry import entries_in
 from opproof.harness.known.matching import matched
+from opproof.harness.oracle.model import ErrorModel
+from opproof.harness.oracle.trace import Trace
 from opproof.harness.oracle.verdict import Expected
+from opproof.reference import log_softmax
 
 SLACK = 1e-3
 
@@ -64,6 +70,18 @@ def test_a_lost_nan_breaks_every_bound_unless_it_is_named():
     assert rest(lost, {"at_most": 1e300}).detail.endswith('give it expected = [nan, "finite"]')
     assert rest(lost, {"at_most": 10, "expected": [nan, "finite"]}) is None
     assert rest(lost, {"expected": nan}).miss.index == (0,)
+
+
+def test_an_error_of_the_whole_needs_no_entry_for_the_nans_and_infinities_that_are_right():
+    x = np.random.default_rng(0).normal(size=(64, 64)).astype(bfloat16)
+    x[0, 0], x[1, 1] = nan, -inf
+    y = (log_softmax(x.astype(np.float32), axis=-1) * 1.012).astype(bfloat16)
+    trace = Trace(find_op("log_softmax"), ErrorModel(FORMATS["bfloat16"], "loose"), [x], {"axis": -1}, ())
+    found = compare("gradient", "x", Buffer.of(y), trace.results(None)[0], (), "numpy").finding
+    assert "too large on the whole" in found.detail
+    assert rest(found, {"at_most": 2}) is None
+    assert rest(found, {"got": [nan, -inf]})
+    assert "nan" not in draft_for([Sighting.of({}, [found])], "always").got
 
 
 def test_a_multiple_of_the_slack_covers_a_sum_that_cancels_and_no_gross_error():
