@@ -4,12 +4,24 @@ Containers and layers are followed whole. Of any other object, only the attribut
 """
 
 import dis
+import gc
 import sys
+import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence
 from functools import cached_property, lru_cache, partial
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from operator import attrgetter
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +33,18 @@ from ..tracing.watching import CONTAINERS, Entry, Slot, members_of
 _LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"ml_dtypes", "numba", "numpy", "scipy"}
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 # Code that uses one of these may read any attribute.
-_REFLECTION = frozenset(("getattr", "vars", "attrgetter", "__dict__", "asdict", "astuple"))
+_REFLECTION = frozenset(("getattr", "vars", "attrgetter", "__dict__", "asdict", "astuple", "__match_args__"))
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
+_PROTOCOLS = (
+    "call getattr getattribute get getitem missing iter next len contains enter exit new init "
+    "bool int float index array neg pos abs invert lt le gt ge"
+)
 # Python and the library call these, so no code need name them.
-_IMPLICIT = "forward __call__ __getattr__ __getitem__ __iter__ __enter__ __init__"
+_IMPLICIT = (
+    "forward",
+    *(f"__{name}__" for name in _PROTOCOLS.split()),
+    *(f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")),
+)
 
 
 class Reach:
@@ -33,7 +54,7 @@ class Reach:
         self.holders: dict[tuple[int, str], tuple[Any, list[Any]]] = {}
         self.found: dict[int, Any] = {}
         self._read: set[str] = set()
-        self._called = set(_IMPLICIT.split())
+        self._called = set(_IMPLICIT)
         self._objects: list[Any] = []
         self._pending = list(roots)
         while self._pending:
@@ -57,6 +78,8 @@ class Reach:
             return
         if kind is FunctionType:
             self._follow_function(thing)
+        elif kind is attrgetter:
+            self._read.update(".".join(thing.__reduce__()[1]).split("."))
         elif issubclass(kind, Optimizer):
             self._pending += thing.parameters
         elif (wrapped := _wrapped_by(thing)) is not None:
@@ -82,11 +105,17 @@ class Reach:
             return
         self._pending += [function.__defaults__, function.__kwdefaults__]
         self._objects.append(function)
-        used_globals, read, called = _names(function.__code__)
-        self._read |= read | used_globals & _REFLECTION
-        self._called |= called
-        for name in used_globals:
-            self._hold(function.__globals__, name, Entry(function.__globals__, name))
+        names, namespace = _names(function.__code__), function.__globals__
+        self._read |= names.read
+        self._called |= names.called
+        self._pending += _modules(names.imported, namespace.get("__package__") or "")
+        used = names.used_globals
+        if "globals" in used:
+            used = used | {
+                name for name, value in namespace.items() if issubclass(type(value), Tensor | Layer)
+            }
+        for name in used:
+            self._hold(namespace, name, Entry(namespace, name))
 
     def _follow_attributes(self, thing: Any) -> None:
         """`x.step()` names no counter called `step`, which would have each call captured anew."""
@@ -95,6 +124,7 @@ class Reach:
         for name in {*own, *(name for namespace in classes for name in namespace)}:
             inherited = next((namespace[name] for namespace in classes if name in namespace), None)
             is_slot = isinstance(inherited, MemberDescriptorType) and not name.startswith("__")
+            is_slot |= name in own and issubclass(type(thing), threading.local)  # each thread has its own
             value = getattr(thing, name, None) if is_slot else own.get(name, inherited)
             is_data = type(value) in _PLAIN
             if name in self._read or (
@@ -113,9 +143,19 @@ def has_values(thing: object) -> bool:
     return issubclass(type(thing), Tensor) and not hasattr(thing, "_value")
 
 
+def _modules(imported: Iterable[str], package: str) -> list[ModuleType | None]:
+    """Those that an import of these names may give, be it absolute or relative."""
+    parts = package.split(".")
+    bases = [".".join(parts[:count]) for count in range(len(parts) + 1)]
+    names = [each for name in imported for each in (name, name.partition(".")[0])]
+    return [sys.modules.get(f"{base}.{name}".strip(".")) for base in bases for name in names]
+
+
 def _namespace(thing: object) -> Mapping[str, Any]:
     """Without a call of the object's own `__getattr__`."""
     if isinstance(thing, type):
+        return vars(thing)
+    if issubclass(type(thing), threading.local):
         return vars(thing)
     return object.__getattribute__(thing, "__dict__") if type(thing).__dictoffset__ else {}
 
@@ -124,6 +164,10 @@ def _wrapped_by(thing: Any) -> Iterable[Any] | None:
     kind = type(thing)
     if kind is MethodType:
         return thing.__func__, thing.__self__
+    if kind in (BuiltinMethodType, MethodWrapperType):
+        return (thing.__self__,)
+    if kind is MappingProxyType or (issubclass(kind, MappingView) and _is_library(kind.__module__)):
+        return gc.get_referents(thing)  # the one way to the mapping behind it
     if kind is partial:
         return thing.func, thing.args, thing.keywords
     if kind is property:
@@ -147,18 +191,36 @@ def _is_library(module: object) -> bool:
     return _is_ours(module) or str(module).partition(".")[0] in _LIBRARIES
 
 
+class _Names(NamedTuple):
+    used_globals: set[str]
+    read: set[str]  # attributes
+    called: set[str]  # the attributes that are only called
+    imported: set[str]
+
+
 @lru_cache(maxsize=1024)
-def _names(code: CodeType) -> tuple[set[str], set[str], set[str]]:
-    """The globals that it reads, the attributes that it reads, and those that it only calls."""
-    used_globals, read, called = set(), set(), set()
+def _names(code: CodeType) -> _Names:
+    used_globals, read, called, imported = set(), set(), set(), set()
+    texts: set[str] = set()
     for step in _instructions(code):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             used_globals.add(step.argval)
         elif step.opname == "LOAD_METHOD" or (step.opname.endswith("_ATTR") and "NULL" in step.argrepr):
             called.add(step.argval)
-        elif step.opname in ("LOAD_ATTR", "LOAD_SUPER_ATTR"):
+        elif step.opname in ("LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
             read.add(step.argval)
-    return used_globals, read, called
+        elif step.opname == "IMPORT_NAME":
+            imported.add(step.argval)
+        elif step.opname == "MATCH_CLASS":
+            read.add("__match_args__")
+        elif step.opname == "LOAD_CONST":
+            constants = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            texts.update(each for each in constants if isinstance(each, str))
+    read |= used_globals & _REFLECTION
+    # A name that is spelt out in a string may be that of a plain number.
+    if not read.isdisjoint(_REFLECTION):
+        read |= texts
+    return _Names(used_globals | texts if "globals" in used_globals else used_globals, read, called, imported)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -2,9 +2,12 @@
 
 import argparse
 import functools
+import operator
 import sys
+import threading
 from collections import UserDict, deque
 from dataclasses import dataclass
+from types import MappingProxyType, ModuleType
 
 import numpy as np
 import pytest
@@ -41,6 +44,32 @@ class Plain:
         return x * self.w
 
 
+class Overloading:
+    def __init__(self):
+        self.w = gain(2)
+
+    def __matmul__(self, x):
+        return x * self.w
+
+
+def imports_a_name(x):
+    from shared_weights import w
+
+    return x * w
+
+
+def imports_a_module(x):
+    import shared_weights
+
+    return x * shared_weights.w
+
+
+def matches(holder, x):
+    match holder:
+        case Slotted(w):
+            return x * w
+
+
 @dataclass(slots=True)
 class Slotted:
     w: object
@@ -58,6 +87,27 @@ def attribute_of(make, use):
 
 def item_of(container, key):
     return lambda x: x * container[key], lambda: container.__setitem__(key, gain(3))
+
+
+def through(wrap, read):
+    table = {"w": gain(2)}
+    wrapped = wrap(table)
+    return lambda x: x * read(wrapped), lambda: table.update(w=gain(3))
+
+
+def with_w(holder, w):
+    holder.w = w
+    return holder
+
+
+def a_module(function):
+    module = sys.modules["shared_weights"] = with_w(ModuleType("shared_weights"), gain(2))
+    return function, lambda: setattr(module, "w", gain(3))
+
+
+def a_number_by_name():
+    holder = argparse.Namespace(rate=2.0)
+    return lambda x: x * getattr(holder, "rate", 1), lambda: setattr(holder, "rate", 3.0)
 
 
 def a_global(function):
@@ -120,6 +170,22 @@ SITUATIONS = {
     "global of a layer": lambda: a_global(Dispatching()),
     "global behind a decorator": lambda: a_global(amp.auto_cast(False)(times_the_global)),
     "global of a captured function": lambda: a_global(functools.partial(to_static(times_the_global))),
+    "global by a computed name": lambda: a_global(lambda x: x * globals()["gain".upper()]),
+    "imported inside": lambda: a_module(imports_a_name),
+    "module imported inside": lambda: a_module(imports_a_module),
+    "operator": lambda: attribute_of(Overloading, lambda holder, x: holder @ x),
+    "pattern": lambda: attribute_of(lambda: Slotted(gain(2)), matches),
+    "attrgetter": lambda: attribute_of(
+        Plain,
+        lambda holder, x, get=operator.attrgetter("w"): x * get(holder),
+    ),
+    "thread's own": lambda: attribute_of(
+        lambda: with_w(threading.local(), gain(2)), lambda holder, x: x * holder.w
+    ),
+    "number by its name": a_number_by_name,
+    "read-only mapping": lambda: through(MappingProxyType, lambda proxy: proxy["w"]),
+    "view of a dict": lambda: through(dict.values, lambda view: next(iter(view))),
+    "method of a dict": lambda: through(lambda table: table.get, lambda get: get("w")),
     "cell": lambda: a_cell(gain(2), gain(3)),
     "cell that was None": lambda: a_cell(None, gain(3)),
     "cell with a number": lambda: a_cell(2.0, 3.0),
