@@ -50,7 +50,7 @@ _RUNS_NOTHING = {"--collect-only", "--collectonly", "--co", "--help", "-h", "--v
 def _remove_earlier_reports(words: Sequence[str]) -> None:
     if _RUNS_NOTHING.intersection(words):
         return
-    if not any(word.startswith(_REPORT_OPTIONS) or word in _CONFORMANCE for word in words):
+    if not any(word.startswith(_REPORT_OPTIONS) or word.partition("::")[0] in _CONFORMANCE for word in words):
         return
     # pytest-xdist's workers get the same words, and this early only the stack tells that execnet runs them.
     if not any(

@@ -131,6 +131,13 @@ def test_pytest_removes_them_before_it_reads_its_options_or_a_conftest(settings,
     assert left() == []
 
 
+def test_one_conformance_test_that_is_named_removes_them_too():
+    Path("pyproject.toml").write_text(SETTINGS)
+    Path("conftest.py").write_text("import os; os._exit(9)")
+    assert pytest_with("--pyargs", "opproof.suites.test_conformance::test_op_conforms").returncode == 9
+    assert left() == []
+
+
 @pytest.mark.full
 def test_a_worker_of_pytest_leaves_the_reports_to_its_controller():
     Path("conftest.py").write_text(
