@@ -20,7 +20,8 @@ def lacking(totals: Totals, cure_for_declines: str, *, is_given: bool, has_known
     stated += _declined_values(totals)
     if has_known_fault or totals.cases == totals.empty:
         return stated
-    stated += [sentence for name, sentence in totals.required.items() if name not in totals.arrays]
+    shown = dict(_filled(totals))
+    stated += [sentence for name, sentence in totals.required.items() if name not in shown]
     return stated or list(_too_few(totals, cure_for_declines)) or list(_unseen_options(totals))
 
 

@@ -426,3 +426,35 @@ def test_a_condition_can_ask_about_any_member_of_a_list(place):
     planted = place(concat, "concat")
     assert run(planted, listed({**entry, "when": "'nan' in members"}), "concat").status == "known"
     assert run(planted, listed({**entry, "when": "'empty' in members"}), "concat").status == "failed"
+
+
+def relu_vjp(cotangent, x):
+    return (np.array(np.where(np.isnan(x), x, np.where(x > 0, cotangent, 0))),)
+
+
+def search_relu(kernel, vjp, known=None):
+    subject = kernel_subject(find_op("relu"), "float32", kernel, arrays="numpy", vjp=vjp)
+    return search(CallCheck(subject, **QUICK), known)
+
+
+def test_a_listed_write_hides_no_gradient():
+    def overwrites(x):
+        y = np.array(relu(x))
+        if x.ndim == 3 and x.flags.writeable:
+            x[...] = 7
+        return y
+
+    def vjp(cotangent, x):
+        return (np.full_like(x, np.nan),) if x.ndim == 3 and (x == 7).any() else relu_vjp(cotangent, x)
+
+    result = search_relu(overwrites, vjp, listed({"op": "relu", "fails": "memory x", "when": "x.ndim == 3"}))
+    assert "gradient of x is wrong" in result.failures[0].message
+
+
+def test_empty_gradients_alone_are_no_evidence():
+    def vjp(cotangent, x):
+        if x.size:
+            raise NotImplementedError("to do")
+        return relu_vjp(cotangent, x)
+
+    assert search_relu(lambda x: np.array(relu(x)), vjp).status == "inconclusive"

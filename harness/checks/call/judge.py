@@ -150,7 +150,8 @@ def _judge(subject: KernelSubject, sample: Sample, expectations: Expectations, r
     outcome = Outcome(
         comparisons, (*findings_in(comparisons), *mishaps, *shared_memory(subject, sample, reply))
     )
-    if (sample.wanted or reply.overwritten) and not (mishaps or raised):
+    is_whole = not raised and all(mishap.check == "memory" for mishap in mishaps)
+    if is_whole and (sample.wanted or (reply.overwritten and not mishaps)):
         sequel = partial(_judge_beyond_outputs, subject, sample, expectations, reply)
         if not outcome.findings:
             outcome = replace(outcome, sequel=sequel).continued()
@@ -171,7 +172,7 @@ def shared_memory(subject: KernelSubject, sample: Sample, reply: Reply) -> Itera
         names = subject.outputs if role == OUTPUT else subject.op.inputs
         if position < len(names):
             yield Finding(Wrong.SPOILT, role, names[position], "each call must return memory of its own")
-    are_views = views(subject.op, sample) if reply.aliased else []
+    are_views = (subject.views or views(subject.op, sample)) if reply.aliased else []
     for position, (name, is_view) in enumerate(zip(subject.outputs, are_views, strict=False)):
         if position in reply.aliased and not is_view:
             yield Finding(
@@ -183,11 +184,11 @@ def _judge_beyond_outputs(
     subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply
 ) -> Outcome:
     state = tuple(_compare_state(subject, expectations, reply))
-    if findings_in(state) or not sample.wanted:
+    if not sample.wanted:
         return Outcome(state, findings_in(state))
     gradients = tuple(_compare_gradients(subject, sample, expectations, reply))
     findings = findings_in(gradients) or tuple(_unshared_cotangent(subject, sample, reply))
-    return Outcome(state + gradients, findings)
+    return Outcome(state + gradients, (*findings_in(state), *findings))
 
 
 def _unseen_state(
