@@ -46,10 +46,10 @@ floors:
 	$(PYTHON) .ci/check_floors.py $(FLOORS) $(if $(TORCH_FROM),--torch-from $(TORCH_FROM))
 
 triton: .venv/installed-dev $(TRITON)/installed
-	TRITON_INTERPRET=1 PYTHONPATH=$(TRITON) $(BIN)/pytest -q examples/triton_softmax.py
+	TRITON_INTERPRET=1 PYTHONPATH=$(TRITON) $(BIN)/pytest -q examples/triton_softmax.py examples/triton_add_rms_norm.py
 
 deep: .venv/installed-dev
-	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/harness/test_huge.py \
+	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/test_fused.py tests/harness/test_huge.py \
 		tests/cuda/test_emulated_place.py
 	$(PYTEST) --opproof-effort deep suites/test_program_properties.py
 	$(BIN)/opproof run -n $(JOBS) --effort deep

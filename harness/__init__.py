@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.kernels import accuracy_check, check_kernel
     from .api.ops import check_op, check_result
     from .api.optest import OpTest, skip_check_grad_ci
     from .api.optest.slots import (
@@ -44,7 +45,9 @@ __all__ = [
     "Picker",
     "Report",
     "Training",
+    "accuracy_check",
     "cases",
+    "check_kernel",
     "check_op",
     "check_optimizer",
     "check_result",
@@ -64,6 +67,7 @@ _HOMES = {
         "convert_float_to_uint16",
         "convert_uint16_to_float",
     ),
+    "api.kernels": ("accuracy_check", "check_kernel"),
     "api.ops": ("check_op", "check_result"),
     "api.places": ("compare_places",),
     "core.catalogue": ("OptimizerModel",),

@@ -6,7 +6,8 @@ from ..core.errors import UsageError, require_one_of
 from ..core.formats import DEFAULT_DTYPES, float_name
 from ..core.result import ConformanceError, InconclusiveError, Report, Result
 from ..engine.check import C, Check
-from ..engine.saved import owner_name, saved_by, saving_for
+from ..engine.naming import owner_name
+from ..engine.saved import saved_by, saving_for
 from ..engine.search import retry, search
 from ..inputs.draws import DRAWS
 from ..known.lists import Known

@@ -1,6 +1,5 @@
 """Checks of a user's kernel: `check_op` in this process, `opproof check` in a worker, and `check_result`."""
 
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from ..checks.call.scope import Gradients, Where, checked_gradients
 from ..checks.call.subject import UNNAMED, KernelSubject, kernel_subject
 from ..core.catalogue import find_op
 from ..core.errors import UsageError, own_memory
-from ..core.formats import FORMATS, Array
+from ..core.formats import FORMATS
 from ..core.op import Op
 from ..core.result import Report, Result
 from ..core.seam import Buffer, Foreign, Reply
@@ -27,7 +26,7 @@ from ..oracle.devices import device_for
 from ..oracle.model import ErrorModel
 from ..oracle.trace import Trace
 from ..places.backend import Kernel
-from ..places.lookup import backend_classes
+from ..places.lookup import download
 from ..places.user_code import Address
 from . import checked_request, own_results, verdict_of
 
@@ -81,9 +80,10 @@ def nothing_to_check(report: Report) -> UsageError:
 
 
 def check_file(
-    op: str,
+    op: Op,
     kernel: Address,
     *,
+    home: Address | None = None,
     dtypes: Iterable[object] | None,
     effort: str,
     seed: int,
@@ -93,19 +93,26 @@ def check_file(
     shapes: Shapes | None = None,
     **how: Any,
 ) -> Report:
-    """`how` is as for `check_op`. If interrupted, it returns what it has, with other dtypes as missing."""
-    declaration, names = find_op(op), checked_request(dtypes, None, effort)
-    options = _options(declaration, gradients, shapes, effort=effort, seed=seed, huge=huge)
+    """`how` is as for `check_op`. If interrupted, it returns what it has, with other dtypes as missing.
+
+    `home` is the address of an op of the user's own.
+    """
+    names = checked_request(dtypes, None, effort)
+    options = _options(op, gradients, shapes, effort=effort, seed=seed, huge=huge)
 
     def check_in(dtype: str) -> CallCheck:
-        return CallCheck(kernel_subject(declaration, dtype, kernel, **how), **options)
+        subject = kernel_subject(op, dtype, kernel, **how)
+        own = {"--reference": str(home)} if home else {}
+        return CallCheck(replace(subject, replay_options={**own, **subject.replay_options}), **options)
 
     results: list[Result] = []
     with suppress(KeyboardInterrupt):
         for result in own_results(check_in, kernel, names, known, are_named=dtypes is not None):
             results.append(result)
     label = results[0].place if results else str(kernel)
-    return Report(tuple(results), seed, effort, tuple((label, op, name) for name in names[len(results) :]))
+    return Report(
+        tuple(results), seed, effort, tuple((label, op.name, name) for name in names[len(results) :])
+    )
 
 
 def check_result(
@@ -126,7 +133,7 @@ def check_result(
         else:
             declaration, dtypes = find_op(op), None
             sample = given_sample(declaration, operands, attrs)
-    arrays = _download(first := next(iter(inputs), None))[0]
+    arrays = download(first := next(iter(inputs), None))[0]
     subject = KernelSubject(
         name=declaration.name,
         op=declaration,
@@ -135,7 +142,7 @@ def check_result(
         run=lambda request: (Reply(outputs),),
         arrays=arrays,
         reference_device=device_for(arrays, getattr(first, "device", None)),
-        output_dtypes=dtypes,
+        output_dtypes=tuple((dtype,) for dtype in dtypes or ()),
         replay_options={"--kernel": UNNAMED},
     )
     check = (_FunctionCheck if callable(op) else CallCheck)(subject.at(precision))
@@ -152,20 +159,8 @@ class _FunctionCheck(CallCheck):
         return replace(super().record(fault, may_run=may_run), save=None)
 
 
-def _download(array: Any) -> tuple[str, Array | None]:
-    """Which kind of array it is, and its values."""
-    # Some frameworks' backends take NumPy's arrays too.
-    for name, backend in {"numpy": backend_classes()["numpy"], **backend_classes()}.items():
-        # An array cannot come from a framework that nobody has imported.
-        if backend.requires is None or backend.requires in sys.modules:
-            values = backend().download(array)
-            if values is not None:
-                return name, values
-    return "numpy", np.asarray(array) if isinstance(array, int | float) else None
-
-
 def _fetch(array: Any) -> Buffer | Foreign:
-    values = _download(array)[1]
+    values = download(array)[1]
     if values is None:
         return Foreign(type(array).__name__)
     return Buffer.over(values) if values.dtype.kind in "biufV" else Foreign(f"of dtype {values.dtype}")

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 from ..checks.call import Call, CallCheck, Given
 from ..checks.call import saved as cases
 from ..checks.call.subject import kernel_subject, place_subject
+from ..checks.kernel.building import Options, kernel_check
+from ..checks.kernel.saving import saved_example
 from ..checks.sequence import SequenceCheck
 from ..checks.sequence import saved as sequences
 from ..checks.sequence.profile import plain_profile, probed
@@ -20,19 +22,33 @@ from ..engine.evidence import Totals
 from ..engine.saved import kind_of
 from ..engine.search import replay
 from ..places.backend import Kernel
-from ..places.lookup import place_names, require_use_for_python
+from ..places.lookup import open_arrays, place_names, require_use_for_python
 from ..places.user_code import Address
+from .own_op import declared, member_at
 
 Code: TypeAlias = Kernel | Address | None
 _TO_LEAVE_OUT = "to judge only its outputs, pass --forward-only"
 
 
 def replay_file(
-    path: Path, *, place: str | None = None, kernel: Code = None, vjp: Code = None, forward_only: bool = False
+    path: Path,
+    *,
+    place: str | None = None,
+    kernel: Code = None,
+    vjp: Code = None,
+    reference: Address | None = None,
+    forward_only: bool = False,
 ) -> Report:
     """By default on the place where it failed. A file never names code to run: that must be passed."""
     if kind_of(path) != sequences.KIND:
-        return Report((_replay_call(path, place, kernel, vjp, forward_only=forward_only),))
+        saved = cases.load(path)
+        if forward_only:
+            saved = replace(saved, sample=replace(saved.sample, wanted=(), cotangents=()))
+        if saved.call is not None:
+            return Report((_replay_example(path, saved, reference, kernel),))
+        return Report((_replay_call(path, saved, place, kernel, vjp, reference),))
+    if reference:
+        raise UsageError(f"{path} holds a sequence of calls, which has no use for --reference")
     if vjp or forward_only:
         raise UsageError(f"{path} holds a sequence of calls, which has no use for --vjp or --forward-only")
     return Report((_replay_sequence(path, place, kernel),))
@@ -48,13 +64,27 @@ class _SavedCall(CallCheck):
             totals.lacking[f"backward declines this case ({raised.message}); {_TO_LEAVE_OUT}"] = None
 
 
-def _replay_call(path: Path, place: str | None, kernel: Code, vjp: Code, *, forward_only: bool) -> Result:
-    saved = cases.load(path)
+def _replay_example(path: Path, saved: cases.SavedCase, reference: Address | None, kernel: Code) -> Result:
+    """The saved call becomes the example."""
+    if not (reference and kernel):
+        raise UsageError(
+            f"{path} needs --reference FILE.py:NAME and --kernel FILE.py:NAME, or a rerun of its check"
+        )
     with blaming(f"cannot replay {path}"):
-        op = find_op(saved.op)
+        code, sample = member_at(reference), saved.sample
+        example = saved_example(code, saved, open_arrays(saved.arrays, saved.device))
+        wanted = [example.examples[position].name for position in sample.wanted]
+        options = Options(gradients=wanted, precision=saved.precision, name=saved.op, out=saved.out)
+        check = kernel_check(code, kernel, example, None, options)
+    return replay(check, Given(sample, saved.description), path)
+
+
+def _replay_call(
+    path: Path, saved: cases.SavedCase, place: str | None, kernel: Code, vjp: Code, reference: Address | None
+) -> Result:
+    with blaming(f"cannot replay {path}"):
+        op = declared(str(reference))[0] if reference else find_op(saved.op)
         sample = cases.fitted(op, saved.sample)
-    if forward_only:
-        sample = replace(sample, wanted=(), cotangents=())
     if kernel:
         how: dict[str, Any] = {
             name: getattr(saved, name) for name in ("arrays", "device", "out", "precision")

@@ -22,7 +22,7 @@ from ..running.signals import termination_as_interrupt, uninterrupted
 from .options import LISTS, SEARCH, SPLIT, WORKER, Flags, with_flags
 
 app = typer.Typer(
-    help="Check deep-learning ops against NumPy references, with derived tolerances.",
+    help="Check deep-learning ops and kernels against plain references, with derived tolerances.",
     epilog="Exit status: 0 conforms, 1 does not, 2 could not run, 3 inconclusive.",
     add_completion=False,
     no_args_is_help=True,
@@ -30,6 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Vjp = Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="The kernel's backward.")]
+Precision = Annotated[str, Option(help="strict, loose, tf32, winograd, fp8, fast-tanh, or A+B.")]
 Remotes = Annotated[
     list[str] | None, Option("--tx", metavar="SPEC", help="A remote worker of pytest-xdist's; repeatable.")
 ]
@@ -68,15 +69,15 @@ def run(flags: Flags, remotes: Remotes = None) -> None:
 @with_flags(*SEARCH, "huge", *WORKER, *LISTS, *REPORTS)
 def check(
     flags: Flags,
-    op: Annotated[str, Argument(metavar="OP", help="The op that the kernel computes.")],
+    op: Annotated[
+        str, Argument(metavar="OP", help="The op that the kernel computes: its name, or FILE.py:OP.")
+    ],
     kernel: Annotated[str, Argument(metavar="FILE.py:FUNCTION", help="Called as the op's reference is.")],
     arrays: Annotated[str, Option(help="What the kernel takes: numpy, torch, jax and so on.")] = "numpy",
     device: Annotated[str, Option(help="Where those arrays are.")] = "cpu",
     vjp: Vjp = None,
     out: Annotated[bool, Option("--out", help="Allocate the outputs, and pass them as out=.")] = False,
-    precision: Annotated[
-        str, Option(help="strict, loose, tf32, winograd, fp8, fast-tanh, or A+B.")
-    ] = "strict",
+    precision: Precision = "strict",
     shapes: Annotated[
         list[str] | None,
         Option("--shape", metavar="NAME=SIZES", help="As in x=rows,width or width=64,128; repeatable."),
@@ -84,7 +85,7 @@ def check(
 ) -> None:
     """Check a kernel of your own, in a process that it may crash."""
     from ..api.ops import check_file, nothing_to_check
-    from ..core.catalogue import find_op
+    from ..api.own_op import declared
     from ..known.lists import known_from, read_lists
     from ..places.user_code import Address
     from .shapes import parse_shapes
@@ -92,16 +93,18 @@ def check(
     settings = Settings.chosen(flags)
     os.environ.update(settings.variables())
     forward, backward = Address.parse(kernel), None if vjp is None else Address.parse(vjp)
-    files = settings.report_files(address.file for address in (forward, backward) if address)
+    declaration, home = declared(op)
+    files = settings.report_files(address.file for address in (forward, backward, home) if address)
     report = check_file(
-        op,
+        declaration,
         forward,
+        home=home,
         arrays=arrays,
         device=device,
         dtypes=settings.dtypes or None,
         vjp=backward,
         gradients=False if settings.forward_only else None,
-        shapes=parse_shapes(shapes, find_op(op).inputs) if shapes else None,
+        shapes=parse_shapes(shapes, declaration.inputs) if shapes else None,
         out=out,
         precision=precision,
         effort=settings.effort,
@@ -114,6 +117,39 @@ def check(
         raise nothing_to_check(report)
     print(report)
     _finish(report, problems + ["interrupted"] * (not report.complete))
+
+
+@app.command()
+@with_flags("effort", "seed", "workers", *WORKER, *REPORTS)
+def verify(
+    flags: Flags,
+    problem: Annotated[Path, Argument(metavar="PROBLEM", help="problem.py, definition.json or a folder.")],
+    solution: Annotated[Path, Argument(metavar="SOLUTION", help="solution.py, solution.json or a folder.")],
+    workloads: Annotated[Path | None, Option(metavar="FILE", help="A definition's, as JSON lines.")] = None,
+    device: Annotated[str, Option(help="Where the tensors are.")] = "cpu",
+    dtypes: Annotated[
+        list[str] | None,
+        Option("--dtype", metavar="DTYPE", help="Cast the model and its inputs; repeatable."),
+    ] = None,
+    gradients: Annotated[bool, Option("--gradients", help="Check the gradients too.")] = False,
+    sizes: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a size or an axis; repeatable.")
+    ] = None,
+    precision: Precision = "strict",
+) -> None:
+    """Check solutions of KernelBench, FlashInfer-Bench or SOL-ExecBench problems."""
+    from .verify import request_for, verified
+
+    settings = Settings.of_flags({**flags, "dtypes": dtypes})
+    os.environ.update(settings.variables())
+    request = request_for(settings, workloads, device, gradients, sizes or [], precision)
+    files = settings.report_files(filter(None, (problem, solution, workloads)))
+    report, problems = verified(problem, solution, request, settings.workers)
+    problems += _write(report, files)
+    (_print_table if problem.is_dir() else print)(report)
+    if report.inconclusive and not (problems or report.failures or report.missing):
+        raise _Verdict(INCONCLUSIVE)  # even where no case could run
+    _finish(report, problems)
 
 
 @app.command()
@@ -138,6 +174,9 @@ def replay(
         str | None, Option(metavar="FILE.py:FUNCTION", help="A kernel or class to run.")
     ] = None,
     vjp: Vjp = None,
+    reference: Annotated[
+        str | None, Option(metavar="FILE.py:NAME", help="Your own reference or op, if the case is of one.")
+    ] = None,
 ) -> None:
     """Run a saved failure again."""
     from ..api.replay import replay_file
@@ -147,7 +186,8 @@ def replay(
         raise UsageError("pass either --place, or --kernel with or without --vjp")
     settings = Settings.of_flags(flags)
     os.environ.update(settings.variables())
-    addresses = {role: Address.parse(text) for role, text in (("kernel", kernel), ("vjp", vjp)) if text}
+    named = {"kernel": kernel, "vjp": vjp, "reference": reference}
+    addresses = {role: Address.parse(text) for role, text in named.items() if text}
     files = settings.report_files([case, *(address.file for address in addresses.values())])
     report = replay_file(case, place=place, forward_only=settings.forward_only, **addresses)
     problems = _write(report, files)
@@ -266,8 +306,8 @@ def _remove_earlier_reports(words: Sequence[str]) -> None:
     command = next((word for word in others if not word.startswith("-")), None)
     if "--help" in others or others == ["merge"]:  # which has perhaps been given its input as --json
         return
-    if command in ("run", "check", "compare", "replay", "merge"):
-        remove_earlier(paths, others, filed=command not in ("replay", "merge"))
+    if command in ("run", "check", "compare", "replay", "merge", "verify"):
+        remove_earlier(paths, others, filed=command not in ("replay", "merge", "verify"))
 
 
 def main() -> None:

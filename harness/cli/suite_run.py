@@ -4,12 +4,10 @@ import contextlib
 import io
 import logging
 import os
-import sys
 from collections.abc import Sequence
 
 import pytest
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import Progress
 
 from ..core.errors import UsageError
 from ..core.result import Report, Result
@@ -19,6 +17,7 @@ from ..running.coordinator import Coordinator
 from ..running.searcher import variables_of
 from ..running.settings import Settings, worker_count
 from ..running.signals import uninterrupted
+from .progress import progress_bar
 
 
 class _Watcher(plugin.Home):
@@ -89,7 +88,7 @@ def run_suite(settings: Settings, remotes: Sequence[str] = ()) -> tuple[Report, 
         *_distribution(workers, remotes, len(coordinator.targets)),
     ]
     with (
-        _progress_bar() as progress,
+        progress_bar() as progress,
         pytest.MonkeyPatch.context() as patch,
         contextlib.redirect_stdout(io.StringIO()),
     ):
@@ -119,21 +118,3 @@ def _distribution(workers: str, remotes: Sequence[str], targets: int) -> list[st
     if workers == "1":
         return []
     return ["-p", "xdist.plugin", "--dist=worksteal", "-n", workers, f"--maxprocesses={targets}"]
-
-
-def _progress_bar() -> Progress:
-    console = Console(file=sys.stderr)
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    return Progress(
-        *columns,
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )

@@ -99,6 +99,7 @@ class Wrong(Enum):
     SPOILT = "{title} was changed by a later call"
     SETTING = "{title} was left changed"
     RAISED = "{title} raised {about}"
+    UNLOADED = "it cannot be loaded"
     CRASH = "the process crashed"
     INVALID_CRASH = "an invalid call crashed the process"
     ACCEPTED = "an invalid call returned a result"
@@ -152,7 +153,7 @@ class Finding:
             return "determinism"
         if self.kind in _SIDE_EFFECTS:
             return "memory"
-        is_error = self.kind in (Wrong.RAISED, *_CRASHES, Wrong.ACCEPTED, Wrong.OUT_OF_ORDER)
+        is_error = self.kind in (Wrong.RAISED, Wrong.UNLOADED, *_CRASHES, Wrong.ACCEPTED, Wrong.OUT_OF_ORDER)
         return "error" if is_error else self.role
 
     @property

@@ -70,8 +70,9 @@ FORMATS = {
 }
 DEFAULT_DTYPES = ("float64", "float32", "float16", "bfloat16")  # those checked when none is named
 HALVES = ("float16", "bfloat16")
+EIGHT_BIT_FLOATS = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 DTYPES = {name: form.dtype for name, form in FORMATS.items()} | {
-    name: np.dtype(name) for name in ("bool", "int32", "int64")
+    name: np.dtype(name) for name in ("bool", "int32", "int64", "int16", "int8", "uint8", *EIGHT_BIT_FLOATS)
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _SPELLINGS = {spelling: name for name, form in FORMATS.items() for spelling in form.spellings}

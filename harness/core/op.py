@@ -54,6 +54,10 @@ class Op:
 
     # Input values at which honest kernels differ. Whatever depends on one is unjudged.
     unspecified: tuple[float, ...] = ()
+    # Where the reference gives NaN, the input was outside its domain, and any result will do.
+    nan_is_unspecified: bool = False
+    # It is several ops in a row, which a kernel may regroup.
+    is_composite: bool = False
     # f(*inputs, **attrs): more such elements, as a mask for each of some inputs, by name.
     unspecified_where: Callable[..., Mapping[str, Any]] | None = None
     # f(*inputs, **attrs): results on which they differ, as a mask by output, or by gradient as "dx".

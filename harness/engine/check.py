@@ -63,7 +63,8 @@ class Record:
     save: Callable[[], Path] | None = None
     script: Callable[[], ScriptPlan] | None = None
     is_replayable: bool = False  # once saved: `opproof replay` knows its op or optimizer
-    command: Sequence[str] = ()  # that shows it again, if nothing is saved
+    command: Sequence[str] = ()  # that shows it again, if `opproof replay` cannot
+    lead: str = ""  # what the user should know before all else
 
 
 class Check(ABC, Generic[C]):

@@ -37,7 +37,7 @@ def described(check: Check[C], fault: Fault[C], record: Record) -> Failure:
     others = [f.label if f.check == "memory" else f.name for f in alike]
     passes_with = fault.diagnosis.passes_with[:_MOST_NEIGHBOURS]
     lines = [
-        f"{check.subject.title}: {finding.headline}",
+        f"{check.subject.title}: {finding.headline} {record.lead}".rstrip(),
         *description.splitlines(),
         *finding.detail.splitlines(),
         record.remark,
@@ -65,7 +65,9 @@ def kept(failure: Failure, record: Record, subject: Subject, earlier: Path | Non
             if not (path := earlier):
                 return _with_line(failure, f"not saved: {error}")
         failure = replace(failure, saved=str(path))
-        command = ["opproof", "replay", str(path), *subject.rerun_options] if record.is_replayable else ()
+        command = (
+            ["opproof", "replay", str(path), *subject.rerun_options] if record.is_replayable else command
+        )
     else:
         digest = hashlib.sha256(repr((command, failure.message)).encode()).hexdigest()
         path = FOLDER / f"{subject.name}-{digest[:8]}.py"

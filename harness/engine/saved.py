@@ -1,13 +1,11 @@
 """The .npz files in which failures are saved, and whose each is. Nothing in one is pickled."""
 
 import hashlib
-import inspect
 import io
 import json
 import math
 import os
 import re
-import sys
 import tokenize
 import zipfile
 import zlib
@@ -24,11 +22,10 @@ from numpy.lib import format as npy
 
 from ..core.errors import UsageError
 from ..core.files import write_atomically
-from ..core.formats import DTYPES, Array, Shape
+from ..core.formats import DTYPES, EIGHT_BIT_FLOATS, Array, Shape
 from ..core.seam import Buffer
 from ..core.text import tell
 from ..inputs.layouts import SCATTERED, arrange, layout_name
-from ..places.user_code import Address
 
 T = TypeVar("T")
 
@@ -155,8 +152,13 @@ def layout_of(buffer: Buffer) -> dict[str, Any]:
 
 
 def storable(buffer: Buffer) -> Array:
-    """The .npy format has no bfloat16, so that goes as its bits."""
-    return buffer.values().view(np.uint16) if buffer.dtype == "bfloat16" else buffer.values()
+    return buffer.values().view(_as_stored(buffer.dtype))
+
+
+def _as_stored(dtype: str) -> np.dtype[Any]:
+    """The .npy format has no bfloat16 and no 8-bit floats, so those go as their bits."""
+    is_foreign = dtype in ("bfloat16", *EIGHT_BIT_FLOATS)
+    return np.dtype(f"u{DTYPES[dtype].itemsize}") if is_foreign else np.dtype(DTYPES.get(dtype, dtype))
 
 
 def restored(stored: Array, dtype: str, strides: list[int], offset: int) -> Buffer:
@@ -165,7 +167,7 @@ def restored(stored: Array, dtype: str, strides: list[int], offset: int) -> Buff
     is_scattered = any(arrange(stored.shape, name) == (tuple(strides), offset) for name in SCATTERED)
     if max(strides, default=0) > MOST_BYTES and not is_scattered:
         raise UsageError(f"its strides {strides} are {_PAST_THE_LIMIT}")
-    native = stored.astype(np.uint16 if dtype == "bfloat16" else DTYPES[dtype], casting="equiv")
+    native = stored.astype(_as_stored(dtype), casting="equiv")
     return Buffer.of(native.view(DTYPES[dtype]), tuple(strides), offset)
 
 
@@ -195,17 +197,6 @@ class _Label(NamedTuple):
     owner: str  # a place, or what `owner_name` gave
     op: str
     dtype: str
-
-
-def owner_name(code: object, device: str) -> str:
-    """A test is part of the name, so that no test depends on what another has just saved."""
-    if isinstance(code, Address):
-        return f"{os.path.relpath(code.file)}:{code.name} on {device}"
-    named: Any = getattr(code, "func", code)
-    named = named if inspect.isroutine(named) or inspect.isclass(named) else type(named)
-    name = address_of(named) or f"{getattr(named, '__module__', '')}.{named.__name__}"
-    test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    return f"{name} on {device}" + f" in {test}" * bool(test)
 
 
 def saved_by(owner: str, op: str) -> dict[str, list[Path]]:
@@ -263,13 +254,3 @@ def _newest(label: _Label, dated: list[tuple[int, Path]]) -> list[Path]:
             f"{label.op} {label.dtype} has {len(dated):,} saved failures; the newest {MOST_RETRIED} are tried"
         )
     return sorted(path for _, path in sorted(dated)[-MOST_RETRIED:])
-
-
-def address_of(function: Callable[..., Any]) -> str | None:
-    """FILE.py:NAME, for a function or a class at the top level of a file."""
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    path = getattr(module, "__file__", None)
-    is_named = inspect.isfunction(function) or inspect.isclass(function)
-    if not (is_named and path and getattr(module, function.__name__, None) is function):
-        return None
-    return f"{os.path.relpath(path)}:{function.__name__}"

@@ -160,6 +160,10 @@ class Space:
         """Those of a list that the plain case lacks."""
         return frozenset(self.op.listed).difference(self.case({}).shapes)
 
+    @property
+    def cotangent_layouts(self) -> tuple[str, ...]:
+        return _LAYOUTS
+
     def case(self, choices: Choices, seed: int = 0) -> Case:
         """The case with these choices where they are valid, and plain ones elsewhere."""
 
@@ -189,16 +193,16 @@ class Space:
         )
         offered = [operand.name for operand in operands if operand and operand.name in self.gradients]
         wanted: tuple[str, ...] = ()
-        if offered and _choose(pick, "kernel", Kind.BACKWARD, (True, False)):
+        if offered and choose(pick, "kernel", Kind.BACKWARD, (True, False)):
             wanted = tuple(
-                n for n in offered if len(offered) == 1 or _choose(pick, n, Kind.GRADIENT, (True, False))
+                n for n in offered if len(offered) == 1 or choose(pick, n, Kind.GRADIENT, (True, False))
             )
         cotangent = None
         if wanted:
-            values = _choose(pick, COTANGENT, Kind.VALUES, COTANGENT_PATTERNS)
-            layout = _choose(pick, COTANGENT, Kind.LAYOUT, _LAYOUTS)
+            values = choose(pick, COTANGENT, Kind.VALUES, COTANGENT_PATTERNS)
+            layout = choose(pick, COTANGENT, Kind.LAYOUT, self.cotangent_layouts)
             cotangent = Operand(COTANGENT, (), self.dtype, values, layout)
-        calls = _choose(pick, "kernel", Kind.CALLS, (ONCE, REPEATED, REFILLED, *self.settings))
+        calls = choose(pick, "kernel", Kind.CALLS, (ONCE, REPEATED, REFILLED, *self.settings))
         return Case(
             self.dtype, attrs, operands, cotangent, wanted, calls, seed, pick.choices, pick.dimensions
         )
@@ -207,20 +211,20 @@ class Space:
         op = self.op
         if drawn is None and name not in op.optional + op.listed[1:]:
             raise UsageError(f"the declaration of {op.name} draws no shape for {name}")
-        if drawn is None or (name in op.optional and not _choose(pick, name, Kind.PRESENCE, (True, False))):
+        if drawn is None or (name in op.optional and not choose(pick, name, Kind.PRESENCE, (True, False))):
             return None
         dtype = self._dtype(pick, name, attrs)
         if isinstance(drawn, np.ndarray):
             return Operand(name, drawn.shape, dtype, tuple(drawn.ravel().tolist()))
         shape = drawn.shape if isinstance(drawn, Discrete) else tuple(drawn)
-        layout = _choose(pick, name, Kind.LAYOUT, layouts_for(len(shape), writable=name in op.updated))
+        layout = choose(pick, name, Kind.LAYOUT, layouts_for(len(shape), writable=name in op.updated))
         layout = "channels-last" if layout == UNSQUEEZED and shape[0] != 1 else layout
         if isinstance(drawn, Discrete):
             if drawn.bound is not None and op.role(name) != "index":
                 raise UsageError(
                     f'{op.name} draws indices for {name}, so it needs roles={{"{name}": "index"}}'
                 )
-            pattern = _choose(pick, name, Kind.ENTRIES, entry_patterns(drawn))
+            pattern = choose(pick, name, Kind.ENTRIES, entry_patterns(drawn))
             dtype = "bool" if drawn.bound is None else dtype
             return Operand(name, shape, dtype, pattern, layout, discrete=drawn)
         if dtype not in FORMATS:
@@ -230,8 +234,8 @@ class Space:
             )
         strays = op.nan_outside_domain and name in op.domains
         specials = _SPECIALS_AND_STRAY if strays else _SPECIALS
-        values = _choose(pick, name, Kind.VALUES, _PATTERNS)
-        special = _choose(pick, name, Kind.SPECIAL, specials)
+        values = choose(pick, name, Kind.VALUES, _PATTERNS)
+        special = choose(pick, name, Kind.SPECIAL, specials)
         return Operand(name, shape, dtype, values, layout, special, op.domains.get(name), strays)
 
     def _dtype(self, pick: Picker, name: str, attrs: Mapping[str, Any]) -> str:
@@ -244,10 +248,10 @@ class Space:
         else:
             return usual
         chosen = pick.choices.get(f"{group}.{Kind.DTYPE.value}")
-        return str(chosen or _choose(pick, group, Kind.DTYPE, (usual, other)))
+        return str(chosen or choose(pick, group, Kind.DTYPE, (usual, other)))
 
 
-def _choose(pick: Picker, operand: str, kind: Kind, options: tuple[Any, ...]) -> Any:
+def choose(pick: Picker, operand: str, kind: Kind, options: tuple[Any, ...]) -> Any:
     return pick.choose(_dimension(operand, kind, options))
 
 

@@ -17,7 +17,7 @@ def shape_text(shape: Shape) -> str:
     return f"({','.join(map(str, shape))})"
 
 
-def _stream(seed: int, name: str) -> np.random.Generator:
+def stream(seed: int, name: str) -> np.random.Generator:
     """One for each operand, so that changing another's recipe leaves its values alone."""
     # NumPy is slow to split integers into words.
     words = [(seed >> shift) & 0xFFFFFFFF for shift in range(0, max(seed.bit_length(), 1), 32)]
@@ -58,7 +58,7 @@ class Operand:
         return np.where(np.isinf(values), values, np.clip(values, -largest, largest))
 
     def _generate(self, pattern: str, seed: int) -> Any:
-        rng = _stream(seed, self.name)
+        rng = stream(seed, self.name)
         shape = distinct_shape(self.shape, self.layout)
         if self.discrete:
             return entries(self.discrete, pattern, rng, shape)

@@ -166,6 +166,8 @@ SPECIALS = {
 
 def folded(values: Array, low: float, high: float) -> Array:
     """Reflected at the ends of the domain, so that a pattern keeps its variety."""
+    if math.isinf(low):
+        return np.where(values > high, 2 * high - values, values)
     values = np.where(values < low, 2 * low - values, values)
     if math.isinf(high):
         return values

@@ -11,7 +11,7 @@ RUNS = 16
 # A spread is estimated from few runs. At 12 of them, Student's t leaves a chance of 2e-9.
 SPREADS = 12.0
 # After so many runs, a result that lies so many times further out is as unlikely to be honest.
-HOPELESS = {4: 30.0, 8: 3.0, RUNS: 1.0}
+HOPELESS = {2: 300.0, 4: 30.0, 8: 3.0, RUNS: 1.0}
 
 
 def confirmed(actual: Array, expected: Expected) -> Expected:
@@ -40,6 +40,8 @@ def confirmed(actual: Array, expected: Expected) -> Expected:
             if (needed <= slack[is_doubted]).all():
                 break
             slack = slack * np.sqrt(RUNS / count)
-            if count in HOPELESS and (needed > HOPELESS[count] * slack[is_doubted]).any():
+            # The first runs may all have taken the same sides at the kinks.
+            widest = np.fmax(slack, expected.slack)[is_doubted]
+            if count in HOPELESS and (needed > HOPELESS[count] * widest).any():
                 break
     return replace(expected, slack=np.asarray(np.fmax(expected.slack, slack)))

@@ -18,7 +18,10 @@ _NAMES = {
     "xor": "logical_xor", "is_nan": "isnan", "is_infinite": "isinf", "is_finite": "isfinite",
 }  # fmt: skip
 _SPECIAL = {"erf": "erf", "sigmoid": "expit"}
-_ON_THE_HOST = ("sort", "scatter_add", "argmax", "equal", "assign", "copy", "gather", "windows")  # all rare
+_ON_THE_HOST = (
+    "sort", "scatter_add", "argmax", "equal", "assign", "copy", "gather", "windows", "step", "cumprod",
+)  # fmt: skip
+_IDENTITIES = ("cast", "detach", "within", "start", "projected")
 
 
 class Device:
@@ -35,9 +38,9 @@ class Device:
             operands = [x.astype(np.float64, copy=False) for x in operands]  # a mask counts as 0 or 1
         if name == "scatter_add":
             return np.bincount(parameters["targets"], operands[0], parameters["size"])
-        if name in (*REDUCTIONS, "cumsum", "sort"):
+        if name in (*REDUCTIONS, "cumsum", "cumprod", "sort"):
             return row.value(operands[0], axis=-1)
-        return operands[0] if name == "cast" else row.value(*operands, **parameters)
+        return operands[0] if name in _IDENTITIES else row.value(*operands, **parameters)
 
 
 HOST = Device()
@@ -83,10 +86,12 @@ class _Accelerator(Device, ABC):
                 return xp.concatenate([x.reshape(-1) for x in operands])
             case "concatenate" | "stack":
                 return getattr(xp, name)(list(operands), axis=parameters["axis"])
+            case "logits":
+                return xp.where(first <= parameters["below"], -np.inf, first)
             case "where":
                 return xp.where(self._cast(first, "bool"), *operands[1:])
         operands = [self._cast(x, "float64") for x in operands] if row.derivatives else operands
-        if name == "cast":
+        if name in _IDENTITIES:
             return operands[0]
         function = (
             getattr(self._special, _SPECIAL[name])

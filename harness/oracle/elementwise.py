@@ -187,4 +187,5 @@ tanh_as_result = Rule(lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z)), li
 # Inside a formula, vectorised erf, tanh, sin and cos are accurate relative to 1, not to their result.
 erf = Rule(lambda m, z, a: (_through_erf(m, a), m.intrinsic), library=True)
 tanh = Rule(lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z), m.intrinsic), library=True)
+arctan = Rule(lambda m, z, a: (a.error / (1 + low(m, a) ** 2),), library=True)
 sinusoid = Rule(lambda m, z, a: (a.error, m.intrinsic), library=True)

@@ -34,6 +34,7 @@ class Step:
     needs_gradient: bool = False
     sums: int = 0  # on the longest path to it
     products: int = 0
+    terms: int = 0  # of the matrix product that it is, but for moves and addends
     order: int = field(default_factory=itertools.count().__next__)
 
     @property
@@ -67,13 +68,15 @@ class Node(Value):
             model.start_chain()
         if name == "matmul" and (products := products + 1) > _MOST_PRODUCTS_OF_ONE_OP:
             model.is_deep = True
-        if name == "matmul" and model.arithmetic.mixes_tiles:
-            model.start_chain()  # a gradient sums the errors of many windows, which are large already
-        result = model.evaluate(name, row, operands, parameters)
+        result = model.applied(name, row, operands, parameters)
         flows = flows and bool(row.derivatives or row.is_move)
         kept = (result, operands) if flows or row.as_result or model.is_recording else (_FREED, ())
+        if name == "matmul":
+            terms = operands[0].value.shape[-1]
+        else:
+            terms = max([step.terms for step in inputs]) if row.is_move or name in ("add", "cast") else 0
         return type(self)(
-            model, result, Step(kept[0], name, inputs, parameters, kept[1], flows, sums, products)
+            model, result, Step(kept[0], name, inputs, parameters, kept[1], flows, sums, products, terms)
         )
 
     def as_result(self) -> Estimate:

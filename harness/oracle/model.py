@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..core.formats import FORMATS, Array, Format, Shape, is_half
 from .arithmetic import arithmetic_of
+from .cost import Meter
 from .fusion import Element, fused, helper
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class Constants(NamedTuple):
 
 class ErrorModel:
     is_noisy = is_recording = False
+    meter: Meter | None = None
 
     def __init__(
         self, storage: Format, precision: str = "strict", *, float32_attributes: bool = False
@@ -86,6 +88,14 @@ class ErrorModel:
         self.shifts: set[int] = set()  # the steps that take a maximum or a mean on which no result depends
         # For rules that round nothing.
         self.constants = self.rounding(stored=False)
+
+    def applied(
+        self, name: str, row: "Primitive", operands: tuple[Estimate, ...], parameters: Mapping[str, Any]
+    ) -> Estimate:
+        result = self.evaluate(name, row, operands, parameters)
+        if self.meter:
+            self.meter.add(name, [a.value for a in operands], result.value, is_plain=self.is_recording)
+        return result
 
     def evaluate(
         self, name: str, row: "Primitive", operands: tuple[Estimate, ...], parameters: Mapping[str, Any]
@@ -115,8 +125,9 @@ class ErrorModel:
         return a.size + self.k * a.error
 
     def tensor(self, values: ArrayLike, *, stored: bool) -> Estimate:
-        value = np.asarray(values).astype(np.float64, order="C")
-        return Estimate(value, _input_error(self.constants, value), stored, exact=True)
+        with np.errstate(invalid="ignore"):
+            value = np.asarray(values).astype(np.float64, order="C")
+            return Estimate(value, _input_error(self.constants, value), stored, exact=True)
 
     def attribute(self, number: float) -> Estimate:
         """A kernel may round a float attribute to the accumulator type before or after it uses it."""

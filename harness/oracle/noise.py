@@ -55,7 +55,9 @@ class NoisyModel(ErrorModel):
             operands = tuple(a._replace(value=self._beforehand(a, size)) for a in operands)
         z = row.error(self, row.value, *operands, **parameters)
         z = self._recomputed(name, z) if self._is_for_backward else z
-        if not (isinstance(row.error, Rule) or name in SUMS or name == "matmul"):
+        if name == "start":
+            return self.loaded(z, 0.0)
+        if not (isinstance(row.error, Rule) or name in SUMS or name in ("matmul", "cumprod")):
             return z
         # Outside a matrix unit, products drift together only as far as their terms have one sign.
         is_scattered = name == "matmul" and not self.has_matrix_unit
@@ -84,8 +86,9 @@ class NoisyModel(ErrorModel):
         return _perturbed(z, sizes, gain, 0.0, alike, salt), 0.0
 
     def sides(self, shape: Shape) -> Array:
-        """The side taken at each tie or kink: all alike in even runs, and at random in odd ones."""
-        return self._random.random(shape) < 0.5 if self.run % 2 else np.full(shape, self.run % 4 == 0)
+        """The side taken at each tie or kink: all alike in two runs of eight, and else at random."""
+        is_alike = self.run % 8 in (0, 2)
+        return np.full(shape, self.run % 8 == 0) if is_alike else self._random.random(shape) < 0.5
 
     def rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:
         """Mostly at a random scale, since a kernel that groups its factors otherwise rounds other values."""

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from ..core.formats import FORMATS, Array
-from . import elementwise, products, selection, summation
+from ..core.formats import EIGHT_BIT_FLOATS, Array
+from . import elementwise, products, rounding, selection, summation
 from .elementwise import ERF_SLOPE
 from .model import ErrorModel, Estimate, Function
 
@@ -54,7 +54,7 @@ class Value:
     def apply(self, name: str, *others: Any, **parameters: Any) -> Self:
         """The primitive `name` of this value and `others`, which may be plain numbers or arrays."""
         operands = (self.estimate, *[self.lift(other).estimate for other in others])
-        return type(self)(self.model, self.model.evaluate(name, PRIMITIVES[name], operands, parameters))
+        return type(self)(self.model, self.model.applied(name, PRIMITIVES[name], operands, parameters))
 
     def lift(self, x: Any) -> Any:
         return x if isinstance(x, Value) else type(self)(self.model, self.model.literal(x))
@@ -82,7 +82,21 @@ def _max(g: Value, z: Value, rows: Value) -> Value:
     contends = versus_winner.value | (versus_winner.error > 0)
     contested = contends & (np.einsum("...i->...", contends, dtype=int)[..., None] > 1)
     shares = selection.gate(g.model, cotangent, contends, contested)
-    return Value(g.model, shares.unjudged_where(np.isnan(winner.value)))
+    return Value(g.model, shares.unjudged_where(_is_lost(g.model, winner)))
+
+
+def _larger(position: int, g: Value, z: Value, *operands: Value) -> Value:
+    """Likewise for two arrays."""
+    wins = selection.compare(
+        g.model, np.greater, operands[position].estimate, operands[1 - position].estimate
+    )
+    shares = selection.gate(g.model, g.estimate, wins.value, wins.error > 0)
+    return Value(g.model, shares.unjudged_where(_is_lost(g.model, z.estimate)))
+
+
+def _is_lost(model: ErrorModel, z: Estimate) -> Array:
+    """In a chain, only noisy runs show what the sides of many kinks add up to, and no run overflows."""
+    return np.asarray(np.isnan(z.value) | (np.isinf(z.error) & model.is_chain))
 
 
 def _as_column(a: Estimate) -> Estimate:
@@ -133,7 +147,7 @@ def _branch(taken_when: bool, g: Value, z: Value, mask: Value, a: Value, b: Valu
     doubtful = selection.is_unsure(g.model, test) | selection.at_kink(test, a.estimate, b.estimate)
     gradient = selection.gate(g.model, g.estimate, test.value.astype(bool) == taken_when, doubtful)
     # A NaN takes one branch of x > 0 and the other of x <= 0.
-    return Value(g.model, gradient.unjudged_where((test.error > 0) & np.isnan(z.estimate.value)))
+    return Value(g.model, gradient.unjudged_where((test.error > 0) & _is_lost(g.model, z.estimate)))
 
 
 def _regrouped(g: Value) -> Value:
@@ -148,8 +162,12 @@ def _transposed(a: Value) -> Value:
     return a.apply("transpose", axes=(*range(a.ndim - 2), -1, -2))
 
 
-def _cast(model: ErrorModel, function: Function, a: Estimate, dtype: str) -> Estimate:
-    return model.narrowed(selection.unrounded(model, function, a), FORMATS[dtype])
+def _cast_back(g: Value, z: Value, a: Value, dtype: str, source: str = "") -> Value:
+    return g.apply("cast", dtype=source, source=dtype) if source else g
+
+
+def _step_back(g: Value, z: Value, a: Value, to: str) -> Value:
+    return g.apply("step", to=to) if to in EIGHT_BIT_FLOATS else g.lift(np.zeros(g.shape))
 
 
 def _assign(x: Array, new: Array, key: Any) -> Array:
@@ -174,6 +192,7 @@ _ERF = (lambda g, z, a: g * (ERF_SLOPE * (-a.apply("square")).apply("exp")),)
 _TANH = (lambda g, z, a: g * (1 - z.apply("square")),)
 _MEAN = (lambda g, z, rows: _spread(g / rows.shape[-1], rows),)
 _CUMSUM = (lambda g, z, rows: g[..., ::-1].apply("cumsum")[..., ::-1],)
+_CUMPROD = (lambda g, z, rows: (g * z)[..., ::-1].apply("cumsum")[..., ::-1] / rows,)
 
 SUMS = ("sum", "mean", "cumsum", "scatter_add")
 PRIMITIVES = {
@@ -195,14 +214,23 @@ PRIMITIVES = {
     "erf": Primitive(special.erf, elementwise.erf, _ERF, as_result=elementwise.erf_as_result),
     "sin": Primitive(np.sin, elementwise.sinusoid, (lambda g, z, a: g * a.apply("cos"),)),
     "cos": Primitive(np.cos, elementwise.sinusoid, (lambda g, z, a: -g * a.apply("sin"),)),
+    "arctan": Primitive(np.arctan, elementwise.arctan, (lambda g, z, a: g / (1 + a.apply("square")),)),
     "negative": Primitive(np.negative, selection.unrounded, (lambda g, z, a: -g,)),
-    "cast": Primitive(np.asarray, _cast, (lambda g, z, a, dtype: g,)),
+    "cast": Primitive(np.asarray, rounding.converted, (_cast_back,)),
+    "step": Primitive(rounding.step, rounding.stepped, (_step_back,)),
+    "logits": Primitive(rounding.masked, rounding.as_logits, (lambda g, z, a, below: g,)),
+    "within": Primitive(lambda x, peak, span: x, rounding.within, (lambda g, *_, span: g,)),
+    "projected": Primitive(lambda y, x, spread, count: y, summation.projected, (lambda g, *_, count: g,)),
+    "start": Primitive(lambda x, terms: x, summation.as_start, (lambda g, z, a, terms: g,)),
+    "detach": Primitive(np.asarray, selection.unrounded),
     "where": Primitive(np.where, selection.where, _WHERE),
+    "maximum": Primitive(np.maximum, selection.of_two, (partial(_larger, 0), partial(_larger, 1))),
     "matmul": Primitive(np.matmul, products.matmul, _MATMUL, _OPERANDS),
     # Along the last axis. scatter_add takes one axis, and adds up the addends of each target.
     "sum": Primitive(np.add.reduce, summation.total, (lambda g, z, rows: _spread(g, rows),)),
     "mean": Primitive(lambda x, axis: np.add.reduce(x, axis) / x.shape[axis], summation.mean, _MEAN),
     "cumsum": Primitive(np.cumsum, summation.running_total, _CUMSUM),
+    "cumprod": Primitive(np.cumprod, summation.running_product, _CUMPROD),
     "scatter_add": Primitive(np.add.reduce, summation.scattered, (lambda g, *_, targets, size: g[targets],)),
     "max": Primitive(np.maximum.reduce, selection.largest, (_max,)),
     "sort": Primitive(np.sort, selection.in_order, (_unsort,)),

@@ -34,7 +34,8 @@ def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> E
     may_be_split = (
         model.has_matrix_unit and a.value.shape[-1] > _LONGEST_WHOLE and not _is_attention(model, a, b)
     )
-    if not (a.exact and b.exact):
+    # After a transform, a gradient sums the errors of many windows, which are large already.
+    if not (a.exact and b.exact) or model.arithmetic.mixes_tiles:
         model.start_chain()
     a, b = _as_multiplied(model, a, b)
     count = min(1 + b.value.size // _LARGEST_OPERAND, max(b.value.shape[-1], 1))

@@ -161,7 +161,7 @@ class LargeResult:
     def _blocks(self, actual: Array, blocks: Blocks, device: Device) -> Iterator[Judged]:
         def in_full(box: Box, *, surveys: bool = True) -> Judged:
             expected = self._finish(blocks.nodes(box), box)
-            expected = expected if surveys else replace(expected, rounds_narrow=False)
+            expected = expected if surveys else replace(expected, is_coarse=False)
             return judged(np.asarray(actual[slices(box)]), expected, box)
 
         screens, is_surveyed, rounded = list[_Screen](), False, True
@@ -171,7 +171,7 @@ class LargeResult:
                 yield (sample := in_full(box))
                 if len(blocks.boxes) >= _FEWEST_TO_SCREEN:
                     screens.append(screen := _Screen(self._recorder, sample.expected, blocks.inputs(box)))
-                    is_surveyed, rounded = sample.expected.rounds_narrow, sample.expected.rounded
+                    is_surveyed, rounded = sample.expected.is_coarse, sample.expected.rounded
                     if is_surveyed:
                         screen.skews = np.abs(statistics(part, screen.around(sample.expected.value)).values)
                 continue

@@ -108,6 +108,19 @@ def _largest_error(m: Constants, z: float, values: Row, errors: Row) -> float:
     return error if math.isfinite(z) or math.isinf(error) else 0.0
 
 
+def of_two(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
+    z = np.asarray(function(a.value, b.value, dtype=np.float64))
+    return Estimate(z, _larger_error(model.constants, z, a, b), a.stored or b.stored, a.exact and b.exact)
+
+
+@fused
+def _larger_error(m: Constants, z: float, a: Element, b: Element) -> float:
+    from_a = a.error - (z - a.value if z > a.value else 0.0) / m.k
+    from_b = b.error - (z - b.value if z > b.value else 0.0) / m.k
+    error = max(_unjudged_if_nan(from_a), _unjudged_if_nan(from_b))
+    return error if math.isfinite(z) or math.isinf(error) else 0.0
+
+
 def first_largest(model: ErrorModel, function: Function, rows: Estimate) -> Estimate:
     """The index of the maximum along the last axis. It is unjudged where rounding could give another."""
     index = function(rows.value, axis=-1, keepdims=True)

@@ -26,6 +26,7 @@ _DEVIATIONS = 6.5
 # After so many runs, so many of their deviations are as unlikely as that many true ones, by Student's t.
 _HOPELESS = {4: 300.0, 8: 25.0, 16: 10.0, 40: _DEVIATIONS}
 _SIZE_OF_ANOTHER_FORMULA = 2.5
+_SURELY_STEEP = 2.0  # rms errors
 _MOST = 3 * ROUNDING_SLACK / ROUNDING_RMS  # of an error that a noisy run left infinite
 
 
@@ -62,9 +63,10 @@ def statistics(actual: Array, expected: Expected, held: Array | None = None) -> 
     return found
 
 
+@np.errstate(all="ignore")
 def skew_of(actual: Array, expected: Expected) -> Skew | None:
     """For an array whose elements each pass."""
-    if not (expected.runs and expected.rounds_narrow and actual.size >= FEWEST):
+    if not (expected.runs and expected.is_coarse and actual.size >= FEWEST):
         return None
     if name_of(actual.dtype) not in FORMATS:
         return None
@@ -88,6 +90,14 @@ def skew_of(actual: Array, expected: Expected) -> Skew | None:
         if count in _HOPELESS and (sizes > np.maximum(floors, mean + _HOPELESS[count] * deviation)).any():
             return _furthest(found, sizes / np.maximum(floors, mean + _DEVIATIONS * deviation))
     return None
+
+
+def shows_a_slope(actual: Array, expected: Expected, slope: float) -> bool:
+    """Whether a result that is too large by this share would lie far outside what honest ones do."""
+    if not (expected.runs and expected.is_coarse and name_of(actual.dtype) in FORMATS and actual.ndim):
+        return False
+    found = statistics(actual, expected, expected.value * (1 + slope))
+    return bool(found.values[0, KINDS.index("slope")] > _SURELY_STEEP + found.floors[0, -1])
 
 
 def _rounded(values: Array, actual: Array, count: int) -> Array:

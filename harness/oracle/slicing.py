@@ -311,6 +311,7 @@ def _entries(key: Any, rank: int) -> list[Any] | None:
 _RULES: dict[str, Callable[[Step, Box], _Part]] = {
     "matmul": _matmul,
     "cumsum": _along_rows,
+    "cumprod": _along_rows,
     "sort": _along_rows,
     "scatter_add": _in_full,
     "assign": _assign,

@@ -1,4 +1,4 @@
-"""The error of a sum, whatever order a kernel adds in."""
+"""The error of a sum or of a product of many terms, whatever order a kernel adds in."""
 
 import math
 from functools import partial
@@ -147,6 +147,44 @@ def _prefix_error(
     if not never_overflows(m, magnitude, net, inherited):
         return math.inf
     return 0.0 if special or (magnitude == 0 and inherited == 0) else rounded(m, z, (inherited, accumulated))
+
+
+def as_start(model: ErrorModel, function: Function, a: Estimate, terms: int) -> Estimate:
+    """An addend that an accumulator starts from, so that each of a product's terms rounds at its size."""
+    rounding = model.ua * math.sqrt(min(terms, LONGEST_SERIAL_SUM) / 3)
+    return Estimate(
+        a.value, np.hypot(a.error, rounding * np.where(np.isfinite(a.value), a.value, 0)), a.stored
+    )
+
+
+def projected(
+    model: ErrorModel, function: Function, y: Estimate, x: Estimate, spread: Estimate, count: int
+) -> Estimate:
+    """`y` is `x` standardised. An element's own share in its mean and spread takes from its error.
+
+    Counted as adding to it, those shares would grow without bound through a hundred norms.
+    """
+    if not model.is_chain or model.is_noisy:
+        return y
+    share = 2 * (1 + y.value**2) / count * (x.error / (spread.value * y.error)) ** 2
+    return y.with_error(y.error * np.sqrt(1 - np.nan_to_num(share).clip(0, 0.75)))
+
+
+def running_product(model: ErrorModel, function: Function, rows: Estimate) -> Estimate:
+    """Every prefix's product. What an earlier prefix lost to underflow grows with the later factors."""
+    z = function(rows.value, axis=-1, dtype=np.float64)
+    form = model.storage if rows.stored and model.is_loose else model.accumulator
+    size, is_zero = np.abs(z), np.logical_or.accumulate(rows.is_exact_zero, axis=-1)
+    shares = np.where(rows.error == 0, 0, rows.error / np.maximum(rows.size, model.k * rows.error))
+    # Equal factors have equal errors, so those add in full.
+    inherited = np.expm1(model.k * shares.cumsum(axis=-1)) / model.k
+    high = np.cumprod(np.maximum(rows.size, model.k * rows.error), axis=-1)
+    own = np.sqrt(np.arange(1, z.shape[-1] + 1)) * form.unit_roundoff
+    lost = form.floor * np.nan_to_num(size / np.minimum.accumulate(size, axis=-1), nan=1.0, posinf=np.inf)
+    error = np.where(is_zero, 0, high * inherited + size * own + lost)
+    model.rounding(stored=rows.stored)
+    overflows = np.logical_or.accumulate(~(size + model.k * error <= form.largest), axis=-1)
+    return Estimate(z, np.where(overflows, np.inf, error), rows.stored)
 
 
 def scattered(model: ErrorModel, add: Function, addends: Estimate, targets: Array, size: int) -> Estimate:

@@ -92,7 +92,7 @@ def _is_shift(model: ErrorModel, step: Step, g: Estimate) -> bool:
 def _last_arithmetic(output: Node) -> Step | None:
     """The step whose result is the output, but for the order of its elements."""
     step = output.step
-    while len(step.inputs) == 1 and PRIMITIVES[step.primitive].is_move:
+    while len(step.inputs) == 1 and (PRIMITIVES[step.primitive].is_move or "source" in step.parameters):
         step = step.inputs[0]
     return step if step.needs_gradient and step.primitive else None
 
@@ -146,7 +146,7 @@ def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
     held[primitive.factors] = [_unjudged_near_overflow(model, factor) for factor in held[primitive.factors]]
     result, *operands = [Value(model, estimate) for estimate in held]
     rounds = isinstance(primitive.error, Rule)
-    is_elementwise = rounds or step.primitive in ("where", "negative")
+    is_elementwise = rounds or step.primitive in ("where", "negative", "cast", "start", "logits")
     for position, source in enumerate(step.sources):
         if source is None:
             continue

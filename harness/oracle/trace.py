@@ -27,6 +27,8 @@ Translate: TypeAlias = Callable[..., Sequence[Any]] | None
 
 _MAY_BE_LARGE = 2**14  # elements of an input, whose outer product with itself would be
 _LARGEST_WIDENED = 2**22
+_COARSE = 2e-3
+_MEASURED, _CANCELLED = 512, 4  # elements; and times the usual relative error
 _LONG_SUM = 2 * LONGEST_SERIAL_SUM  # the most roundings by which a quotient of two sums can drift
 
 
@@ -103,7 +105,10 @@ class Trace:
         attrs = {name: self._track_attribute(name, value) for name, value in self._attrs.items()}
         # A reference may change an operand in place, and then its array no longer stands for the input.
         kept = [Tracked(x.model, x.estimate, x.step) if isinstance(x, Tracked) else x for x in inputs]
-        return _Formula(kept, attrs, list(map(self._lift, op.evaluate(inputs, attrs))))
+        return _Formula(kept, attrs, list(map(self._lift, self._evaluate(op, inputs, attrs))))
+
+    def _evaluate(self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Any]:
+        return op.evaluate(inputs, attrs)
 
     def _translated(self, formula: _Formula, translate: Translate) -> list[Tracked]:
         if not translate:
@@ -159,7 +164,7 @@ class Trace:
     def _input(self, name: str, array: Array, unjudged: Array | None) -> Estimate:
         stored = array.dtype == self.model.storage.dtype
         estimate = self._as_held(name, self.model.tensor(array, stored=stored), self.model.ua)
-        for point in self.op.unspecified:
+        for point in self.op.unspecified if self.op.role(name) != "mask" else ():
             estimate.error[self._near(point, estimate.value)] = np.inf
         if unjudged is not None:
             estimate.error[unjudged] = np.inf
@@ -200,7 +205,7 @@ class Trace:
             from_nan = np.isnan(gradient.value) & (has_nan and not has_infinity)
             gradient = gradient.unjudged_where(~np.isfinite(gradient.value) & ~from_nan)
         is_open = self._open_results.get(f"d{self.op.inputs[position]}", False)
-        return expected(self.model, gradient.unjudged_where(is_open), runs)
+        return self._expected(self.model, gradient.unjudged_where(is_open), runs)
 
     def _expected_output(self, position: int, nodes: Sequence[Node], box: Box | None = None) -> Expected:
         """`nodes` hold it by each formula, or the `box` of it."""
@@ -209,6 +214,8 @@ class Trace:
         with np.errstate(all="ignore"):
             estimate = hull(model, [node.as_result() for node in nodes])
             estimate = estimate.unjudged_where(is_open if box is None else taken(is_open, box))
+            if self.op.nan_is_unspecified:
+                estimate = estimate.unjudged_where(np.isnan(estimate.value))
             if self.op.bounds and position == 0:
                 estimate = self._bounded(estimate, box)
             if self.op.is_cast(name):
@@ -217,7 +224,22 @@ class Trace:
             if np.inf in self.op.unspecified:
                 is_large = self._near(math.inf, estimate.value) | self._near(-math.inf, estimate.value)
                 estimate = estimate.unjudged_where(is_large & np.isfinite(estimate.value))
-            return expected(model, estimate, cache(partial(_noisy_output, nodes)))
+            return self._expected(model, estimate, cache(partial(_noisy_output, nodes)))
+
+    def _expected(self, model: ErrorModel, a: Estimate, runs: Runs) -> Expected:
+        if not self.op.is_composite or a.exact or a.value.dtype.kind != "f":
+            return expected(model, a, runs)
+        step = a.value.size // _MEASURED | 1
+        errors, sizes = np.broadcast_to(a.error, a.value.shape).flat[::step], np.abs(a.value.flat[::step])
+        if not np.count_nonzero(is_measured := (errors > 0) & (sizes > 0) & np.isfinite(errors + sizes)):
+            return expected(model, a, runs)
+        usual, share = (np.median(x[is_measured]) for x in (errors, errors / sizes))
+        # A kernel that multiplies out two factors which both cancel keeps the size of their terms. So an
+        # element that has cancelled gets the root of that factor again, up to the array's usual error.
+        widened = np.minimum(a.error * np.sqrt(a.error / (_CANCELLED * share * a.size)), usual)
+        found = expected(model, a.with_error(np.asarray(np.fmax(a.error, widened))), runs)
+        # A deep network leaves float32 as few digits as a half type has.
+        return replace(found, is_coarse=True) if model.k * share > _COARSE and found.runs else found
 
     def _bounded(self, a: Estimate, box: Box | None) -> Estimate:
         """Where the error has grown past the op's whole range, the range still holds."""
@@ -265,7 +287,7 @@ def expected(model: ErrorModel, estimate: Estimate, runs: Runs | None = None) ->
         bare,
         runs=runs,
         is_provisional=model.is_chain,
-        rounds_narrow=model.rounds_narrow,
+        is_coarse=model.rounds_narrow,
         may_be_regrouped=model.is_loose and not (model.is_chain or model.splits),
     )
 

@@ -33,7 +33,7 @@ class Expected:
     rounded: bool = True
     runs: Runs | None = field(default=None, repr=False)
     is_provisional: bool = False  # the runs may widen the slack
-    rounds_narrow: bool = False  # to a half type on the way, so the whole tells more than its elements
+    is_coarse: bool = False  # as after a rounding to a half type, so the whole tells more than its elements
     may_be_regrouped: bool = False  # a kernel's own formula may round much more often than the reference
 
     @property

@@ -1,13 +1,18 @@
 """From the name of a place, `backend:device[:mode]`, to a backend in the interpreter that runs it."""
 
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from typing import Any
+
+import numpy as np
 
 from ..core.errors import UsageError, require_one_of, unknown
+from ..core.formats import Array
 from .backend import Backend
 from .isolation import options_for, python_for
 from .process import SECONDS_TO_START, Died, Process, machine_memory
@@ -194,3 +199,15 @@ def _arrays_in(python: str | None, arrays: str, device: str) -> tuple[Installati
     if reason := installation.why_unavailable(device):
         raise UsageError(f"cannot make {arrays} arrays on {device}: {reason}")
     return installation, device
+
+
+def download(array: Any) -> tuple[str, Array | None]:
+    """Which kind of array it is, and its values."""
+    # Some frameworks' backends take NumPy's arrays too.
+    for name, backend in {"numpy": backend_classes()["numpy"], **backend_classes()}.items():
+        # An array cannot come from a framework that nobody has imported.
+        if backend.requires is None or backend.requires in sys.modules:
+            values = backend().download(array)
+            if values is not None:
+                return name, values
+    return "numpy", np.asarray(array) if isinstance(array, int | float) else None

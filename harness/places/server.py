@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from ..core.errors import UsageError
 from ..core.seam import Raised
 from .backend import Backend, Kernel
+from .binding import module_of, owned_by
 from .calls import Call, Start
 from .driver import Driver
 from .guards import Guarded
@@ -21,7 +22,19 @@ from .runner import Runner
 from .scripts.orders import WriteScript
 from .training import Training
 from .user_code import load_functions
-from .wire import LENGTH, Inquire, Load, Open, OwnError, Run, TakeLaunches, basic_versions, decode, encode
+from .wire import (
+    LENGTH,
+    Inquire,
+    ListTensors,
+    Load,
+    Open,
+    OwnError,
+    Run,
+    TakeLaunches,
+    basic_versions,
+    decode,
+    encode,
+)
 
 
 def serve(descriptor: int) -> None:
@@ -61,6 +74,11 @@ class _Session:
 
     def answer(self, message: object) -> Any:
         match message:
+            case Run(kernel, request, binding) if binding:
+                code = self._kernels[kernel]
+                return binding.run(self._backend, partial(self._call, code), module_of(code), request)
+            case ListTensors(kernel):
+                return owned_by(self._backend, self._kernels[kernel])
             case Run(kernel, request):
                 watched = partial(self._call, self._kernels[kernel])
                 return Runner(self._backend, watched, self._user_code.get("vjp"))(request)

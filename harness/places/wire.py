@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core.formats import DTYPES, name_of
 from ..core.seam import Request
+from .binding import Binding
 from .user_code import Address
 
 LENGTH = struct.Struct("<Q")
@@ -47,6 +48,14 @@ class Load:
 class Run:
     kernel: str
     request: Request
+    binding: Binding | None = None  # for a user's code that is called as their example is
+
+
+@dataclass(frozen=True)
+class ListTensors:
+    """Answered with those of a user's module."""
+
+    kernel: str
 
 
 @dataclass(frozen=True)

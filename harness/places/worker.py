@@ -12,11 +12,12 @@ from typing import Any
 from ..core.errors import UsageError
 from ..core.seam import Raised, Reply, Request
 from . import isolation
+from .binding import Binding, Owned
 from .calls import Call, Observation, Start
 from .lookup import Installation, arrays_installation, installation_of, is_place, parsed
 from .process import SECONDS_TO_START, Died, Hung, Process, Swelled, default_limit, machine_memory, size_text
 from .user_code import Address
-from .wire import Load, Open, OwnError, Run, TakeLaunches, encode
+from .wire import ListTensors, Load, Open, OwnError, Run, TakeLaunches, encode
 
 _SECONDS_TO_IMPORT = 10  # on top of the timeout, which may be far shorter than any import
 _SECONDS_BETWEEN_WEIGHINGS = 0.05
@@ -31,6 +32,10 @@ class Job:
     device: str
     mode: str = ""
     user_code: Mapping[str, Address] = field(default_factory=dict)  # as in `Load`
+
+
+class CannotImport(UsageError):
+    """A user's file raised, hung or ended its worker."""
 
 
 class Worker:
@@ -87,6 +92,13 @@ class Worker:
             return UsageError(error.message)
         return RuntimeError(f"in the worker for {self.job.name}, outside the kernel:\n{error.trace.rstrip()}")
 
+    def owned(self, kernel: str) -> list[Owned]:
+        try:
+            tensors: list[Owned] = self.ask(ListTensors(kernel), isolation.timeout(), memory_limit())
+        except (Died, RuntimeError) as error:
+            raise CannotImport(f"cannot read the tensors of {self.job.name}: {error}") from None
+        return tensors
+
     def take_launches(self) -> tuple[str, ...]:
         launches: tuple[str, ...] = ()
         with contextlib.suppress(Died):
@@ -117,18 +129,18 @@ class Worker:
             (Open(job.installation.address, job.device, job.mode), to_open),
             (Load(job.user_code), timeout + _SECONDS_TO_IMPORT if job.user_code else to_open),
         )
-        failure = f"cannot start {job.name}"
+        failure, refusal = f"cannot start {job.name}", UsageError
         try:
             process = job.installation.start()
             for message, seconds in steps:
                 if job.user_code and isinstance(message, Load):
-                    failure = f"cannot import {job.name}"
+                    failure, refusal = f"cannot import {job.name}", CannotImport
                 if isinstance(answer := process.ask(message, seconds, memory), Raised | OwnError):
                     process.stop()
                     raise Died(answer.message)
         except Died as death:
             where = f" in {job.installation.python}" if job.installation.python else ""
-            raise UsageError(f"{failure}{where}: {death}") from None
+            raise refusal(f"{failure}{where}: {death}") from None
         self._kernel_names, self._first_size = answer, process.gauge.resident()
         return process
 
@@ -216,11 +228,11 @@ class Caller:
             _ALLOWANCES[self._purpose] if self._has_answered else _ALLOWANCE_WITHOUT_AN_ANSWER
         )
 
-    def run(self, kernel: str, request: Request) -> tuple[Reply, ...]:
+    def run(self, kernel: str, request: Request, binding: Binding | None = None) -> tuple[Reply, ...]:
         ask = self._ask_huge if request.tiling else self._ask
         if refusal := self.refusal():
             return (Reply(raised=refusal),)
-        answer = ask(Run(kernel, request))
+        answer = ask(Run(kernel, request, binding))
         replies: tuple[Reply, ...] = (Reply(raised=answer),) if isinstance(answer, Raised) else answer
         self._count(replies[-1].raised)
         return replies

@@ -19,7 +19,8 @@ from opproof.harness.checks.call import saved
 from opproof.harness.checks.sequence import SequenceCheck
 from opproof.harness.core.result import Report
 from opproof.harness.core.seam import Buffer
-from opproof.harness.engine.saved import owner_name, saved_for, saving_for
+from opproof.harness.engine.naming import owner_name
+from opproof.harness.engine.saved import saved_for, saving_for
 from opproof.harness.engine.search import retry
 from opproof.harness.inputs.sample import Sample
 from opproof.harness.reports.starting_list import starting_file

@@ -53,7 +53,7 @@ def accumulate_into_plain_array(x):
 @pytest.mark.parametrize(
     ("reference", "named"),
     [
-        (np.arctan, "arctan"),
+        (np.arcsin, "arcsin"),
         (lambda x: np.fft.fft(x).real, "numpy.fft.fft"),
         (lambda x: np.add.accumulate(x), "add.accumulate"),
         (lambda x: np.asarray(x) * 2, "np.asarray"),

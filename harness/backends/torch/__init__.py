@@ -8,10 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
-
 from ...core.errors import UsageError
-from ...core.formats import DTYPES, Array, Shape
+from ...core.formats import DTYPES, EIGHT_BIT_FLOATS, Array, Shape, name_of
 from ...core.seam import Request
 from ...places.backend import NORM_IN_STORAGE_TYPE, RSTD, Backend, Kernel, as_tuple
 from ...places.hardware import CUDA, why_no_driver
@@ -22,7 +20,8 @@ from .training import TorchTraining
 # How PyTorch stops a forward-only kernel that leaves autograd through .numpy(), DLPack or out=.
 _OUTSIDE_AUTOGRAD = r"call numpy\(\) on Tensor that requires grad|that require gradient|with out="
 _REFUSALS = re.compile(
-    f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients|No working C\\+\\+ compiler"
+    f"{_OUTSIDE_AUTOGRAD}|Attempting to unscale FP16 gradients|no autograd formula was registered"
+    "|No working C\\+\\+ compiler"
 )
 _PRODUCTS = ("attention", "conv2d", "linear", "matmul")
 _NORM = replace(RSTD, in_storage_type=("mean", "rstd"))
@@ -121,10 +120,12 @@ class TorchBackend(Backend):
         return SETTINGS
 
     def upload(self, memory: Array) -> Any:
-        is_bfloat16 = memory.dtype == DTYPES["bfloat16"]
-        tensor = self._torch.from_numpy(memory.view(np.int16) if is_bfloat16 else memory).to(self.device)
+        name = name_of(memory.dtype)
+        is_foreign = name in ("bfloat16", *EIGHT_BIT_FLOATS)  # to NumPy, and so it goes as its bits
+        tensor = self._torch.from_numpy(memory.view(f"i{memory.itemsize}") if is_foreign else memory)
+        tensor = tensor.to(self.device)
         self.synchronize()
-        return tensor.view(self._torch.bfloat16) if is_bfloat16 else tensor
+        return tensor.view(getattr(self._torch, name)) if is_foreign else tensor
 
     def overwrite(self, memory: Any, values: Array) -> None:
         super().overwrite(memory, values)

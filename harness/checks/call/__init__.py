@@ -278,7 +278,8 @@ class CallCheck(Check[Call]):
             ),
             save=partial(saved.save, case, FOLDER),
             script=partial(clues.script_of_sample, subject, sample, fault.finding),
-            is_replayable=declared is not None and declared.reference is subject.op.reference,
+            is_replayable="--reference" in subject.replay_options
+            or (declared is not None and declared.reference is subject.op.reference),
         )
 
     def load(self, path: Path) -> Call | str:

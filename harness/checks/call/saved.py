@@ -41,6 +41,9 @@ class SavedCase:
     precision: str
     out: bool
     device: str = "cpu"
+    call: Mapping[str, Any] | None = (
+        None  # for a user's reference: the names of its inputs, and its arguments
+    )
 
 
 def save(case: SavedCase, folder: Path) -> Path:
@@ -48,7 +51,11 @@ def save(case: SavedCase, folder: Path) -> Path:
     check_size(_buffers(sample))
     arrays: dict[str, Any] = {}
     header: dict[str, Any] = {
-        **{name: value for name, value in vars(case).items() if name != "sample"},
+        **{
+            name: value
+            for name, value in vars(case).items()
+            if name != "sample" and (name, value) != ("call", None)
+        },
         **{name: value for name, value in vars(sample).items() if name not in _GROUPS},
     }
     for group in _GROUPS:
@@ -140,13 +147,13 @@ def _is_consistent(op: Op, sample: Sample) -> bool:
     return cotangents_fit and earlier_fit and sample.output_shapes in ((), shapes)
 
 
-def case_of(op: Op, sample: Sample) -> Case:
+def case_of(op: Op, sample: Sample, *, with_values: bool = True) -> Case:
     """For `where` to look at. The file has no recipe, so the values are given."""
 
     def operand(name: str, buffer: Buffer | None) -> Operand | None:
         if buffer is None:
             return None
-        values = tuple(buffer.values().ravel().tolist())
+        values = tuple(buffer.values().ravel().tolist()) if with_values else ()
         is_tiled = sample.tiling and name in [op.inputs[position] for position in sample.tiling.positions]
         shape = (
             (buffer.shape[0] * sample.tiling.copies, *buffer.shape[1:])

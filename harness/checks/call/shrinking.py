@@ -93,7 +93,9 @@ def _complexity(case: Case) -> tuple[int, ...]:
     )
 
 
-def diagnose(scope: Scope, first: Case, case: Case, explore: Explore[Case], *, thorough: bool) -> Diagnosis:
+def diagnose(
+    scope: Scope, first: Case, case: Case, explore: Explore[Case], *, thorough: bool, draws: int = _DRAWS
+) -> Diagnosis:
     """One unusual choice at a time is made plain. If `thorough`, sizes and attributes vary too."""
     passes_with: dict[str, None] = {}
     scope, triggers = rationed(_around(scope, first), case), {}
@@ -103,7 +105,7 @@ def diagnose(scope: Scope, first: Case, case: Case, explore: Explore[Case], *, t
             neighbour = scope.varied(case, {dimension.name: choice})
             if dimension.kind is Kind.ATTRIBUTE and _loses_a_layout(case, neighbour):
                 continue
-            passes = _passes_on_several_draws(neighbour, explore) if scope.allows(neighbour) else []
+            passes = _passes_on_several_draws(neighbour, explore, draws) if scope.allows(neighbour) else []
             if not passes:
                 continue
             if choice == dimension.plain:
@@ -115,10 +117,10 @@ def diagnose(scope: Scope, first: Case, case: Case, explore: Explore[Case], *, t
     return Diagnosis(triggers, list(_trigger_facts(case, triggers)), list(filter(None, passes_with)))
 
 
-def _passes_on_several_draws(case: Case, explore: Explore[Case]) -> list[Outcome]:
+def _passes_on_several_draws(case: Case, explore: Explore[Case], draws: int) -> list[Outcome]:
     """Empty unless every draw passes: a case of a few elements can pass by luck."""
     outcomes = []
-    for draw in range(_DRAWS):
+    for draw in range(draws):
         outcome = explore(replace(case, seed=case.seed + draw))
         if outcome is None or outcome.declined or outcome.findings:
             return []

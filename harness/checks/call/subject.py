@@ -8,7 +8,7 @@ from ...core.catalogue import catalogue
 from ...core.errors import UsageError
 from ...core.op import Op
 from ...core.seam import Reply, Request
-from ...engine.saved import address_of
+from ...engine.naming import address_of, distinct_name
 from ...engine.subject import Subject, declared_precision, on_place
 from ...inputs.sample import Sample
 from ...oracle.arithmetic import names_in
@@ -33,7 +33,8 @@ class KernelSubject(Subject):
     backward_precision: str = "strict"
     convention: Convention | None = None
     float32_attributes: bool = False
-    output_dtypes: tuple[str, ...] | None = None  # where the op's roles do not say
+    output_dtypes: tuple[tuple[str, ...], ...] | None = None  # where the op's roles do not say
+    views: tuple[bool, ...] | None = None  # which outputs are, where no plain run of the op can say
     out: bool = False
     has_vjp: bool = False
     function: Kernel | None = None  # a user's own, if it runs in this process
@@ -57,7 +58,7 @@ class KernelSubject(Subject):
     def dtypes_for(self, position: int, sample: Sample) -> tuple[str, ...]:
         """Those that an output may have, the usual one first."""
         if self.output_dtypes:
-            return (self.output_dtypes[position],)
+            return self.output_dtypes[position]
         op, name = self.op, self.outputs[position]
         name = name if name in op.outputs else op.outputs[position]  # a convention may rename or drop one
         usual = op.dtype_of(name, self.dtype, sample.attrs)
@@ -143,7 +144,7 @@ def kernel_subject(
         callables = {role: _required_callable(role, function) for role, function in functions.items()}
         backend, caller = open_arrays(arrays, device), None
         run = Runner(backend, kernel, callables.get("vjp"))
-        name, device = getattr(kernel, "__name__", type(kernel).__name__), backend.device
+        name, device = distinct_name(kernel), backend.device
         options = {f"--{role}": address_of(function) or UNNAMED for role, function in callables.items()}
     is_host = backend_classes()[arrays].traits(device).is_host
     return KernelSubject(

@@ -6,7 +6,7 @@ from functools import partial
 
 from ...core.catalogue import SCALER_SUITE
 from ...core.errors import UsageError
-from ...engine.saved import address_of
+from ...engine.naming import address_of
 from ...engine.subject import Subject, declared_precision, on_place
 from ...oracle.arithmetic import names_in
 from ...places.backend import Backend

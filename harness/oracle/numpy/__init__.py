@@ -25,11 +25,13 @@ _UFUNCS = {
     np.negative: "negative", np.power: "power", np.float_power: "power", np.square: "square", np.sqrt: "sqrt",
     np.exp: "exp", np.expm1: "expm1", np.log: "log", np.log1p: "log1p", np.logaddexp: "logaddexp",
     special.expit: "sigmoid", np.tanh: "tanh", special.erf: "erf", np.sin: "sin", np.cos: "cos",
+    np.arctan: "arctan", np.maximum: "maximum",
     np.less: "less", np.less_equal: "less_equal", np.equal: "equal",
     np.logical_not: "not", np.logical_and: "and", np.logical_or: "or", np.logical_xor: "xor",
     np.invert: "not", np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor",
     np.isnan: "is_nan", np.isinf: "is_infinite", np.isfinite: "is_finite",
 }  # fmt: skip
+_STEPS = {np.floor: "floor", np.ceil: "ceil", np.rint: "round", np.trunc: "trunc"}
 _METHODS = {
     "all", "any", "argmax", "argmin", "clip", "copy", "cumsum", "dot", "max", "mean", "min", "ravel",
     "repeat", "squeeze", "std", "sum", "swapaxes", "take", "var",
@@ -80,7 +82,7 @@ class Tracked(Node, NDArrayOperatorsMixin):
         self._become(self.apply("assign", values, key=_plain(index)))
 
     def __bool__(self) -> bool:
-        return bool(_now(self).value)
+        return bool(now(self).value)
 
     def __float__(self) -> NoReturn:
         refuse("float() or the math module", "use NumPy's function instead")
@@ -127,6 +129,8 @@ class Tracked(Node, NDArrayOperatorsMixin):
             ufunc = np.logical_or
         if ufunc in _UFUNCS:
             return self.lift(inputs[0]).apply(_UFUNCS[ufunc], *inputs[1:])
+        if ufunc in _STEPS:
+            return self.apply("step", to=_STEPS[ufunc])
         if ufunc is np.matmul:
             return _matmul(*map(self.lift, inputs))
         if ufunc in COMPOSITES:
@@ -158,7 +162,7 @@ class Tracked(Node, NDArrayOperatorsMixin):
         return self
 
 
-def _now(x: Tracked) -> Estimate:
+def now(x: Tracked) -> Estimate:
     """For a reference that goes by its values."""
     return estimate_of(x.model, x.step) if isinstance(x.model, Recorder) else x.estimate
 
@@ -169,7 +173,7 @@ def _plain(index: Any) -> Any:
     if not isinstance(index, Tracked):
         # The graph may be evaluated later, when the reference has changed its array.
         return deepcopy(index) if isinstance(index, np.ndarray | list) else index
-    if is_unsure(index.model, estimate := _now(index)).any():
+    if is_unsure(index.model, estimate := now(index)).any():
         refuse("indexing by a mask that rounding could change", "use np.where")
     return estimate.value
 
@@ -264,6 +268,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.take: lambda x, indices, axis=None, **options: _pick(np.take, x, indices, axis, **options),
     np.take_along_axis: _take_along_axis,
     np.cumsum: lambda x, axis=None, **options: _along("cumsum", x, axis, options),
+    np.cumprod: lambda x, axis=None, **options: _along("cumprod", x, axis, options),
     np.sort: lambda x, axis=-1, **options: _along("sort", x, axis, options),
     np.copy: lambda x, order="K", subok=False: x.apply("copy", order=order),
     np.broadcast_to: lambda x, shape, subok=False: x._move("broadcast", shape=shape),

@@ -30,11 +30,6 @@ def _min(x: Any, axis: Any = None, *, keepdims: bool = False, initial: float | N
     return -np.max(-x, axis=axis, keepdims=keepdims, **start)
 
 
-def _maximum(a: Any, b: Any) -> Any:
-    pair = (a, b) if np.shape(a) == np.shape(b) else np.broadcast_arrays(a, b)
-    return np.max(np.stack(pair, axis=-1), axis=-1)
-
-
 def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
     x = x if a_min is None else np.maximum(x, a_min)
     return x if a_max is None else np.minimum(x, a_max)
@@ -169,7 +164,6 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     np.greater: lambda a, b: b < a,
     np.greater_equal: lambda a, b: b <= a,
     np.not_equal: lambda a, b: ~(a == b),
-    np.maximum: _maximum,
     np.minimum: lambda a, b: -np.maximum(-a, -b),
     np.clip: _clip,
     np.exp2: lambda x: np.exp(x * math.log(2)),
