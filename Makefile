@@ -67,6 +67,7 @@ bench: .venv/installed-dev
 	for threads in 1 2; do for part in kernels optimizers resnet; do \
 		$(BIN)/python benchmarks/$$part.py $$threads || exit 1; done; done
 	$(BIN)/python benchmarks/waiting.py standard
+	$(BIN)/python benchmarks/fused.py
 
 gpu: .venv/installed-cuda
 	$(BIN)/opproof run -n $(JOBS) --place impl:cuda

@@ -10,7 +10,7 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
-from ..places.binding import module_of
+from ..places.modules import module_of
 from ..places.user_code import Address
 
 _DEPTH = 4

@@ -13,18 +13,12 @@ from ..core.choices import Kind, Picker
 from ..core.formats import FORMATS, Array, Shape, name_of
 from ..core.seam import Buffer
 from .case import Drawn, Space, choose
+from .entries import ENTRIES, SHUFFLED, redrawn
 from .layouts import LAYOUTS, UNSQUEEZED, arrange, distinct_shape, layouts_for
 from .operand import Operand, stream
 from .patterns import OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, folded
 
-EXAMPLE, SHUFFLED, REDRAWN = (
-    "the example's values",
-    "the example's values shuffled",
-    "new values of both signs",
-)
-REPEATS, ENDS = "a few of the example's values repeated", "the example's lowest and highest values"
-ASCENDING, DESCENDING = "the example's values in rising order", "the example's values in falling order"
-_ENTRIES = (EXAMPLE, SHUFFLED, REPEATS, ENDS, ASCENDING, DESCENDING)
+EXAMPLE, REDRAWN = "the example's values", "new values of both signs"
 _VALUES = (EXAMPLE, SHUFFLED, REDRAWN, *PATTERNS)
 _MASKED = -1e4  # and below, where a mask adds a number in place of −∞
 _SCALE_OF_ZEROS = 0.5
@@ -43,6 +37,7 @@ class Example:
     is_fixed: bool = False
     domain: tuple[float, float] | None = None
     is_stated: bool = False  # the user gave the domain, and so no value may stray from it
+    keeps_rows: bool = False  # as a mask of attention, it gains no row that hides every key
     counts_along: str = ""  # its integers index the axis of this name
 
     @property
@@ -62,6 +57,11 @@ class Example:
             return False
         others = self.values[self.values != 0]
         return bool(others.size < self.values.size and ((others == 1).all() or (others <= _MASKED).all()))
+
+    @cached_property
+    def masked(self) -> float:
+        """As a mask, it hides the elements that are no larger than this."""
+        return 0 if self.dtype == "bool" else _MASKED if self.dtype in FORMATS else -math.inf
 
     @cached_property
     def hidden(self) -> Array | None:
@@ -109,7 +109,11 @@ class ExampleOperand(Operand):
         own = _resized(example.values, shape)
         if example.is_discrete or example.is_fixed:
             own = own if self.stretch == 1 else np.where(own < 0, own, own * self.stretch).astype(own.dtype)
-            return own if pattern == EXAMPLE else _redrawn(own, pattern, rng, self.domain)
+            return (
+                own
+                if pattern == EXAMPLE
+                else _with_entries(example, own, redrawn(own, pattern, rng, self.domain))
+            )
         if pattern == EXAMPLE and not self.special:
             return own
         if pattern in PATTERNS:
@@ -143,52 +147,12 @@ def _like(example: Example, own: Array, pattern: str, rng: Generator) -> Any:
     return pool[rng.integers(0, pool.size, own.shape, np.int32)].astype(kind)
 
 
-@np.errstate(invalid="ignore")
-def _redrawn(own: Array, pattern: str, rng: Generator, domain: tuple[float, float] | None) -> Array:
-    """What was sorted stays sorted, with its ends, and what was unique stays unique."""
-    if not own.size:
-        return own
-    rows = own.reshape(-1, own.shape[-1] if own.ndim else 1).astype(
-        np.int64 if own.dtype.kind in "iu" else np.float64
-    )
-    pool, width = np.sort(rows, axis=None), rows.shape[-1]
-    if domain:
-        low, high = (
-            int(end if math.isfinite(end) else own) for end, own in zip(domain, pool[[0, -1]], strict=True)
-        )
-        pool = np.sort([low, high, *rng.integers(low, high + 1, pool.size)])
-    rises, falls = (width > 1 and own.size > 2 and not (way * np.diff(rows) < 0).any() for way in (1, -1))
-    if not domain and (pool[1:] != pool[:-1]).all():
-        drawn = {ASCENDING: pool, DESCENDING: pool[::-1]}.get(pattern, rng.permutation(pool)).reshape(
-            rows.shape
-        )
-    elif (
-        width > 1
-        and ((ordered := np.sort(rows))[:, 1:] != ordered[:, :-1]).all()
-        and (len(rows) > 1 or not domain)
-    ):
-        picks = {REPEATS: np.full(len(rows), rng.integers(len(rows)))}.get(
-            pattern, rng.permutation(len(rows))
-        )
-        drawn = {ASCENDING: ordered, DESCENDING: ordered[:, ::-1]}.get(
-            pattern, rng.permuted(rows[picks], axis=-1)
-        )
-    else:
-        few = {REPEATS: rng.choice(pool, 1 + (own.size > 8)), ENDS: pool[[0, -1]]}
-        drawn = rng.choice(few[pattern], rows.shape) if pattern in few else rng.permutation(pool)[: own.size]
-        drawn = drawn.reshape(rows.shape)
-        drawn = {ASCENDING: np.sort(drawn), DESCENDING: np.sort(drawn)[:, ::-1]}.get(pattern, drawn)
-    if rises or falls:
-        first, last = rows[:, :1], rows[:, -1:]
-        drawn = np.sort(drawn)[:, :: 1 if rises else -1].clip(
-            np.minimum(first, last), np.maximum(first, last)
-        )
-        drawn[:, :1], drawn[:, -1:] = first, last
-        is_strict = (
-            (np.diff(rows) != 0).all(axis=-1) & ~(np.diff(drawn) != 0).all(axis=-1) if width > 2 else False
-        )
-        drawn = np.where(np.reshape(is_strict, (-1, 1)), rows, drawn)
-    return np.asarray(drawn.reshape(own.shape))
+def _with_entries(example: Example, own: Array, drawn: Array) -> Array:
+    """A query that sees no key is an edge that only the example may ask for."""
+    if not (example.keeps_rows and own.ndim > 1 and own.size):
+        return drawn
+    is_empty, was_empty = ((x <= example.masked).all(axis=-1, keepdims=True) for x in (drawn, own))
+    return drawn if was_empty.any() else np.where(is_empty, own, drawn)
 
 
 @dataclass(frozen=True)
@@ -211,7 +175,7 @@ class ExampleSpace(Space):
         if example.is_fixed or (example.is_discrete and example.is_constant and not example.domain):
             values = EXAMPLE
         elif example.is_discrete:
-            values = choose(pick, name, Kind.ENTRIES, _ENTRIES)
+            values = choose(pick, name, Kind.ENTRIES, (EXAMPLE, *ENTRIES))
         else:
             values = choose(pick, name, Kind.VALUES, _VALUES)
             kept = (

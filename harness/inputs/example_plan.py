@@ -10,7 +10,8 @@ from ..core.choices import Choices, Dimension, Kind
 from ..core.seam import COTANGENT
 from .case import REFILLED, REPEATED, Case
 from .draws import DRAWS, derive_seed
-from .example import ASCENDING, ENDS, REDRAWN, REPEATS, SHUFFLED, ExampleSpace
+from .entries import ASCENDING, ENDS, REPEATS, SHUFFLED
+from .example import REDRAWN, ExampleSpace
 from .patterns import PATTERNS, PEAKS, family_of
 
 _FORWARD = {"kernel.backward": False}
@@ -52,10 +53,7 @@ class ExamplePlan:
         variations = (
             {},
             fresh,
-            self._near
-            | self._values(lead, REDRAWN)
-            | {"kernel.calls": REFILLED}
-            | self._if_it_has_state(_FORWARD),
+            self._near | self._values(lead, REDRAWN) | {"kernel.calls": REFILLED} | _FORWARD,
             *(self._near | each | _FORWARD for each in hard),
             self._near | self._values(peers, _TIES) | self._entries(REPEATS),
             self._near | self._layouts("transposed", "strided") | _FORWARD,
@@ -122,15 +120,10 @@ class ExamplePlan:
         found = {d.name: [each for each in layouts if each in d.options[1:]] for d in self._of(Kind.LAYOUT)}
         return {name: options[0] for name, options in found.items() if options}
 
-    def _if_it_has_state(self, variation: Choices) -> dict[str, Any]:
-        """A module holds one call's tensors at a time."""
-        return dict(variation) if any(example.kind for example in self._space.examples.values()) else {}
-
     def _each(self, kind: Kind, operand: str = "") -> Iterator[Choices]:
         dimensions = [d for d in self._of(kind) if operand in ("", d.operand)]
         columns = ([{d.name: option} for option in _spread(d.options[1:])] for d in dimensions)
-        for each in _in_turn(*columns):
-            yield each | (self._if_it_has_state(_FORWARD) if REFILLED in each.values() else {})
+        return _in_turn(*columns)
 
     def _only_one_gradient(self) -> Iterator[Choices]:
         switches = self._of(Kind.GRADIENT)

@@ -21,7 +21,7 @@ _SPECIAL = {"erf": "erf", "sigmoid": "expit"}
 _ON_THE_HOST = (
     "sort", "scatter_add", "argmax", "equal", "assign", "copy", "gather", "windows", "step", "cumprod",
 )  # fmt: skip
-_IDENTITIES = ("cast", "detach", "within", "start", "projected")
+_IDENTITIES = ("cast", "detach", "within", "start", "projected", "shift")
 
 
 class Device:

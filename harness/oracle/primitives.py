@@ -221,6 +221,7 @@ PRIMITIVES = {
     "logits": Primitive(rounding.masked, rounding.as_logits, (lambda g, z, a, below: g,)),
     "within": Primitive(lambda x, peak, span: x, rounding.within, (lambda g, *_, span: g,)),
     "projected": Primitive(lambda y, x, spread, count: y, summation.projected, (lambda g, *_, count: g,)),
+    "shift": Primitive(np.asarray, rounding.as_shift, (lambda g, z, a: g,)),
     "start": Primitive(lambda x, terms: x, summation.as_start, (lambda g, z, a, terms: g,)),
     "detach": Primitive(np.asarray, selection.unrounded),
     "where": Primitive(np.where, selection.where, _WHERE),

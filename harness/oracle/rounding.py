@@ -1,4 +1,4 @@
-"""Roundings that a reference spells out: casts between floats, and steps to whole numbers or to 8 bits."""
+"""Steps that a reference spells out: casts, roundings to whole numbers or 8 bits, and a softmax's guards."""
 
 from collections.abc import Callable
 
@@ -45,6 +45,11 @@ def masked(x: Array, below: float) -> Array:
 def as_logits(model: ErrorModel, function: Function, a: Estimate, below: float) -> Estimate:
     """In many masks the lowest number is −∞. A kernel may keep an offset, so equals need not cancel."""
     return Estimate(function(a.value, below), np.where(a.value <= below, 0, a.error), a.stored)
+
+
+def as_shift(model: ErrorModel, function: Function, peak: Estimate) -> Estimate:
+    """A softmax's peak. Its error cancels, and in a chain would otherwise count again in every layer."""
+    return peak.with_error(np.where(np.isinf(peak.error), np.inf, 0)) if model.is_chain else peak
 
 
 def within(model: ErrorModel, function: Function, a: Estimate, peak: Estimate, span: float) -> Estimate:

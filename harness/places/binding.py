@@ -1,5 +1,7 @@
 """Calling a user's function or module, in their own way, on a flat list of arrays."""
 
+import copy
+import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,14 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.nested import Place, leaves, mapped
-from ..core.seam import Buffer, Reply, Request
+from ..core.seam import Reply, Request
 from .backend import Backend, Kernel, as_tuple
+from .modules import module_of
 from .runner import Runner
 
-PARAMETER, BUFFER, ATTRIBUTE = "parameter", "buffer", "attribute"
+_CALLS = itertools.count()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Slot:
     """Stands for an array among the arguments."""
 
@@ -32,39 +35,6 @@ class Link(NamedTuple):
     positions: tuple[int, ...]
     is_transposed: bool = False
     keeps_dtype: bool = False
-
-
-class Owned(NamedTuple):
-    """One of a module's tensors, as it was found."""
-
-    name: str
-    kind: str
-    values: Buffer
-
-
-def module_of(code: object) -> Any:
-    """The PyTorch module that it is, or is a method of."""
-    owner, torch = getattr(code, "__self__", code), sys.modules.get("torch")
-    return owner if torch and isinstance(owner, torch.nn.Module) else None
-
-
-def tensors_of(module: Any) -> Iterator[tuple[str, str, Any]]:
-    """With the name and the kind of each. One that is shared comes under each of its names."""
-    tensor = sys.modules["torch"].Tensor if module is not None else ()
-    for prefix, part in module.named_modules() if module is not None else ():
-        for kind, members in (
-            (PARAMETER, part._parameters),
-            (BUFFER, part._buffers),
-            (ATTRIBUTE, vars(part)),
-        ):
-            for name, member in members.items():
-                if isinstance(member, tensor):
-                    yield f"{prefix}.{name}".removeprefix("."), kind, member
-
-
-def owned_by(backend: Backend, code: object) -> list[Owned]:
-    found = ((name, kind, backend.download(tensor)) for name, kind, tensor in tensors_of(module_of(code)))
-    return [Owned(name, kind, Buffer.of(values)) for name, kind, values in found if values is not None]
 
 
 @dataclass(frozen=True)
@@ -111,24 +81,43 @@ class Binding:
         return tuple(_as_array(x, arrays[0]) for x in results) or (arrays[self.updated[0]],)
 
     def call(
-        self, code: Kernel, module: Any, arrays: Sequence[Any], out: Sequence[Any] = ()
+        self,
+        code: Kernel,
+        module: Any,
+        arrays: Sequence[Any],
+        out: Sequence[Any] = (),
+        rebound: set[int] | None = None,
     ) -> dict[Place, Any]:
+        """`rebound` gains the inputs for which the module holds another tensor of that shape afterwards."""
         # Autograd lets nothing write to a leaf.
         copied = {i: arrays[i].clone() for i in self.updated if getattr(arrays[i], "requires_grad", False)}
-        given, lent = [copied.get(i, array) for i, array in enumerate(arrays)], []
+        given, lent, version = [copied.get(i, array) for i, array in enumerate(arrays)], [], next(_CALLS) % 3
         for link in self.links:
             members, key = _home(module, link.name)
             members[key] = _fitted([given[i] for i in link.positions], link, members[key])
-            lent += [(link, members, key)] * (link.positions[0] in self.updated)
+            lent.append((link.positions[0], members, key, members[key]))
+            # A cache that goes by a weight's address and version must see that it has changed.
+            for _ in range(version):
+                sys.modules["torch"].autograd.graph.increment_version(members[key])
         args, kwargs = mapped(
-            lambda x: given[x.position] if isinstance(x, Slot) else x, (self.args, self.kwargs)
+            lambda x: given[x.position] if isinstance(x, Slot) else _own(x), (self.args, self.kwargs)
         )
         returned = code(*args, *out, **kwargs)
-        copied |= {link.positions[0]: members[key] for link, members, key in lent}
+        for i, members, key, before in lent:
+            if rebound is not None and members[key] is not before and np.shape(members[key]) == before.shape:
+                rebound.add(i)
+            if i in self.updated:
+                copied[i] = members[key]
         for i, new in copied.items():
             if new is not arrays[i] and getattr(new, "shape", None) == arrays[i].shape:
                 arrays[i].data.copy_(new.detach())
         return {place: x for place, x in leaves(returned) if not isinstance(x, str | None)}
+
+
+def _own(x: Any) -> Any:
+    """An object that holds arrays, such as a cache, may be changed by a call."""
+    members = leaves(getattr(x, "__dict__", {})) if not callable(x) and module_of(x) is None else ()
+    return copy.deepcopy(x) if any(hasattr(member, "shape") for _, member in members) else x
 
 
 def _home(module: Any, name: str) -> tuple[Any, str]:

@@ -14,10 +14,10 @@ from typing import Any, BinaryIO
 from ..core.errors import UsageError
 from ..core.seam import Raised
 from .backend import Backend, Kernel
-from .binding import module_of, owned_by
 from .calls import Call, Start
 from .driver import Driver
 from .guards import Guarded
+from .modules import holdings, module_behind
 from .runner import Runner
 from .scripts.orders import WriteScript
 from .training import Training
@@ -76,9 +76,9 @@ class _Session:
         match message:
             case Run(kernel, request, binding) if binding:
                 code = self._kernels[kernel]
-                return binding.run(self._backend, partial(self._call, code), module_of(code), request)
+                return binding.run(self._backend, partial(self._call, code), module_behind(code), request)
             case ListTensors(kernel):
-                return owned_by(self._backend, self._kernels[kernel])
+                return holdings(self._backend, self._kernels[kernel], module_behind(self._kernels[kernel]))
             case Run(kernel, request):
                 watched = partial(self._call, self._kernels[kernel])
                 return Runner(self._backend, watched, self._user_code.get("vjp"))(request)

@@ -139,6 +139,8 @@ def failing_in(path: Path) -> Iterator[None]:
     """What a user's file raises is reported with its line."""
     try:
         yield
+    except UsageError:
+        raise
     except (Exception, SystemExit) as error:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
         where = f" ({path.name}, line {lines[-1]})" if lines else ""

@@ -12,9 +12,10 @@ from typing import Any
 from ..core.errors import UsageError
 from ..core.seam import Raised, Reply, Request
 from . import isolation
-from .binding import Binding, Owned
+from .binding import Binding
 from .calls import Call, Observation, Start
 from .lookup import Installation, arrays_installation, installation_of, is_place, parsed
+from .modules import Holdings
 from .process import SECONDS_TO_START, Died, Hung, Process, Swelled, default_limit, machine_memory, size_text
 from .user_code import Address
 from .wire import ListTensors, Load, Open, OwnError, Run, TakeLaunches, encode
@@ -92,9 +93,9 @@ class Worker:
             return UsageError(error.message)
         return RuntimeError(f"in the worker for {self.job.name}, outside the kernel:\n{error.trace.rstrip()}")
 
-    def owned(self, kernel: str) -> list[Owned]:
+    def holdings(self, kernel: str) -> Holdings:
         try:
-            tensors: list[Owned] = self.ask(ListTensors(kernel), isolation.timeout(), memory_limit())
+            tensors: Holdings = self.ask(ListTensors(kernel), isolation.timeout(), memory_limit())
         except (Died, RuntimeError) as error:
             raise CannotImport(f"cannot read the tensors of {self.job.name}: {error}") from None
         return tensors

@@ -120,6 +120,7 @@ calls(
     ),
     one_hot=lambda x: F.one_hot(x.argmax(1), 8) * x,
     cross_entropy=lambda x: (F.cross_entropy(x, LABELS), F.cross_entropy(x, LABELS, label_smoothing=0.1)),
+    buckets=lambda x: x * torch.bucketize(x, torch.tensor([-1, 0.25, 1]).to(x)),
     item=lambda x: x / (x.square().mean().item() + 1),
     branch=lambda x: x * 2 if x.sum() > 0 else x * 3,
     positives=lambda x: x[x > 0].sum(0, keepdim=True) + x,
@@ -158,6 +159,14 @@ calls(
         F.cross_entropy(x, y.softmax(1)),
     ),
     bce=lambda x, y: F.binary_cross_entropy_with_logits(x, y.sigmoid(), reduction="none"),
+    extremes=lambda x, y: (
+        x.scatter_reduce(0, ROWS[:, None], y[:4, :1], "amax", include_self=False),
+        x.cummin(1)[0],
+    ),
+    distances=lambda x, y: torch.cdist(x, y, 1.0) + torch.cdist(x, y),
+    rotation=lambda x, y: torch.view_as_real(
+        torch.view_as_complex(x.float().reshape(6, 4, 2)) * torch.polar(y[:, :4].float(), y[:, 4:].float())
+    ).to(x.dtype),
     prelu=lambda x, y: F.prelu(x, y[0]),
     written_through_views=written_through_views,
     with_its_own_gradient=with_its_own_gradient,

@@ -55,7 +55,8 @@ def read_problem(pair: Pair, request: Request, folder: Path, scratch: Path) -> P
         return sum(math.prod(shape_of(operand, sizes)) for operand in definition.inputs.values())
 
     listed = sorted({repr(({**x.axes, **settings}, x.inputs)): x for x in listed}.values(), key=elements)
-    free = {name: size for name, size in {**listed[-1].axes, **settings}.items() if name in definition.axes}
+    sizes = axes_of(definition, {**listed[-1].axes, **settings})
+    free = {name: sizes[name] for name, axis in definition.axes.items() if axis.type != "expr"}
     require_room(
         free,
         settings,

@@ -1,5 +1,6 @@
 """One solution, checked in a worker against its problem's reference in this process."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,10 @@ from ...places.worker import CannotImport, stop_workers
 from ..kernels import searched
 from . import definitions, kernelbench
 from .problem import LABEL, Pair, Problem, Request
+
+_MISSING_LANGUAGE = re.compile(
+    r"No module named '(triton|tilelang|helion|cutlass|cuda|cudnn|cupy|flashinfer)'"
+)
 
 
 def verified(pair: Pair, request: Request) -> list[Result]:
@@ -76,6 +81,7 @@ def _result(pair: Pair, problem: Problem, request: Request) -> Result:
             precision=request.precision,
             name=pair.name,
             label=LABEL,
+            is_seeded=True,
             effort=request.effort,
             seed=request.seed,
             out=problem.out,
@@ -90,6 +96,8 @@ def _result(pair: Pair, problem: Problem, request: Request) -> Result:
                 kernel_check(problem.reference, problem.solution, example, None, options), problem.solution
             )
         except CannotImport as error:
+            if missing := _MISSING_LANGUAGE.search(str(error)):
+                raise UsageError(f"{pair.solution} needs {missing[1]}, which is not installed") from error
             subject = Subject(name=pair.name, dtype=example.dtype or "float32", label=LABEL, arrays="torch")
             return judge([_Unloadable(subject, command)], [error])[0]
         if result.failures:

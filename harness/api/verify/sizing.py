@@ -11,7 +11,7 @@ import torch
 from ...core.errors import UsageError
 from ...core.nested import leaves
 from ...oracle.aten.survey import Survey
-from ...places.binding import module_of, tensors_of
+from ...places.modules import module_of, tensors_of
 from ...places.process import size_text
 
 Sizes: TypeAlias = Mapping[str, Any]  # whole numbers, or tuples or lists of them

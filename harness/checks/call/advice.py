@@ -48,7 +48,7 @@ def _for_exception(subject: KernelSubject, raised: Raised) -> Iterator[str]:
     elif _MISMATCHED_ARGUMENTS.match(raised.message):
         yield f"it is called as {_call(subject, as_vjp=raised.in_backward and subject.has_vjp)}"
     elif not raised.in_backward:
-        yield "if the kernel has limits, raise NotImplementedError outside them, or give check_op a where="
+        yield "if the kernel has limits, raise NotImplementedError outside them, or give the check a where="
 
 
 def _arrays_option(subject: KernelSubject, arrays: str) -> str:

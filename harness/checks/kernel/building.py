@@ -1,39 +1,38 @@
 """Making the check of one kernel in one dtype."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...core.errors import UsageError
+from ...core.formats import DTYPES
 from ...core.op import Op
-from ...core.seam import Reply, Request
+from ...core.seam import Buffer, Reply, Request
 from ...engine.naming import address_of, distinct_name, plain_name
-from ...inputs.case import Case
-from ...inputs.example import SHUFFLED, ExampleSpace
+from ...inputs.example import ExampleSpace
 from ...inputs.shapes import Shapes
 from ...oracle.arithmetic import names_in
 from ...oracle.devices import HOST, device_for
 from ...places.backend import Kernel
-from ...places.binding import ATTRIBUTE, PARAMETER, Binding, module_of, owned_by
+from ...places.binding import Binding
 from ...places.isolation import options_for
 from ...places.lookup import backend_classes, open_arrays
+from ...places.modules import ATTRIBUTE, Holdings, captured_tensors, holdings, module_behind
 from ...places.user_code import Address
 from ...places.worker import Caller, worker_with
 from ..call.scope import Gradients, Scope, Where
-from ..call.subject import KernelSubject, Run
+from ..call.subject import KernelSubject
 from . import KernelCheck
-from .example import Call, Values, reference_for, wanted_gradients, with_domains, with_values
-from .pairing import paired
+from .domains import with_domains, with_entries
+from .example import Call, Values, reference_for, wanted_gradients, with_values
 from .reference import Reference
 from .sizes import Sizes, sizes_for
+from .state import COUNTER, Probes, State
 
-_COUNTER = "num_batches_tracked"  # on which no result depends, while a momentum is set
 _NOT_FOR_A_REFERENCE = ("default dtype", "mkldnn.enabled")  # settings that change what it means, too
-_MOST_NAMED = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +49,7 @@ class Options:
     out: bool = False  # the outputs are allocated for the kernel, and follow its arguments
     output_names: Sequence[str] = ()
     label: str = ""
+    is_seeded: bool = False  # both modules were built under one seed
     is_brief: bool = False  # it is one of many examples, of which another gets the full search
     command: Sequence[str] = ()  # that runs this check again
 
@@ -64,36 +64,34 @@ def kernel_check(
     )
     reference, sizes = reference_for(code, call), sizes_for(call, options.shapes)
     gradients = _gradients(reference, call, options.gradients)
+    subject, probes = _subject(reference, kernel, call, example, options)
+    state, settled = State(), list[str]()
     if not reference.facts.random:
-        call = with_domains(call, reference)
-    subject, binding, unpaired = _subject(reference, kernel, example, options)
-
-    def scope(call: Call, unjudged: Sequence[int] = ()) -> Scope:
-        op = _declaration(reference, call, sizes, options, unjudged)
-        settings = backend_classes()[call.arrays].varied_settings
-        space = ExampleSpace(
-            op,
-            reference.facts.dtype,
-            tuple(name for name in gradients if op.inputs.index(name) not in unjudged),
-            settings=tuple(name for name, (what, _) in settings.items() if what not in _NOT_FOR_A_REFERENCE),
-            examples={
-                each.name: replace(each, counts_along=sizes.indexed_by(each)) for each in call.examples
-            },
-            varies_layouts=options.layouts and backend_classes()[call.arrays].has_strides,
-            usual_sizes=sizes.usual,
-        )
-        return Scope(replace(subject, op=op, name=op.name), space, options.where, sizes.stated)
-
-    linked = {position for link in binding.links for position in link.positions}
-    if call.state and not isinstance(kernel, Address) and module_of(kernel) is None:
-        linked, unpaired = (linked, ()) if _follows(scope(call)) else (set(), ("a copy of its own",))
-    loose = [i for i in dict.fromkeys(call.state.values()) if i not in linked]
-    # A kernel that has no other tensor has left this one out. One that has may have packed it its own way.
-    held = [i for i in loose if unpaired or not _must_be_followed(reference, call, i)]
-    notes, lacks = _remarks(
-        reference, call, [i for i in held if unpaired and _must_be_followed(reference, call, i)]
+        call, settled = with_entries(with_domains(call, reference), reference)
+        state = probes.state() if call.state else state
+    call = call.changed(state.held, is_fixed=True)
+    op = _declaration(reference, call, sizes, options, state.held)
+    settings = backend_classes()[call.arrays].varied_settings
+    space = ExampleSpace(
+        op,
+        reference.facts.dtype,
+        tuple(name for name in gradients if op.inputs.index(name) not in state.held),
+        settings=tuple(name for name, (what, _) in settings.items() if what not in _NOT_FOR_A_REFERENCE),
+        examples={each.name: replace(each, counts_along=sizes.indexed_by(each)) for each in call.examples},
+        varies_layouts=options.layouts and backend_classes()[call.arrays].has_strides,
+        usual_sizes=sizes.usual,
     )
-    final = replace(scope(call.changed(held, is_fixed=True), held), notes=notes, lacking=lacks)
+    run = partial(probes.run, replace(probes.binding, links=state.links))
+    notes = (*state.notes, *_notes(settled, [name for name, _ in captured_tensors(code)]))
+    final = Scope(
+        replace(subject, op=op, name=op.name, run=run),
+        space,
+        options.where,
+        sizes.stated,
+        (),
+        notes,
+        state.lacks,
+    )
     return KernelCheck(
         final,
         reference,
@@ -123,29 +121,43 @@ def _gradients(reference: Reference, call: Call, asked: Gradients) -> tuple[str,
     return () if has_none else names
 
 
+def _notes(settled: Sequence[str], captured: Sequence[str]) -> Iterator[str]:
+    if settled:
+        yield f"no other values follow from the example's {', '.join(settled)}; vary it, or give it a range"
+    if captured:
+        yield f"the reference holds {', '.join(captured)} itself; only arguments get new values and gradients"
+
+
 def _subject(
-    reference: Reference, kernel: Kernel | Address, example: Call, options: Options
-) -> tuple[KernelSubject, Binding, tuple[str, ...]]:
-    """With how it is called, and its own tensors that stand for none of the reference's."""
+    reference: Reference, kernel: Kernel | Address, call: Call, example: Call, options: Options
+) -> tuple[KernelSubject, Probes]:
+    """Its op and its way to run are left for the caller to fill in."""
     arrays, device, facts = example.arrays, example.device, reference.facts
     binding = replace(reference.binding, outputs=tuple(output.place for output in facts.outputs))
+    listing: Callable[[], Holdings] | None
     if isinstance(kernel, Address):
         caller = Caller(worker_with({"kernel": kernel}, arrays, device))
-        owned = caller.worker.owned("kernel") if example.state else []
-        replay = {"--kernel": str(kernel), **options_for(arrays)}
+        listing, replay = (
+            partial(caller.worker.holdings, "kernel"),
+            {"--kernel": str(kernel), **options_for(arrays)},
+        )
     else:
         caller, backend = None, open_arrays(arrays, device)
-        owned = owned_by(backend, kernel) if example.state else []
-        replay = {"--kernel": address_of(kernel) or ""}
-    pairing = paired(example.examples, example.state, owned)
-    # A function may read the reference module's own tensors.
-    is_function = not isinstance(kernel, Address) and module_of(kernel) is None
-    binding = binding if is_function else replace(binding, links=pairing.links)
-    if isinstance(kernel, Address):
-        assert caller
-        run: Run = partial(caller.run, "kernel", binding=binding)
-    else:
-        run = partial(binding.run, backend, kernel, reference.module if is_function else module_of(kernel))
+        module = module_behind(kernel, (binding.args, binding.kwargs))
+        listing = None if module is None else partial(holdings, backend, kernel, module)
+        module, replay = (
+            reference.module if module is None else module,
+            {"--kernel": address_of(kernel) or ""},
+        )
+
+    def run(binding: Binding, request: Request) -> tuple[Reply, ...]:
+        if isinstance(kernel, Address):
+            assert caller
+            return caller.run("kernel", request, binding)
+        return binding.run(backend, kernel, module, request)
+
+    out = tuple(Buffer.of(np.zeros(y.shape, DTYPES[y.dtypes[0]])) for y in facts.outputs if options.out)
+    probes = Probes(reference, call, example.examples, run, listing, binding, out, options.is_seeded)
     is_host = backend_classes()[arrays].traits(device).is_host
     subject = KernelSubject(
         name="",
@@ -153,7 +165,7 @@ def _subject(
         dtype=facts.dtype,
         label=options.label or f"{arrays} kernel {distinct_name(kernel)}{'' if is_host else f' on {device}'}",
         device=device,
-        run=run,
+        run=partial(run, binding),
         arrays=arrays,
         output_dtypes=tuple(output.dtypes for output in facts.outputs)
         or ((example.examples[facts.updated[0]].dtype,),),
@@ -163,7 +175,7 @@ def _subject(
         replay_options={"--reference": address_of(reference.code) or "", **replay},
         caller=caller,
     )
-    return subject, binding, pairing.unpaired
+    return subject, probes
 
 
 def _declaration(
@@ -173,10 +185,16 @@ def _declaration(
     stem = "out" if "y" in inputs else "y"
     outputs = [_output_name(stem, output.place) for output in facts.outputs]
     outputs = list(options.output_names) if len(options.output_names) == len(outputs) else outputs
+    # A layer that is told to work in place only saves memory by it.
+    layers = () if reference.module is None else reference.module.modules()
+    saves_memory = any(getattr(layer, "inplace", False) is True for layer in layers)
     state = [
         inputs[i]
         for i in facts.updated
-        if i not in unjudged and call.examples[i].kind != ATTRIBUTE and not inputs[i].endswith(_COUNTER)
+        if i not in unjudged
+        and call.examples[i].kind != ATTRIBUTE
+        and not inputs[i].endswith(COUNTER)
+        and (call.examples[i].kind or not saves_memory)
     ]
     return Op(
         lambda: None,
@@ -195,46 +213,3 @@ def _declaration(
 
 def _output_name(stem: str, place: Sequence[str]) -> str:
     return stem + ".".join(place) if not place or place[0].isdigit() else ".".join(place)
-
-
-def _follows(scope: Scope) -> bool:
-    """Whether new values in the reference module's tensors change what the kernel gives."""
-    space = scope.space
-    assert isinstance(space, ExampleSpace)
-
-    def outputs(case: Case) -> Any:
-        updated = tuple(space.op.inputs.index(name) for name in space.op.updated)
-        replies: tuple[Reply, ...] = scope.subject.run(Request(case.buffers(0), {}, updated))
-        return replies[0].outputs
-
-    changed = space.case({f"{name}.values": SHUFFLED for name, each in space.examples.items() if each.kind})
-    return bool(outputs(space.case({})) != outputs(changed))
-
-
-def _must_be_followed(reference: Reference, call: Call, position: int) -> bool:
-    """Another buffer is a table, which a kernel may compute as it goes."""
-    example = call.examples[position]
-    is_state = example.kind == PARAMETER or example.is_constant or position in reference.facts.updated
-    return is_state and not (example.is_fixed or example.name.endswith(_COUNTER))
-
-
-def _remarks(
-    reference: Reference, call: Call, held: Sequence[int]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """A note on the tensors that keep the example's values, and a lack if those values hide a fault."""
-
-    def listed(positions: Sequence[int]) -> str:
-        names = [call.examples[i].name for i in positions]
-        return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (
-            len(names) > _MOST_NAMED
-        )
-
-    hiding = [
-        i for i in held if np.isin(call.examples[i].values, (0, 1)).all() or i in reference.facts.updated
-    ]
-    cure = "give the kernel's tensors the same names or values, or give these other values than 0 and 1"
-    return (
-        (f"no tensor of the kernel stands for {listed(held)}, so only the example's values were tried",)
-        * bool(held),
-        (f"the kernel could ignore {listed(hiding)} unseen; {cure}",) * bool(hiding),
-    )

@@ -2,9 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -16,13 +15,13 @@ from ...core.nested import leaves, mapped
 from ...core.seam import COTANGENT
 from ...inputs.example import Example
 from ...places.backend import Kernel
-from ...places.binding import ATTRIBUTE, BUFFER, PARAMETER, Binding, Link, Slot, module_of, tensors_of
+from ...places.binding import Binding, Link, Slot
 from ...places.lookup import download
+from ...places.modules import ATTRIBUTE, BUFFER, PARAMETER, module_behind, tensors_of
 from .reference import NumpyReference, Reference, Rejected
 
 Values: TypeAlias = Mapping[str, str | tuple[float | None, float | None]]
 
-_FEW = 4
 _VALUES = 'as in {"scale": (0, None), "table": "fixed"}'
 
 
@@ -84,7 +83,7 @@ def example_call(reference: Kernel, args: Any, kwargs: Mapping[str, Any] | None)
 
     def add(name: str, x: Any, kind: str = "") -> int | None:
         arrays, values = (None, None) if isinstance(x, Real | str | None) else download(x)
-        if arrays is None or values is None:
+        if arrays is None or values is None or values.dtype.kind == "c":
             return None
         if name_of(values.dtype) not in DTYPES:
             raise UsageError(
@@ -111,10 +110,11 @@ def example_call(reference: Kernel, args: Any, kwargs: Mapping[str, Any] | None)
         {name: slotted(name, x) for name, x in (kwargs or {}).items()},
     )
     by_identity, state = dict[int, int | None](), {}
-    for name, kind, tensor in tensors_of(module_of(reference)):
-        if id(tensor) not in by_identity:
+    for name, kind, tensor in tensors_of(module_behind(reference, (tuple(args), kwargs or {}))):
+        # A complex table stays the module's own.
+        if id(tensor) not in by_identity and not tensor.is_complex():
             by_identity[id(tensor)] = add(name, tensor, kind)
-        if (position := by_identity[id(tensor)]) is not None:
+        if (position := by_identity.get(id(tensor))) is not None:
             state[name] = position
     if not examples:
         raise UsageError("the example has no array among its arguments")
@@ -177,61 +177,12 @@ def reference_for(code: Kernel, call: Call) -> Reference:
     try:
         return TorchReference(code, call.binding, call.examples, call.device)
     except (LeavesPyTorch, Rejected) as error:
-        if module_of(code) is not None:
+        if call.state:
             raise
         try:
             return NumpyReference(code, call.binding, call.examples)
         except Rejected:
             raise error from error.__cause__
-
-
-def with_domains(call: Call, reference: Reference) -> Call:
-    """An input of one sign keeps it, and one below 1 stays there, if the reference otherwise gives NaN."""
-    arrays = [each.values for each in call.examples]
-    ranges = {
-        i: (float(each.values.min()), float(each.values.max()))
-        for i, each in enumerate(call.examples)
-        if not (
-            each.is_fixed
-            or each.is_discrete
-            or each.domain
-            or not each.values.size
-            or each.hidden is not None
-        )
-    }
-    variances = [i for i in ranges if call.examples[i].name.endswith("running_var")]
-    positive = [i for i, (low, high) in ranges.items() if low >= 0 and high > 0 and i not in variances]
-    negative = [i for i, (low, high) in ranges.items() if low < 0 and high <= 0]
-    if positive or negative:
-        usual = _nans(reference, arrays)
-
-        def breaks(change: Callable[[Array], Array], group: Sequence[int]) -> bool:
-            changed = [change(x).astype(x.dtype) if i in group else x for i, x in enumerate(arrays)]
-            return _nans(reference, changed) > usual
-
-        flipped = list(_culprits(partial(breaks, np.negative), positive + negative))
-        bounded = _culprits(partial(breaks, lambda x: x + 1.5), [i for i in positive if ranges[i][1] <= 1])
-        call = call.changed((i for i in flipped if i in positive), domain=(0.0, math.inf))
-        call = call.changed((i for i in flipped if i in negative), domain=(-math.inf, 0.0))
-        for i in bounded:
-            call = call.changed([i], domain=(0.0 if i in flipped else -math.inf, 1.0))
-    return call.changed(variances, domain=(0.0, math.inf))
-
-
-def _nans(reference: Reference, arrays: Sequence[Array]) -> float:
-    try:
-        return sum(int(np.count_nonzero(x != x)) for x in reference.plain(arrays))
-    except Rejected:
-        return math.inf
-
-
-def _culprits(breaks: Callable[[Sequence[int]], bool], group: Sequence[int]) -> Iterator[int]:
-    """By halves. Two changes may undo each other, so a few are each tried alone."""
-    if len(group) <= _FEW:
-        yield from (each for each in group if breaks([each]))
-    elif breaks(group):
-        yield from _culprits(breaks, group[: len(group) // 2])
-        yield from _culprits(breaks, group[len(group) // 2 :])
 
 
 def wanted_gradients(call: Call, gradients: bool | Iterable[str] | None) -> tuple[str, ...]:

@@ -17,7 +17,8 @@ from ...oracle.choices import Choices
 from ...oracle.model import ErrorModel
 from ...oracle.trace import Trace
 from ...places.backend import Kernel
-from ...places.binding import Binding, module_of
+from ...places.binding import Binding
+from ...places.modules import module_behind
 
 
 class Rejected(UsageError):
@@ -48,6 +49,7 @@ class Facts:
         default_factory=dict
     )  # slips that a kernel might make, by their wording
     calls: int = 0
+    unread: Collection[int] = ()  # inputs
     steps: Collection[str] = ()  # the names of its ops
 
 
@@ -65,12 +67,22 @@ class Reference(ABC):
     facts: Facts
 
     def __init__(self, code: Kernel, binding: Binding, examples: Sequence[Example]) -> None:
-        self.code, self.module, self.binding, self.examples = code, module_of(code), binding, examples
+        self.code, self.module, self.binding, self.examples = (
+            code,
+            module_behind(code, (binding.args, binding.kwargs)),
+            binding,
+            examples,
+        )
+        self._rebound = set[int]()
 
     def plain(self, arrays: Sequence[Array]) -> list[Array]:
         """Its results in its own arithmetic. They give shapes and domains, and are never the truth."""
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return self._plain(arrays)
+
+    def shapes(self, arrays: Sequence[Array]) -> tuple[Shape, ...]:
+        """Of its results. Raises Rejected for inputs that are no valid call."""
+        return tuple(y.shape for y in self.plain(arrays))
 
     def plain_gradients(
         self, arrays: Sequence[Array], wanted: Sequence[int], cotangents: Sequence[Array | None]
@@ -90,13 +102,19 @@ class Reference(ABC):
     def _plain(self, arrays: Sequence[Array]) -> list[Array]: ...
 
     def _called(self, arrays: Sequence[Any]) -> dict[Place, Any]:
+        parts = [] if self.module is None else [(vars(x), vars(x).copy()) for x in self.module.modules()]
         try:
             with self.binding.lent(self.module):
-                return self.binding.call(self.code, self.module, arrays)
+                return self.binding.call(self.code, self.module, arrays, rebound=self._rebound)
         except (UsageError, MemoryError):
             raise
         except Exception as error:
             raise Rejected(f"the reference raised {type(error).__name__}: {error}") from error
+        finally:
+            # What it has cached would be stale in the next call.
+            for members, before in parts:
+                members.clear()
+                members.update(before)
 
     def _results(self, op: Op, *arrays: Any) -> list[Any]:
         """In the order of the op's outputs, which end with the inputs that it updates."""

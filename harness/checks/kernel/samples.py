@@ -1,13 +1,15 @@
 """The arrays of a case around an example, and the words for it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...core.choices import Kind
 from ...core.formats import FORMATS, Shape
 from ...core.op import Op
+from ...core.seam import Buffer
 from ...inputs.case import ONCE, REFILLED, REPEATED, Case
-from ...inputs.example import EXAMPLE, REDRAWN
+from ...inputs.example import REDRAWN
 from ...inputs.operand import shape_text
 from ...inputs.patterns import SPECIALS
 from ...inputs.sample import Sample
@@ -37,7 +39,7 @@ class Samples:
         may_differ = facts.reads_values and bool(case.wanted or self._needs_shapes)
         if shapes is None or may_differ or unusual(case, Kind.ENTRIES):
             try:
-                shapes = tuple(y.shape for y in self._reference.plain([x.values() for x in inputs if x]))
+                shapes = self._reference.shapes([x.values() for x in inputs if x])
             except Rejected:
                 return None
             self._output_shapes[key] = shapes
@@ -56,16 +58,19 @@ class Samples:
             tuple(map(self._op.inputs.index, case.wanted)),
             cotangents,
             repeated=case.calls == REPEATED,
-            earlier_inputs=_before(case).buffers(case.seed + 1) if case.calls == REFILLED else (),
+            earlier_inputs=self._before(case, inputs) if case.calls == REFILLED else (),
             setting="" if case.calls in (ONCE, REPEATED, REFILLED) else case.calls,
         )
 
-
-def _before(case: Case) -> Case:
-    """Other floats, even where this case has the example's, and indices that are known to be valid."""
-    floats = {d.operand for d in case.dimensions.values() if d.kind is Kind.VALUES}
-    operands = (x and replace(x, values=REDRAWN if x.name in floats else EXAMPLE) for x in case.operands)
-    return replace(case, operands=tuple(operands))
+    def _before(self, case: Case, inputs: Sequence[Buffer | None]) -> tuple[Buffer | None, ...]:
+        """Other floats among the arguments, even where this case has the example's."""
+        floats = {d.operand for d in case.dimensions.values() if d.kind is Kind.VALUES}
+        return tuple(
+            replace(x, values=REDRAWN).buffer(case.seed + 1)
+            if x and x.name in floats and not example.kind
+            else held
+            for x, example, held in zip(case.operands, self._reference.examples, inputs, strict=True)
+        )
 
 
 def unusual(case: Case, *kinds: Kind) -> list[str]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ...core.errors import UsageError
-from ...core.formats import FORMATS, Array, is_half, name_of
+from ...core.formats import FORMATS, Array, Shape, is_half, name_of
 from ...core.op import Op
 from ...inputs.example import Example
 from ...oracle.aten import Recording
@@ -24,7 +24,7 @@ from ...oracle.model import ErrorModel
 from ...oracle.trace import Trace
 from ...places.backend import Kernel
 from ...places.binding import Binding
-from .reference import Facts, Output, Reading, Reference
+from .reference import Facts, Output, Reading, Reference, Rejected
 
 # Blocks of a deep graph need most of it, so that is evaluated whole unless its arrays are too large.
 _FEW_REDUCTIONS, _WORTH_BLOCKS, _TOO_LARGE = 6, 2**20, 2**25
@@ -63,15 +63,25 @@ class TorchReference(Reference):
         facts = Facts(
             dtype := self._narrowest(survey.dtypes),
             outputs,
-            tuple(i for i, tensor in enumerate(tensors) if survey.writes(tensor)),
+            tuple(i for i, tensor in enumerate(tensors) if survey.writes(tensor) or i in self._rebound),
             is_loose=(survey.rounds_each_step, is_half(dtype)),  # autograd adds gradients in their own type
             random=survey.random,
             reads_values=survey.reads_values,
             changes=survey.changes,
             calls=survey.calls,
+            unread=[i for i, tensor in enumerate(tensors) if not survey.reads(tensor)],
             steps=survey.steps,
         )
         self._learn(facts)
+
+    def shapes(self, arrays: Sequence[Array]) -> tuple[Shape, ...]:
+        """A negative index is padding that this call has run into, unless the example's run has one too."""
+        has_padding = any(x.dtype.kind == "i" and x.min(initial=0) < 0 for x in arrays)
+        if has_padding and not self._survey.indexes_backwards:
+            self._surveyed(survey := Survey(), self._tensors(arrays))
+            if survey.indexes_backwards:
+                raise Rejected("the reference indexes with padding")
+        return super().shapes(arrays)
 
     def find_gradients(self, wanted: Collection[int]) -> None:
         tensors = self._tensors([example.values for example in self.examples], wanted)

@@ -19,10 +19,12 @@ from ..choices import Choices
 from ..model import ErrorModel
 from ..numpy import Tracked, now
 from ..numpy.composites import refuse
+from .complex import COMPLEX
 from .memory import Held, Memory, dtype_name, values_of
 from .modes import Dispatch, watched
 from .survey import Change
 from .table import (
+    COUNTING,
     Kind,
     Overload,
     Rule,
@@ -92,6 +94,10 @@ class Recording:
         if name_of(op) == "_local_scalar_dense" and self._memory.has(args[0]):
             return self._item(args[0])
         operands, rule = tensors_in([args, list(kwargs.values())]), rule_for(op, args)
+        if name_of(op) in ("polar", "complex") or any(x.is_complex() for x in operands):
+            return self._complex(op, args, kwargs)
+        if name_of(op) in COUNTING:
+            return self._counted(op, args, kwargs, operands)
         written = written_by(op, args, kwargs)
         for x in operands:
             if self._memory.has(x) and not x.is_floating_point() and (rule is None or rule.takes_indices):
@@ -122,6 +128,33 @@ class Recording:
             target = results[place] if isinstance(place, int) else argument(op, args, kwargs, place)
             self._store(op, target, by_place.get(place), is_constant)
         return result
+
+    def _complex(self, op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
+        result: Tensor = op(*args, **kwargs)
+        if name_of(op) not in COMPLEX or op._schema.is_mutable or not result.is_complex():
+            refuse(f"{op.overloadpacket} on complex numbers", "write it on their real and imaginary parts")
+        args = self._own(args)
+        self._within.append(op)
+        try:
+            with Dispatch(self._call):
+                parts = torch.stack(torch.broadcast_tensors(*COMPLEX[name_of(op)](*args)), dim=-1)
+            self._memory.write(torch.view_as_real(result), self._read(parts))
+        finally:
+            self._within.pop()
+        return result
+
+    def _counted(
+        self, op: Overload, args: Sequence[Any], kwargs: dict[str, Any], operands: Sequence[Tensor]
+    ) -> Any:
+        """Its result is whole numbers, which are exact if its operands are."""
+        for x in filter(self._memory.has, operands):
+            if x.is_floating_point():
+                self._choices.is_unsettled |= not (
+                    self._memory.is_constant(x) or now(self._read(x).value).exact
+                )
+            else:
+                self._settle(x)
+        return op(*args, **kwargs)
 
     def _lowered(
         self, op: Overload, rule: Rule, args: Sequence[Any], kwargs: dict[str, Any], result: Tensor
@@ -159,7 +192,7 @@ class Recording:
             if not is_half(source):
                 has_unrounded |= source != dtype and value.dtype != bool
                 return value
-            if is_unrounded and (kind is Kind.PRODUCT or (kind is Kind.MOVE and source == dtype)):
+            if is_unrounded and kind is Kind.MOVE and source == dtype:
                 has_unrounded = True
                 return value
             value = value.apply("cast", dtype=source, source="float32") if is_unrounded else value
@@ -201,7 +234,13 @@ class Recording:
         """Below autograd no tensor says that it was detached, so one that was gets memory of its own."""
         if isinstance(x, list | tuple):
             return type(x)(map(self._own, x))
-        if self._within or not isinstance(x, Tensor) or x.requires_grad or not self._memory.has(x):
+        if (
+            self._within
+            or not isinstance(x, Tensor)
+            or x.requires_grad
+            or x.is_complex()
+            or not self._memory.has(x)
+        ):
             return x
         self._memory.write(copy := x.clone(memory_format=torch.contiguous_format), self._read(x))
         return copy

@@ -42,6 +42,11 @@ def _std(x: Any, dim: Any = None, **options: Any) -> Any:
     return np.sqrt(_var(x, dim, **options))
 
 
+def _distances(a: Any, b: Any, p: float, compute_mode: Any = None) -> Any:
+    gaps = np.absolute(a[..., :, None, :] - b[..., None, :, :])
+    return np.max(gaps, axis=-1) if p == math.inf else np.sum(gaps**p, axis=-1) ** (1 / p)
+
+
 def _added(bias: Any, product: Any, beta: Any = 1, alpha: Any = 1) -> Any:
     return added(scaled(product, alpha), scaled(bias, beta)) if beta else scaled(product, alpha)
 
@@ -55,6 +60,7 @@ def _shifted(x: Any, axes: Any, *, is_masked: bool = True) -> tuple[Any, Any]:
     """Less its peak, and that."""
     x = x.apply("logits", below=-_NEARLY * x.model.storage.largest if is_masked else -math.inf)
     peak = np.max(x, axis=axes, keepdims=True, initial=-np.inf)
+    peak = peak.apply("shift")
     return x - peak, peak
 
 
@@ -63,6 +69,18 @@ def _softmax(x: Any, dim: int, half_to_float: Any = False) -> Any:
     weights = np.exp(shifted)
     weights = weights / np.sum(weights, axis=_axes(x, dim), keepdims=True)
     return weights.apply("within", peak.apply("detach"), span=1.0)
+
+
+def _unless_empty(x: Any, axes: Any) -> tuple[Any, Any]:
+    """With zeros for a row that is all −∞, and which rows those are."""
+    peak = np.max(x.apply("detach"), axis=axes, keepdims=True, initial=-np.inf)
+    is_empty = np.isinf(peak) & (peak < 0)
+    return np.where(is_empty, 0, x), is_empty
+
+
+def _safe_softmax(x: Any, dim: int, dtype: Any = None) -> Any:
+    x, is_empty = _unless_empty(x, _axes(x, dim))
+    return np.where(is_empty, 0, _softmax(x, dim))
 
 
 def _log_total(shifted: Any, peak: Any, axes: Any) -> Any:
@@ -77,6 +95,11 @@ def _log_softmax(x: Any, dim: int, half_to_float: bool = False) -> Any:
 
 
 def _logsumexp(x: Any, dim: Any, keepdim: bool = False) -> Any:
+    x, is_empty = _unless_empty(x, _axes(x, dim))
+    return np.where(is_empty, -np.inf, _filled_logsumexp(x, dim))
+
+
+def _filled_logsumexp(x: Any, dim: Any) -> Any:
     shifted, peak = _shifted(x, _axes(x, dim))
     y = peak + _log_total(shifted, peak, _axes(x, dim))
     if not (x.step.needs_gradient and x.model.is_loose and x.estimate.stored):
@@ -86,11 +109,11 @@ def _logsumexp(x: Any, dim: Any, keepdim: bool = False) -> Any:
     return y.apply("detach") + (total - total.apply("detach"))
 
 
-def _logcumsumexp(x: Any, dim: int) -> Any:
-    """By doubling, since one peak would not serve every prefix."""
+def _scan(combine: Callable[..., Any], x: Any, dim: int) -> Any:
+    """By doubling."""
     rows, reach = np.moveaxis(x.reshape(x.shape or 1), dim, -1), 1
     while reach < rows.shape[-1]:
-        later = np.logaddexp(rows[..., reach:], rows[..., :-reach])
+        later = combine(rows[..., reach:], rows[..., :-reach])
         rows, reach = np.concatenate([rows[..., :reach], later], axis=-1), 2 * reach
     return np.moveaxis(rows, -1, dim)
 
@@ -151,10 +174,12 @@ def _attention(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: float 
         scores = scores + mask
     if is_causal:
         scores = scores + np.where(np.tri(q.shape[-2], k.shape[-2], dtype=bool), 0, -np.inf)
+    scores, is_empty = (scores, None) if mask is None else _unless_empty(scores, -1)
     shifted, peak = _shifted(scores, -1)
     weights = np.exp(shifted)
     total = np.sum(weights, axis=-1, keepdims=True)
-    return (weights @ v) / total, peak + np.log(total)
+    y = (weights @ v) / total
+    return y if is_empty is None else np.where(is_empty, 0, y), peak + np.log(total)
 
 
 def _flash_attention(
@@ -180,8 +205,9 @@ def _biased_attention(
 ARITHMETIC: Rules = {
     "_log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
-    "_logcumsumexp": _logcumsumexp,
-    "logcumsumexp": _logcumsumexp,
+    "_logcumsumexp": partial(_scan, np.logaddexp),
+    "logcumsumexp": partial(_scan, np.logaddexp),
+    "_cdist_forward": _distances,
     "prod": _product,
     "native_batch_norm": _batch_norm,
     "cudnn_batch_norm": _batch_norm,
@@ -203,7 +229,8 @@ FUSED: Rules = {
     "std_mean": partial(_with_mean, _std),
     "cumsum": _along(np.cumsum),
     "cumprod": _along(np.cumprod),
-    **dict.fromkeys(("_softmax", "_safe_softmax"), _softmax),
+    "_softmax": _softmax,
+    "_safe_softmax": _safe_softmax,
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
@@ -214,6 +241,8 @@ FUSED: Rules = {
 EXACT: Rules = {
     "amax": reducing(np.max),
     "amin": reducing(np.min),
+    "cummax": partial(_scan, np.maximum),
+    "cummin": partial(_scan, np.minimum),
     "any": reducing(np.any),
     "all": reducing(np.all),
 }

@@ -56,11 +56,25 @@ def _scatter(x: Any, dim: int, index: Any, src: Any, reduce: str | None = None) 
 
 
 def _scatter_reduce(x: Any, dim: int, index: Any, src: Any, reduce: str, include_self: bool = True) -> Any:
+    if reduce in ("amax", "amin"):
+        return _scatter_extreme(x, dim, index, src, 1 if reduce == "amax" else -1, include_self)
     if reduce not in ("sum", "mean"):
         refuse(f"scatter_reduce with reduce={reduce!r}")
     counts = _scatter(np.zeros(x.shape), dim, index, 1, "add").reshape(x.shape)
     total = _scatter(x if include_self else np.where(counts > 0, 0, x), dim, index, src, "add")
     return total if reduce == "sum" else total / np.maximum(counts + include_self, 1)
+
+
+def _scatter_extreme(x: Any, dim: int, index: Any, src: Any, sign: int, include_self: bool) -> Any:
+    """Each target gets a row of its rivals."""
+    targets = np.arange(x.size).reshape(x.shape or 1)[_key_along(x, dim, index)].ravel()
+    counts, order = np.bincount(targets, minlength=x.size), np.argsort(targets, kind="stable")
+    ranks = np.arange(len(targets)) - (counts.cumsum() - counts)[targets[order]]
+    rows = np.full((x.size, counts.max(initial=0) + 1), -1)
+    rows[targets[order], ranks] = x.size + order
+    rows[:, -1] = np.where(include_self | (counts == 0), np.arange(x.size), -1)
+    pool = np.concatenate([x.reshape(-1), src[tuple(map(slice, index.shape))].reshape(-1), [-sign * np.inf]])
+    return (np.max if sign > 0 else np.min)(pool[rows], axis=-1)
 
 
 def _slab(x: Any, dim: int, index: Any) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -53,7 +54,9 @@ class Survey:
     largest_bytes: int = 0  # of any result
     products: int = 0  # of two numbers, in its matrix products
     changes: dict[str, Change] = field(default_factory=dict)
-    written: list[Any] = field(default_factory=list)  # storages
+    written: WeakSet[Any] = field(default_factory=WeakSet)  # storages
+    read: WeakSet[Any] = field(default_factory=WeakSet)
+    indexes_backwards: bool = False
     calls: int = 0
     most_calls: int | None = None
     steps: set[str] = field(default_factory=set)
@@ -63,10 +66,14 @@ class Survey:
             return function(*tensors)
 
     def writes(self, tensor: Tensor) -> bool:
-        return any(storage is tensor.untyped_storage() for storage in self.written)
+        return tensor.untyped_storage() in self.written
+
+    def reads(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage() in self.read
 
     def _escape(self, method: str, tensor: Tensor) -> None:
         self.reads_values = True
+        self.read.add(tensor.untyped_storage())
         self.leaves_pytorch |= method != "tolist" and tensor.is_floating_point()
 
     def _see(self, op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -78,7 +85,12 @@ class Survey:
             return result
         name, rule, operands, results = name_of(op), rule_for(op, args), tensors_in(args), tensors_in(result)
         kind = rule.kind if rule else Kind.ARITHMETIC
-        self.written += [tensor.untyped_storage() for tensor in written_by(op, args, kwargs)]
+        self.written.update(x.untyped_storage() for x in written_by(op, args, kwargs))
+        self.read.update(x.untyped_storage() for x in tensors_in([args, list(kwargs.values())]))
+        for index in tensors_in(args[1]) if name in ("index", "index_put") else ():
+            self.indexes_backwards |= (
+                not index.is_meta and index.dtype != torch.bool and bool((index < 0).any())
+            )
         self.random = self.random or (name if is_random(op, args, kwargs) else "")
         self.reads_values |= torch.Tag.dynamic_output_shape in op.tags and name != "index"
         self.reads_values |= any(x.dtype == torch.bool for x in operands[1:]) and name == "index"

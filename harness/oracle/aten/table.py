@@ -15,7 +15,7 @@ Overload = torch._ops.OpOverload
 class Kind(Enum):
     ARITHMETIC = auto()  # may round after each step
     FUSED = auto()  # computes in the accumulator, and rounds once
-    PRODUCT = auto()  # likewise, and the rounding of its operands is the product's own
+    PRODUCT = auto()  # likewise, but in a matrix unit, which takes its operands as they are
     EXACT = auto()
     MOVE = auto()
     RANKING = auto()
@@ -44,6 +44,7 @@ _RULES = {
     for table in tables
     for name, function in table.items()
 }
+COUNTING = ("histc", "searchsorted", "bucketize", "nonzero", "count_nonzero")
 _PUTS = ("index_put", "_index_put_impl", "_unsafe_index_put")
 
 
