@@ -23,7 +23,7 @@ from kernels.trials import (
 )
 from kernels.variant import HALF, honest
 
-from opproof.harness import ConformanceError, check_result
+from opproof.harness import ConformanceError, check_kernel, check_result
 
 VARIANTS = {variant.name: variant for variant in HONEST + PLANTED}
 FP8 = ("float8_e4m3fn", "float8_e5m2")
@@ -57,6 +57,15 @@ def trial(variant, expected, case, inputs, when, precision="strict", **attrs):
     return Trial(f"{variant.name}-{case}-{precision}", expected, call, when)
 
 
+def searched(variant, expected, case, inputs, when):
+    """Hard values at the shapes of one product."""
+
+    def call():
+        return check_kernel(lambda a, b: (a @ b).astype(a.dtype), variant.make()[0], inputs(), layouts=False)
+
+    return Trial(f"{variant.name}-{case}-searched", expected, call, when)
+
+
 def factors(dtype, values, inner, side=6):
     a, b = drawn(dtype, values, (side, inner), (inner, side))
     return a, np.abs(b) if values == "negative" else b
@@ -69,8 +78,12 @@ def matrix_units():
         when = tier(quick=(dtype, values, inner) == ("float16", "same-sign", 4096), full=inner != 256)
         for name in HALF_UNITS:
             yield trial(honest(name, on_unit(name), matmul.Matmul), ACCEPTED, case, inputs, when)
-        if inner > 16:
+        if inner > 256:
             yield trial("matmul-storage-accumulator", CAUGHT, case, inputs, when)
+        elif inner > 16:
+            # In one call, its 16 roundings can pass for a split product's. A search tells them apart.
+            inputs = partial(inputs, side=32)
+            yield searched(VARIANTS["matmul-storage-accumulator"], CAUGHT, case, inputs, when)
 
 
 def split_products():
@@ -84,6 +97,20 @@ def split_products():
         when = tier(quick=is_usual and (dtype, values) == ("bfloat16", "normal"), full=is_usual)
         inputs = partial(factors, dtype, values, inner, side=16)
         yield trial(variant, ACCEPTED, f"{dtype}-{values}-{inner}", inputs, when)
+    # Nearly equal rows share their errors, tiny slices are subnormal, and large ones overflow.
+    for dtype, inner in itertools.product(HALF, (256, 2048)):
+        split = type("Split", (matmul.HalfPartialsMergedInTurn,), {"shortest_slice": 64})
+        variant, inputs = (
+            honest("half-partials", split, matmul.Matmul),
+            partial(factors, dtype, "normal", inner, 32),
+        )
+        yield searched(
+            variant,
+            ACCEPTED,
+            f"{dtype}-{inner}",
+            inputs,
+            tier(full=(dtype, inner) in (("float16", 256), ("bfloat16", 2048))),
+        )
 
 
 def tf32_units():

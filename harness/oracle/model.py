@@ -175,6 +175,10 @@ class ErrorModel:
         self.rounds_narrow = True
         return z, self.narrow * sizes
 
+    def as_stored(self, a: Estimate) -> Estimate:
+        """Only a noisy run really rounds."""
+        return a
+
     def sides(self, shape: Shape) -> Array | None:
         """Only a noisy run takes a side at a tie or a kink."""
         return None

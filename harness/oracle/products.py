@@ -1,8 +1,9 @@
 """The error of a matrix product, on a CPU or in an accelerator's matrix unit."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -90,21 +91,23 @@ def _unit(values: Array) -> Array | float:
 class _Sums:
     """What is known of a product's terms and partial sums without forming them."""
 
-    def __init__(self, a: Array, b: Array, *, is_sliced: bool) -> None:
+    def __init__(self, a: Array, b: Array, slices: int) -> None:
         self.a, self.b, self.depth = a, b, a.shape[-1]
-        count = min(max(self.depth // _SHORTEST_SLICE, 1), _MOST_SLICES) if is_sliced else 1
+        count = self.count = min(max(slices, 1), _MOST_SLICES)
         if count == 1:
             self.z = a @ b
             self.largest = self.usual = np.abs(self.z)
             return
         self.z = self.largest = self.usual = self.parts = self.running = np.zeros(())
-        for i in range(count):
-            start, stop = self.depth * i // count, self.depth * (i + 1) // count
-            part = a[..., start:stop] @ b[..., start:stop, :]
+        for i, part in enumerate(self.slices()):
             before, self.z, self.parts = self.z, self.z + part, self.parts + part**2
             reached = np.maximum(np.maximum(np.abs(before), np.abs(self.z)), np.abs(part))
             self.largest, self.usual = np.maximum(self.largest, reached), self.usual + reached / count
             self.running = self.running + self.z**2 if 0 < i < count - 1 else self.running
+
+    def slices(self) -> Iterator[Array]:
+        for start, stop in pairwise(self.depth * i // self.count for i in range(self.count + 1)):
+            yield self.a[..., start:stop] @ self.b[..., start:stop, :]
 
     @cached_property
     def squares(self) -> Array:
@@ -129,7 +132,9 @@ def _product(model: ErrorModel, a: Estimate, b: Estimate, *, may_be_split: bool)
     depth, stored, arithmetic = a.value.shape[-1], a.stored or b.stored, model.arithmetic
     is_small = max(a.value.size * b.value.shape[-1], b.value.size * a.value.shape[-2]) <= MOST_PRODUCTS_FORMED
     has_unit = model.has_matrix_unit or (model.storage.name == "float32" and is_fp8(a) and is_fp8(b))
-    sums = _Sums(left.value, right.value, is_sliced=has_unit or not is_small)
+    is_split, is_sliced = may_be_split and model.is_half, has_unit or not is_small
+    slices = math.ceil(depth / _LONGEST_WHOLE) if is_split else depth // _SHORTEST_SLICE * is_sliced
+    sums = _Sums(left.value, right.value, slices)
     z, magnitude = sums.z.copy(), left.size @ right.size
     if is_small and z.size * depth <= MOST_PRODUCTS_FORMED:
         columns = right.value.swapaxes(-1, -2)
@@ -146,14 +151,10 @@ def _product(model: ErrorModel, a: Estimate, b: Estimate, *, may_be_split: bool)
         own = own + _cut_reach(a.exact and b.exact, sums, arithmetic.product_bits) / model.k
 
     partial: Array | float = 0.0
-    if may_be_split and model.is_half:
+    if is_split:
         model.splits = True
-        z, partial = model.with_partial_sums(z, np.sqrt(np.maximum(sums.parts, sums.squares) + sums.running))
-        # Stored partial sums may overflow, and to both sides, unless the terms have one sign.
-        may_overflow = (2 * sums.peak > model.storage.largest) & (
-            magnitude - np.abs(z) > model.storage.largest
-        )
-        own = np.where(may_overflow, math.inf, own)
+        z, partial = _with_stored_slices(model, sums, magnitude)
+        own = np.where(_slices_may_overflow(model.storage.largest, sums, magnitude), math.inf, own)
     elif model.is_loose:
         z, partial = model.with_partial_sums(z, np.sqrt(sums.squares))
     m = model.rounding(stored=stored)
@@ -163,6 +164,31 @@ def _product(model: ErrorModel, a: Estimate, b: Estimate, *, may_be_split: bool)
         if np.count_nonzero(redo):
             z[redo], error[redo] = _term_by_term(model, a, b, np.argwhere(redo))
     return Estimate(z, error, stored)
+
+
+def _with_stored_slices(model: ErrorModel, sums: _Sums, magnitude: Array) -> tuple[Array, Array | float]:
+    """A split product, and its error from the slices and their running sum, which are all stored."""
+    # Where terms cancel within these slices, a kernel's other ones are larger.
+    excess = np.maximum(sums.squares - sums.parts, 0)
+    if not model.is_noisy:
+        subnormal = 2 * sums.count * model.storage.smallest_normal**2 * (magnitude > 0)
+        return model.with_partial_sums(sums.z.copy(), np.sqrt(excess + sums.parts + sums.running + subnormal))
+
+    # They are really rounded, since rows that are nearly equal then share their errors.
+    def stored(values: Array) -> Array:
+        return model.as_stored(Estimate(values, np.zeros(()))).value
+
+    z = np.zeros(())
+    for i, part in enumerate(sums.slices()):
+        z = (stored(z) if i > 1 else z) + stored(part)
+    return model.with_partial_sums(z, np.sqrt(excess))
+
+
+def _slices_may_overflow(largest: float, sums: _Sums, magnitude: Array) -> Array:
+    """Where the result does not, or to its other side. Terms of one sign do neither."""
+    size = np.abs(sums.z)
+    room = np.where(size < largest, np.minimum(2 * (largest - size), largest), largest)
+    return np.asarray((2 * sums.peak > largest) & (magnitude - size > room))
 
 
 def _inherited(model: ErrorModel, a: Estimate, b: Estimate) -> tuple[Array | float, Array | float]:
