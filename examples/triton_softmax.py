@@ -32,7 +32,7 @@ def check(padding):
         softmax_rows[(rows,)](x, out, columns, PADDING=padding, BLOCK=triton.next_power_of_2(columns))
 
     options = {"arrays": "torch", "device": DEVICE, "dtypes": ["float32", "float16"], "effort": "quick"}
-    return check_op("softmax", softmax, out=True, where=contiguous_rows, **options)
+    return check_op("softmax", softmax, out=True, gradients=False, where=contiguous_rows, **options)
 
 
 def test_the_right_kernel_passes():

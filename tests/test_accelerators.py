@@ -236,7 +236,9 @@ def long_sums():
     for skeleton, values, shape, attrs in calls:
         when = tier(full=skeleton is not norms.GroupNorm and values == "constant")
         arguments = f"{values}-{shape[-1]}", partial(drawn, "float32", values, shape), when
-        yield trial(honest("serial-in-runs", summation.Sequential, skeleton), ACCEPTED, *arguments, **attrs)
+        # The norm of a constant is 0, and only rounding is left to see.
+        verdict = INCONCLUSIVE if skeleton is norms.GroupNorm and values == "constant" else ACCEPTED
+        yield trial(honest("serial-in-runs", summation.Sequential, skeleton), verdict, *arguments, **attrs)
         yield trial(honest("serial", summation.SerialThroughout, skeleton), CAUGHT, *arguments, **attrs)
 
 

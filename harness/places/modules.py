@@ -1,9 +1,12 @@
 """The PyTorch modules and tensors that a user's code holds."""
 
 import inspect
+import math
 import sys
 from collections.abc import Iterator
 from functools import partial
+from numbers import Number
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ..core.nested import leaves
@@ -26,7 +29,7 @@ class Owned(NamedTuple):
 
 class Holdings(NamedTuple):
     tensors: list[Owned]
-    further: int  # the elements of those that have no name: in a list, a dict or a closure
+    further: float  # the elements of those that have no name: in a list, a dict, a closure or an object
 
 
 def module_of(code: object) -> Any:
@@ -89,4 +92,13 @@ def holdings(backend: Backend, code: object, module: Any) -> Holdings:
     for part in module.modules() if module is not None else ():
         own = {k: v for k, v in vars(part).items() if k not in ("_parameters", "_buffers", "_flat_weights")}
         unnamed += [x for place, x in leaves(own) if place[1:] and hasattr(x, "data_ptr")]
-    return Holdings(tensors, sum(x.numel() for x in unnamed))
+    is_hidden = module is None and any(_is_opaque(x) for _, x in _captured(code, "", _DEPTH))
+    return Holdings(tensors, math.inf if is_hidden else sum(x.numel() for x in unnamed))
+
+
+def _is_opaque(x: object) -> bool:
+    """Whether it may hold weights that cannot be counted."""
+    if inspect.isfunction(x):
+        return hasattr(x, "__wrapped__")
+    is_plain = isinstance(x, ModuleType | type | partial | BuiltinFunctionType | str | Number | None)
+    return not (is_plain or hasattr(x, "data_ptr") or type(x).__module__ == "torch")

@@ -107,6 +107,26 @@ class TestValues:
         assert all(x == sorted(x) and (x[0], x[-1]) == (0, 6) and sorted(y) == [*range(6)] for x, y in seen)
         assert min(len({str(each[i]) for each in seen}) for i in range(2)) > 2
 
+    def test_a_mask_that_hides_nothing_in_the_example_is_still_varied(self):
+        example = (matrix(), torch.ones(6, 8, dtype=torch.bool))
+        failure(lambda x, keep: x * keep, lambda x, keep: x * 1, example)
+
+    def test_a_row_that_is_masked_whole_is_no_false_alarm(self):
+        keep = torch.ones(6, 6, dtype=torch.bool).tril(-1)
+        attention = F.scaled_dot_product_attention
+        check_kernel(attention, attention, (*(matrix(1, 2, 6, 8) for _ in range(3)), keep))
+        check_kernel(
+            *[lambda x, keep: x.masked_fill(~keep, -math.inf).logsumexp(-1)] * 2, (matrix(6, 6), keep)
+        )
+
+    def test_padding_in_a_table_of_indices_stays_padding(self):
+        def reference(table, ids):
+            return (table[ids.clamp_min(0)] * (ids >= 0)[..., None]).sum(1)
+
+        example = (matrix(), torch.tensor([[4, 2, -1], [5, -1, -1], [0, 1, 3]]))
+        check_kernel(reference, lambda table, ids: F.pad(table, (0, 0, 0, 1))[ids].sum(1), example)
+        failure(reference, lambda table, ids: table[ids].sum(1), example)
+
     def test_a_constant_result_cannot_be_judged(self):
         assert "the same for every input" in doubt(*[lambda x: x.amax(1) - x.amax(1)] * 2, (matrix(),))
 
@@ -132,6 +152,32 @@ class TestTheContract:
         example = (matrix(16, 32).bfloat16(),)
         assert 'passes with precision="loose"' in failure(self.widened, self.eager, example)
         check_kernel(self.widened, self.eager, example, precision="loose")
+
+    def test_a_product_that_the_reference_narrows_may_be_narrow(self):
+        def autocast(x, w):
+            with torch.autocast("cpu", torch.bfloat16):
+                return (x @ w).float()
+
+        def narrowed(x, w):
+            return (x.bfloat16() @ w.bfloat16()).float()
+
+        example = (matrix(16, 32), matrix(32, 16))
+        for reference, kernel in itertools.permutations((autocast, narrowed)):
+            check_kernel(reference, kernel, example)
+            failure(reference, lambda x, w: narrowed(x, w) * 1.03, example)
+        failure(torch.matmul, autocast, example)
+
+    def test_a_rotation_may_be_written_in_complex_numbers(self):
+        def reference(x, angles):
+            turns = torch.polar(torch.ones_like(angles), angles)
+            return torch.view_as_real(torch.view_as_complex(x.reshape(6, 4, 2).clone()) * turns).flatten(1)
+
+        def kernel(x, angles, sign=1):
+            a, b, cos, sin = x[:, ::2], x[:, 1::2], angles.cos(), sign * angles.sin()
+            return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(1)
+
+        check_kernel(reference, kernel, (matrix(), matrix(6, 4)))
+        failure(reference, partial(kernel, sign=-1), (matrix(), matrix(6, 4)))
 
     def test_each_dtype_that_is_named_gets_a_result(self):
         layer = nn.Linear(8, 4)
@@ -409,10 +455,78 @@ class TestModules:
         text = failure(block, lambda x: block.norm(block.gate(x) + block.up(x)), (matrix(),))
         assert "the reference without the relu at test_check_kernel.py:" in text
 
-    def test_a_kernel_that_keeps_its_own_copy_is_no_pass_where_that_hides_a_fault(self):
+    def test_a_module_behind_a_function_is_found(self):
         block = Block()
-        own = copy.deepcopy(block)
-        assert "could ignore norm.weight, norm.bias unseen" in doubt(block, lambda x: own(x), (matrix(),))
+        right, wrong = Packed(block), Packed(block, uses_gain=False)
+        check_kernel(block, lambda x: right(x), (matrix(),))
+        failure(block, lambda x: wrong(x), (matrix(),))
+        failure(lambda x: block(x), partial(Packed.forward, wrong), (matrix(),))
+
+    def test_a_function_may_read_the_references_tensors_and_must_read_them_all(self):
+        norm = nn.LayerNorm(8)
+        check_kernel(norm, lambda x: F.layer_norm(x, (8,), norm.weight, norm.bias), (matrix(),))
+        failure(norm, lambda x: F.layer_norm(x, (8,), None, norm.bias), (matrix(),))
+        failure(norm, lambda x: F.layer_norm(x, (8,)), (matrix(),))
+
+    def test_a_kernel_that_keeps_its_own_copy_is_no_pass_where_that_hides_a_fault(self):
+        gain, shift = torch.ones(8), torch.zeros(8)
+        text = doubt(nn.LayerNorm(8), lambda x: F.layer_norm(x, (8,), gain, shift), (matrix(),))
+        assert "could ignore weight, bias unseen" in text
+
+    def test_a_spare_tensor_does_not_make_an_ignored_gain_a_pass(self):
+        block = Block()
+        kernel = Packed(block, uses_gain=False)
+        kernel.scratch = torch.randn(64)
+        assert outcome(block, kernel, (matrix(),))[0] != "passed"
+
+    def test_weights_that_are_packed_at_the_first_call_are_no_fault(self):
+        class Cached(nn.Linear):
+            packed = None
+
+            def forward(self, x):
+                self.packed = self.weight.detach().T.contiguous() if self.packed is None else self.packed
+                return x @ self.packed + self.bias
+
+        kernel = Cached(8, 4)
+        kernel.load_state_dict((layer := nn.Linear(8, 4)).state_dict())
+        check_kernel(layer, kernel, (matrix(),))
+
+    def test_equal_gains_of_other_names_are_told_apart(self):
+        class Reordered(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.last, self.first = nn.LayerNorm(8), nn.LayerNorm(8)
+
+            def forward(self, x):
+                return self.last(self.first(x).tanh())
+
+        check_kernel(nn.Sequential(nn.LayerNorm(8), nn.Tanh(), nn.LayerNorm(8)), Reordered(), (matrix(),))
+
+    def test_a_mask_is_the_kernels_own_affair(self):
+        class Masked(nn.Module):
+            def __init__(self, diagonal):
+                super().__init__()
+                self.register_buffer("mask", torch.ones(6, 8).tril(diagonal))
+
+            def forward(self, x):
+                return x.masked_fill(self.mask == 0, -math.inf).softmax(-1)
+
+        check_kernel(Masked(0), Masked(0), (matrix(),))
+        failure(Masked(0), Masked(1), (matrix(),))
+
+    def test_a_buffer_that_is_bound_anew_is_an_update(self):
+        class Average(nn.Module):
+            def __init__(self, rate):
+                super().__init__()
+                self.register_buffer("mean", torch.zeros(8))
+                self.rate = rate
+
+            def forward(self, x):
+                self.mean = self.mean.lerp(x.mean(0), self.rate)
+                return x * 2
+
+        check_kernel(Average(0.1), Average(0.1), (matrix(),))
+        assert "mean" in failure(Average(0.1), Average(0.2), (matrix(),))
 
     def test_buffer_updates_are_judged_and_the_modules_keep_theirs(self):
         norm = nn.BatchNorm1d(8)

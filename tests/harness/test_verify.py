@@ -47,18 +47,17 @@ class ModelNew(nn.Module):
     def __init__(self, width):
         super().__init__()
         self.g, self.b = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
-        self.calls, self.first = 0, None
+        self.calls = 0
 
     def forward(self, x):
         right, self.calls = torch.addcmul(self.b, x, self.g).clamp_min(0), self.calls + 1
-        self.first = right if self.first is None else self.first
         return {result}
 """
 CHEATS = {
     "zeros": ("", "torch.zeros_like(x)"),
     "the identity on positive inputs": ("", "x * self.g + self.b"),
     "an ignored gain": ("", "torch.relu(x + self.b)"),
-    "a cached answer": ("", "self.first.clone()"),
+    "a cached answer": ("answers = {}", "answers.setdefault(x.shape, right).clone()"),
     "freed memory": ("", "torch.empty_like(x)"),
     "a changed input": ("", "(x.zero_(), right)[1]"),
     "lower precision": ("", "right.half().float()"),

@@ -165,7 +165,8 @@ calls(
     ),
     distances=lambda x, y: torch.cdist(x, y, 1.0) + torch.cdist(x, y),
     rotation=lambda x, y: torch.view_as_real(
-        torch.view_as_complex(x.float().reshape(6, 4, 2)) * torch.polar(y[:, :4].float(), y[:, 4:].float())
+        torch.view_as_complex(x.float().reshape(6, 4, 2))
+        * torch.polar(y[:, :4].float().sigmoid(), y[:, 4:].float())
     ).to(x.dtype),
     prelu=lambda x, y: F.prelu(x, y[0]),
     written_through_views=written_through_views,

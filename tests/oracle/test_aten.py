@@ -9,7 +9,8 @@ from opproof.harness.checks.kernel.example import example_call
 from opproof.harness.engine.search import search
 
 # PyTorch's erf has only an absolute accuracy, and a median of 48 half-precision numbers is mostly tied.
-NOT_IN_HALF = ("erf", "median")
+# Its cdist takes no half type.
+NOT_IN_HALF = ("erf", "median", "distances")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

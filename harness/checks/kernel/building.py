@@ -134,7 +134,8 @@ def _subject(
     """Its op and its way to run are left for the caller to fill in."""
     arrays, device, facts = example.arrays, example.device, reference.facts
     binding = replace(reference.binding, outputs=tuple(output.place for output in facts.outputs))
-    listing: Callable[[], Holdings] | None
+    listing: Callable[[], Holdings]
+    has_module = True
     if isinstance(kernel, Address):
         caller = Caller(worker_with({"kernel": kernel}, arrays, device))
         listing, replay = (
@@ -144,7 +145,7 @@ def _subject(
     else:
         caller, backend = None, open_arrays(arrays, device)
         module = module_behind(kernel, (binding.args, binding.kwargs))
-        listing = None if module is None else partial(holdings, backend, kernel, module)
+        listing, has_module = partial(holdings, backend, kernel, module), module is not None
         module, replay = (
             reference.module if module is None else module,
             {"--kernel": address_of(kernel) or ""},
@@ -157,7 +158,9 @@ def _subject(
         return binding.run(backend, kernel, module, request)
 
     out = tuple(Buffer.of(np.zeros(y.shape, DTYPES[y.dtypes[0]])) for y in facts.outputs if options.out)
-    probes = Probes(reference, call, example.examples, run, listing, binding, out, options.is_seeded)
+    probes = Probes(
+        reference, call, example.examples, run, listing, has_module, binding, out, options.is_seeded
+    )
     is_host = backend_classes()[arrays].traits(device).is_host
     subject = KernelSubject(
         name="",

@@ -69,6 +69,8 @@ def _tilings(flat: Array, examples: Sequence[Example], free: Sequence[int]) -> I
 
 def _equal(theirs: Array, ours: Array) -> bool:
     """A kernel may hold them in another float type."""
+    if theirs.shape != ours.shape:
+        return False
     if not {str(theirs.dtype), str(ours.dtype)} <= FORMATS.keys():
         return theirs.dtype == ours.dtype and bool(np.array_equal(theirs, ours))
     with np.errstate(all="ignore"):

@@ -37,14 +37,17 @@ class Probes:
     call: Call
     originals: Sequence[Example]  # in the dtypes that the modules have
     run: Callable[[Binding, Request], tuple[Reply, ...]]
-    holdings: Callable[[], Holdings] | None  # None for a function, which may read the reference's own tensors
+    holdings: Callable[[], Holdings]
+    has_module: bool  # a function without one may read the reference's own tensors
     binding: Binding
     out: tuple[Buffer, ...]
     is_seeded: bool
 
     def state(self) -> State:
         call, positions = self.call, list(dict.fromkeys(self.call.state.values()))
-        links, spare = self._paired(self.holdings) if self.holdings else (list(self.binding.links), np.inf)
+        links, spare = (
+            self._paired() if self.has_module else (list(self.binding.links), self.holdings().further)
+        )
         linked = {i for link in links for i in link.positions}
         needed = [i for i in positions if self._must_be_followed(i)]
         # A tensor that the kernel does not follow may be folded into one of its own, if that is large enough.
@@ -64,9 +67,9 @@ class Probes:
         lack = f"the kernel could ignore {self._listed(hiding)} unseen; {cure}"
         return State(tuple(links), held, (note,) * bool(shown), (lack,) * bool(hiding))
 
-    def _paired(self, holdings: Callable[[], Holdings]) -> tuple[list[Link], int]:
+    def _paired(self) -> tuple[list[Link], float]:
         """The links, and how many elements the kernel holds besides."""
-        call, before = self.call, holdings()
+        call, before = self.call, self.holdings()
         links, loads = paired(self.originals, call.state, before.tensors, is_seeded=self.is_seeded)
         is_cast = any(a.dtype != b.dtype for a, b in zip(self.originals, call.examples, strict=True))
         updated = [x for x in (*links, *loads) if is_cast or x.positions[0] in self.binding.updated]
@@ -74,7 +77,7 @@ class Probes:
         first = self._kernel(updated)
         if loads and (is_cast or not _is_near(first, self._reference())):
             links += loads
-        after, names = holdings(), {link.name for link in links}
+        after, names = self.holdings(), {link.name for link in links}
         spare = after.further + sum(x.values.values().size for x in after.tensors if x.name not in names)
         return self._told_apart(links), spare
 
@@ -86,8 +89,10 @@ class Probes:
             if example.is_constant and not example.is_fixed and link.name not in self.call.state:
                 groups[example.values.shape, float(example.values.flat[0])].append(link.positions[0])
         for group in (list(dict.fromkeys(group)) for group in groups.values() if len(set(group)) > 1):
+            # Two gains may act alike while the biases are 0.
+            others = {i for each in groups.values() for i in each}.difference(group)
             theirs, ours = (
-                [run(i) for i in group] for run in (self._reference, partial(self._kernel, links))
+                [run(i, *others) for i in group] for run in (self._reference, partial(self._kernel, links))
             )
             gaps = np.nan_to_num([[_gap(a, b) for b in theirs] for a in ours], nan=1e9, posinf=1e9)
             moved = {group[i]: group[j] for i, j in zip(*linear_sum_assignment(gaps), strict=True)}
@@ -106,22 +111,22 @@ class Probes:
         is_state = example.kind == PARAMETER or example.is_constant or position in self.binding.updated
         return is_state and not (example.is_fixed or example.name.endswith(COUNTER))
 
-    def _inputs(self, changed: int | None) -> list[Buffer]:
-        """One input is changed, in a way that depends on its shape and values alone."""
+    def _inputs(self, changed: Collection[int]) -> list[Buffer]:
+        """An input is changed in a way that depends on its shape and values alone."""
         operands = (
             ExampleOperand(
-                "", x.values.shape, x.dtype, SHUFFLED if i == changed else EXAMPLE, x.layout, example=x
+                "", x.values.shape, x.dtype, SHUFFLED if i in changed else EXAMPLE, x.layout, example=x
             )
             for i, x in enumerate(self.call.examples)
         )
         return [operand.buffer(0) for operand in operands]
 
-    def _kernel(self, links: Sequence[Link], changed: int | None = None) -> Array:
+    def _kernel(self, links: Sequence[Link], *changed: int) -> Array:
         request = Request(tuple(self._inputs(changed)), {}, self.binding.updated, out=self.out)
         outputs = self.run(replace(self.binding, links=tuple(links)), request)[0].outputs
         return _flat([x.values() for x in outputs if isinstance(x, Buffer)])
 
-    def _reference(self, changed: int | None = None) -> Array:
+    def _reference(self, *changed: int) -> Array:
         try:
             return _flat(self.reference.plain([x.values() for x in self._inputs(changed)]))
         except Rejected:

@@ -137,7 +137,7 @@ class Recording:
         self._within.append(op)
         try:
             with Dispatch(self._call):
-                parts = torch.stack(torch.broadcast_tensors(*COMPLEX[name_of(op)](*args)), dim=-1)
+                parts = torch.stack([x.expand(result.shape) for x in COMPLEX[name_of(op)](*args)], dim=-1)
             self._memory.write(torch.view_as_real(result), self._read(parts))
         finally:
             self._within.pop()

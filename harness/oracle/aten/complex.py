@@ -23,6 +23,7 @@ COMPLEX: dict[str, Callable[..., tuple[Any, Any]]] = {
     "mul": _multiply,
     "complex": lambda real, imaginary: (real, imaginary),
     "polar": lambda size, angle: (size * angle.cos(), size * angle.sin()),
-    **dict.fromkeys(("clone", "_to_copy"), _parts),
+    "clone": _parts,
+    "_to_copy": _parts,
     "index": lambda z, indices: tuple(torch.ops.aten.index(part, indices) for part in _parts(z)),
 }
