@@ -202,6 +202,16 @@ calls(
     pads=lambda x: tuple(F.pad(x, (1, 2, 2, 0), mode) for mode in ("reflect", "replicate", "circular")),
     shuffles=lambda x: (F.pixel_shuffle(x, 2), F.unfold(x, 2, padding=1)),
 )
+calls(
+    IMAGE,
+    (2, 3, 5, 2),
+    grid_sample=lambda x, grid: tuple(
+        F.grid_sample(x, grid, padding_mode=mode, align_corners=is_aligned)
+        for mode in ("zeros", "border", "reflection")
+        for is_aligned in (False, True)
+    ),
+)
+calls(C, (1, 2, 3, 4, 3), grid_sample_3d=lambda x, grid: F.grid_sample(x, grid, align_corners=False))
 calls(S, pools_1d=lambda x: (F.max_pool1d(x, 3, 2), F.avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 4)))
 calls(C, pool_3d=lambda x: F.max_pool3d(x, 2, 1))
 calls(S, (6, 2, 3), (6,), conv1d=lambda x, w, b: F.conv1d(x, w, b, 2, 2, 2, groups=2))

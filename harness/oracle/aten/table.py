@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import elementwise, layers, moves, ranking, windows
+from . import elementwise, layers, moves, ranking, sampling, windows
 
 Overload = torch._ops.OpOverload
 
@@ -87,6 +87,8 @@ def rule_for(op: Overload, args: Sequence[Any]) -> Rule | None:
         return Rule(moves.index_put, Kind.ARITHMETIC if any(args[3:4]) else Kind.MOVE, True)
     if name in moves.BY_NUMBERS:
         return Rule(moves.by_numbers(plain_form(op)), Kind.MOVE, True)
+    if name in sampling.NAMES and args[2] == sampling.LINEAR:
+        return Rule(sampling.sampled, Kind.ARITHMETIC)
     if name.startswith("bitwise_") and getattr(args[0], "dtype", None) != torch.bool:
         return None
     if name.endswith("_softmax") and name in _RULES and (args[1] + 1) % max(args[0].ndim, 1):
