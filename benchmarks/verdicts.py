@@ -24,6 +24,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import test_accelerators
 import test_depth
 from kernels import HONEST, PLANTED, Variant
+from kernels.trials import DEEP, FULL, OUT_OF_REACH, QUICK
 from quick_checks import first_failures, results_of
 
 from opproof.harness.checks.call.judge import request_for
@@ -147,7 +148,8 @@ def swept(name: str, tiers: list[str]) -> str:
 
 
 def sweeps(pool: ProcessPoolExecutor, options: argparse.Namespace) -> None:
-    rows = list(pool.map(partial(swept, tiers=["quick", "full", *["deep"] * options.deep]), SWEEPS))
+    tiers = [QUICK, FULL, *[DEEP, OUT_OF_REACH] * options.deep]
+    rows = list(pool.map(partial(swept, tiers=tiers), SWEEPS))
     print("| | honest calls accepted | faulty calls caught |\n|---|---|---|", *rows, sep="\n")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from chains import Arithmetic, Eager, Fused, GeluMlp, ReluMlp, Sequential, Transformer, faulty
-from kernels.trials import ACCEPTED, CAUGHT, Trial, check_gradients, parametrize, tier
+from kernels.trials import ACCEPTED, CAUGHT, OUT_OF_REACH, Trial, check_gradients, parametrize, tier
 from kernels.variant import HALF
 
 from opproof.harness import check_op, check_result
@@ -80,11 +80,14 @@ def faulty_half_chains():
             quick=chain is SMALL_MLP and is_gross,
             full=chain is SMALL_MLP or (chain in (ReluMlp(1), Transformer()) and is_gross),
         )
+        gelus = chain.layers * isinstance(chain, GeluMlp)
+        when = OUT_OF_REACH if fault is chains.Truncates and gelus >= 10 else when
         call = partial(check, chain, "bfloat16", faulty(fault, Fused))
         yield Trial(label(chain, "bfloat16", "fused", name), CAUGHT, call, when)
         if is_gross:
             call = partial(check, chain, "bfloat16", faulty(fault, Eager), "loose")
             when = tier(full=chain in (SMALL_MLP, GeluMlp(4)))
+            when = OUT_OF_REACH if fault is chains.OnePercentLarge and gelus >= 8 else when
             yield Trial(label(chain, "bfloat16", "eager", name), CAUGHT, call, when)
 
 
@@ -113,6 +116,7 @@ def gradients_of_chains():
         (*small, ReluMlp(12, width=256), Transformer()), {"float32": Arithmetic, "bfloat16": Fused}.items()
     ):
         when = tier(full=chain is SMALL_MLP or (chain in small and dtype == "bfloat16"))
+        when = OUT_OF_REACH if (chain, dtype) == (ReluMlp(12, width=256), "bfloat16") else when
         call = partial(check_given_gradients, chain, dtype)
         yield Trial(label(chain, dtype, "gradients"), ACCEPTED, partial(call, honest), when)
         wrong = faulty(chains.GradientsOnePercentLarge, honest)

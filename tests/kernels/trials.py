@@ -13,6 +13,9 @@ from opproof.harness import ConformanceError, InconclusiveError, OpTest
 
 ACCEPTED, CAUGHT, INCONCLUSIVE = "accepted", "caught", "inconclusive"
 QUICK, FULL, DEEP = "quick", "full", "deep"
+OUT_OF_REACH = (
+    "out of reach"  # a limit that the manual states: no test, but the benchmark counts it as a miss
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def parametrize(metafunc, sweeps):
             pytest.param(trial, id=trial.name, marks=() if trial.tier == QUICK else pytest.mark.full)
             for sweep in sweeps
             for trial in sweep()
-            if trial.tier != DEEP or metafunc.config.getoption("deep")
+            if trial.tier in (QUICK, FULL, *[DEEP] * metafunc.config.getoption("deep"))
         ]
         metafunc.parametrize("trial", trials)
 
