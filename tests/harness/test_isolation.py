@@ -22,6 +22,7 @@ from opproof.harness import ConformanceError, check_op
 from opproof.harness.api.ops import check_file
 from opproof.harness.api.replay import replay_file
 from opproof.harness.checks.sequence.saved import load, save
+from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.errors import UsageError
 from opproof.harness.core.seam import Buffer, Request, Tiling
 from opproof.harness.places import worker
@@ -67,7 +68,7 @@ def checked_here(kernel, vjp=None, out=False):
     options = {"arrays": "numpy", "device": "cpu", "precision": "strict", "effort": "quick", "seed": 0}
     known = load_known([], bundled=False)
     report = check_file(
-        "relu", kernel, dtypes=["float32"], vjp=vjp, out=out, huge=False, known=known, **options
+        find_op("relu"), kernel, dtypes=["float32"], vjp=vjp, out=out, huge=False, known=known, **options
     )
     return report.results[0]
 
