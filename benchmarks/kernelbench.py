@@ -2,7 +2,7 @@
 
 Each problem's sizes are halved until a case is cheap. Its solutions are its own model, and that model with
 each output made 1% too large. KernelBench's rule is `allclose` at 1e-4, on five draws of the inputs.
-The solutions run in this process, which saves the start of a worker for each.
+The solutions run in this process, which saves the start of a worker for each, and no failure is shrunk.
 """
 
 import argparse
@@ -24,9 +24,12 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import torch
 
-from opproof.harness import ConformanceError, check_kernel
 from opproof.harness.api.verify.kernelbench import measured, sizes_of
 from opproof.harness.api.verify.sizing import Sizes, reduced
+from opproof.harness.checks.kernel.building import Options, kernel_check
+from opproof.harness.checks.kernel.example import example_call
+from opproof.harness.core.result import Report
+from opproof.harness.engine.search import compare
 from opproof.harness.places.user_code import SEED, module_at
 
 SOLUTIONS = {"its own model": 1.0, "1% too large": 1.01}
@@ -66,13 +69,13 @@ def verdicts(problem: ModuleType, factor: float, effort: str) -> dict[str, objec
         models.append(problem.Model(*problem.get_init_inputs()))
     models[1].register_forward_hook(lambda module, inputs, y: y * factor if y.is_floating_point() else y)
     try:
-        report = check_kernel(*models, problem.get_inputs(), layouts=False, effort=effort)
-    except ConformanceError as error:
-        report = error.report
+        example = example_call(models[0], problem.get_inputs(), None)
+        check = kernel_check(*models, example, None, Options(layouts=False, effort=effort))
+        (result,) = compare([check], shrinks=False)
     except (ValueError, MemoryError) as error:
         return {"opproof": "refused", "why": str(error), "allclose": passes_allclose(problem, models)}
-    (result,) = report.results
-    return {"opproof": result.status, "why": str(report), "allclose": passes_allclose(problem, models)}
+    why = str(Report((result,)))
+    return {"opproof": result.status, "why": why, "allclose": passes_allclose(problem, models)}
 
 
 def row(path: Path, effort: str) -> dict[str, object]:

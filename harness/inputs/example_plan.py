@@ -18,6 +18,7 @@ _FORWARD = {"kernel.backward": False}
 _ONE_SIGN, _TIES = "values in [0, 1)", "small integers"
 # One past and one short of usual tiles, and past what bfloat16 and float16 can count.
 _SIZES = (1, 33, 259, 7, 64, 1025, 2, 127, 2051, 17, 96, 513, 3, 128, 65, 4099, 31, 256, 768, 66_001)
+_SPARE = 3
 _ROOM, _GROWTH = 2**18, 2  # an input may have so many elements, or so many times the example's
 
 
@@ -47,6 +48,7 @@ class ExamplePlan:
             self._values(lead, "values through ±256") | self._entries(ENDS),
             self._values(peers, "values near 1000") | self._entries(ASCENDING),
             self._values(self._floats, _ONE_SIGN),
+            self._values(peers, _ONE_SIGN) | self._values(lead, "values near -100"),
             self._values(peers, "values through ±8"),
         )
         sizes = [{d.name: size for d in self._of(Kind.SIZE)} for size in (_SIZES[1], 1)]
@@ -87,6 +89,11 @@ class ExamplePlan:
             for i, each in enumerate(_in_turn(*kinds))
         )
         return self._cases(variations, "further")
+
+    def spare(self) -> Iterator[Case]:
+        """Plain ones with gradients, for when too few of the others could have shown a fault in those."""
+        for i in range(_SPARE):
+            yield from self._cases([self._near], f"spare {i}")
 
     def last(self) -> Iterator[Case]:
         """A plain case again, for a kernel that is right only at first."""

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,6 +35,7 @@ from .samples import Samples, described, has_nonfinite, unusual
 _SECONDS, _A_DOZEN = {"quick": 0.8, "standard": 4.5, "deep": 90.0}, 12
 # The harness's own work on a case, on each of its operands and elements, and on each call in the reference.
 _A_CASE, _AN_OPERAND, _AN_ELEMENT, _A_CALL = 1.5e-3, 3e-4, 4e-8, 2e-4
+_ENOUGH = 3  # cases that are evidence for an array, in the shortest search
 _BRIEF = 2  # cases: the example, and new values of both signs
 _SLOW = 30.0  # a case that costs more is not judged again under other precisions
 _PASSES_BY_LUCK = 256  # elements
@@ -68,6 +69,7 @@ class KernelCheck(CallCheck):
         self._samples = Samples(scope.subject.op, reference, needs_shapes=scope.subject.out)
         self._planned: Call | None = None
         self._limit, self._dearest = math.inf, 0.0
+        self._shown = Counter[str]()  # by array, the cases that are evidence for it
         self._results: set[bytes] = set()  # as far as two that differ
         self._sizes_seen: dict[str, set[int]] = defaultdict(set)
         self._is_left_out = False  # the latest case, through no choice of the kernel's
@@ -88,6 +90,7 @@ class KernelCheck(CallCheck):
         stages = [
             plan.essential(),
             itertools.takewhile(lambda _: self._meter.seconds < end, plan.further()),
+            itertools.takewhile(lambda _: min(self._shown.values(), default=_ENOUGH) < _ENOUGH, plan.spare()),
             plan.last(),
         ]
         for stage in [itertools.islice(stages[0], _BRIEF)] if self._is_brief else stages:
@@ -196,6 +199,7 @@ class KernelCheck(CallCheck):
             totals.note(next(iter(outcome.notes), f"some cases are left out, as {outcome.declined}"))
             return
         super().count(totals, case, outcome)
+        self._shown.update({x.name: int(x.verdict.is_evidence) for x in outcome.comparisons if x.verdict})
         is_whole = outcome.is_evidence and not any(
             x.verdict and x.verdict.unjudged for x in outcome.comparisons
         )
