@@ -17,7 +17,7 @@ from ..core.text import inert
 from ..reports.files import ReportFiles, read_report
 from ..running.blame import own_error_text
 from ..running.earlier import remove_earlier, reports_among
-from ..running.settings import REPORTS, Settings
+from ..running.settings import REPORTS, Settings, process_count
 from ..running.signals import termination_as_interrupt, uninterrupted
 from .options import LISTS, SEARCH, SPLIT, WORKER, Flags, with_flags
 
@@ -149,6 +149,31 @@ def verify(
     (_print_table if problem.is_dir() else print)(report)
     if report.inconclusive and not (problems or report.failures or report.missing):
         raise _Verdict(INCONCLUSIVE)  # even where no case could run
+    _finish(report, problems)
+
+
+@app.command()
+@with_flags("workers", "timeout", "memory", *REPORTS)
+def optest(
+    flags: Flags,
+    paths: Annotated[list[Path], Argument(metavar="FILE_OR_FOLDER...")],
+    place: Annotated[str, Option(metavar="paddle:DEVICE", help="Where they run.")] = "paddle:cpu",
+) -> None:
+    """Run op tests that were written for Paddle's op_test, unchanged."""
+    from ..api.paddle_tests import run_files
+    from ..api.paddle_tests.results import remarks_on
+    from .progress import counting
+
+    settings = Settings.of_flags(flags)
+    os.environ.update(settings.variables())
+    files = settings.report_files(paths)
+    with counting() as done:
+        report, problems = run_files(paths, place, process_count(settings.workers), done)
+    problems += _write(report, files)
+    _print_table(report)
+    print(*remarks_on(report), sep="\n")
+    if report.inconclusive and not (problems or report.failures or report.missing):
+        raise _Verdict(INCONCLUSIVE)
     _finish(report, problems)
 
 
@@ -306,8 +331,8 @@ def _remove_earlier_reports(words: Sequence[str]) -> None:
     command = next((word for word in others if not word.startswith("-")), None)
     if "--help" in others or others == ["merge"]:  # which has perhaps been given its input as --json
         return
-    if command in ("run", "check", "compare", "replay", "merge", "verify"):
-        remove_earlier(paths, others, filed=command not in ("replay", "merge", "verify"))
+    if command in ("run", "check", "compare", "replay", "merge", "verify", "optest"):
+        remove_earlier(paths, others, filed=command not in ("replay", "merge", "verify", "optest"))
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """What `opproof verify` makes of its options, and how it shows a folder's progress."""
 
 import ast
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +11,10 @@ from ..api.verify import verify_folders, verify_pair
 from ..api.verify.problem import Request
 from ..core.errors import UsageError
 from ..core.result import Report
-from ..core.text import inert_line
 from ..oracle.arithmetic import names_in
 from ..places.worker import memory_limit
-from ..running.settings import Settings, worker_count
-from .progress import progress_bar
+from ..running.settings import Settings, process_count
+from .progress import counting
 
 
 def request_for(
@@ -72,14 +70,9 @@ def verified(problem: Path, solution: Path, request: Request, workers: str) -> t
             raise UsageError(f"cannot read {path}: no such file or folder")
     if problem.is_dir() != solution.is_dir():
         raise UsageError("pass two files or two folders")
-    count = (os.cpu_count() or 1) if worker_count(workers, "-n") == "auto" else int(workers)
+    count = process_count(workers)
     if not problem.is_dir():
         return verify_pair(problem, solution, request), []
-    with progress_bar() as progress:
-        task = progress.add_task("", total=None, completed=-1)
-
-        def done(name: str, total: int) -> None:
-            progress.update(task, advance=1, total=total, description=inert_line(name))
-
+    with counting() as done:
         request = replace(request, is_one_of_many=True, memory=request.memory // count)
         return verify_folders(problem, solution, request, count, done)

@@ -62,9 +62,15 @@ def compare(
     return [each.result() for each in searches]
 
 
-def judge(checks: Sequence[Check[C]], cases: Iterable[C], *, watch: Watch[C] | None = None) -> list[Result]:
+def judge(
+    checks: Sequence[Check[C]],
+    cases: Iterable[C],
+    *,
+    watch: Watch[C] | None = None,
+    needs_evidence: bool = True,
+) -> list[Result]:
     """A user's own data, as far as the first case that fails."""
-    searches = [_Search(check, is_given=True) for check in checks]
+    searches = [_Search(check, is_given=True, needs_evidence=needs_evidence) for check in checks]
     for case in cases:
         _run(searches, [case], watch)
         if any(each.totals.has_failed for each in searches):

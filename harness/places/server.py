@@ -25,6 +25,7 @@ from .user_code import load_functions
 from .wire import (
     LENGTH,
     Inquire,
+    Invoke,
     ListTensors,
     Load,
     Open,
@@ -88,6 +89,8 @@ class _Session:
                 from .scripts.writing import script_for  # here, since every crash costs a new worker
 
                 return script_for(self._backend, self._kernels, message)
+            case Invoke(function, arguments):
+                return pkgutil.resolve_name(function)(*arguments)
             case TakeLaunches():
                 return self._backend.take_launches()
             case Inquire(backend, device):

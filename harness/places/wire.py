@@ -59,6 +59,14 @@ class ListTensors:
 
 
 @dataclass(frozen=True)
+class Invoke:
+    """Answered with what one of our own functions returns."""
+
+    function: str  # MODULE:FUNCTION
+    arguments: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
 class TakeLaunches:
     pass
 

@@ -72,6 +72,10 @@ class Settings:
         return files.checked([*map(Path, (*inputs, *self.known))])
 
 
+def process_count(workers: str) -> int:
+    return (os.cpu_count() or 1) if worker_count(workers, "-n") == "auto" else int(workers)
+
+
 def worker_count(text: str, source: str) -> str:
     if text.lower() != "auto" and not (text.isascii() and text.isdigit() and int(text)):
         raise UsageError(f"{source} must be a number of processes from 1, or auto, not {text!r}")

@@ -144,8 +144,6 @@ class NumericGradients:
 
         slopes = self._slopes(sample, position)
         gradient = got.values().astype(np.float64).ravel()
-        count = len(slopes.elements)
-        rounded = self._limit is None
         if self._limit is not None:
             own = tolerances.relative_slack(gradient, self._limit)
         elif derived:
@@ -153,21 +151,9 @@ class NumericGradients:
         else:
             own = self.generic_slack(sample, position, gradient)
 
-        at, values, uncertainty = slopes.elements, slopes.values[:count], slopes.uncertainty[:count]
-        sampled = Expected(values, uncertainty + own[at], rounded)
-        value, slack = gradient.copy(), np.full(gradient.shape, np.inf)
-        value[at], slack[at] = sampled.value, sampled.slack
-        expected = Expected(value.reshape(operand.shape), slack.reshape(operand.shape), rounded)
-        comparison = compare(GRADIENT, name, got, expected, (), "numpy")
-        # The elements outside the sample are not unjudged: the directions cover them.
-        held_to = partial(compare, GRADIENT, name, Buffer.of(got.values().ravel()[at]), dtypes=(), arrays="")
         pull = max(tolerances.largest(cotangent.values()) for cotangent in sample.cotangents if cotangent)
-        is_flat = (values == 0) & (uncertainty <= _FLAT * pull)
-        verdict = tolerances.sharpest(held_to, sampled, np.where(is_flat, 0, uncertainty)).verdict
-        own = own + FORMATS[operand.dtype].half_ulp(gradient)
-        finding = comparison.finding or _along_directions(name, slopes, gradient, own)
         source = "the forward" if self._kernel else "the reference, as there is no float64 kernel"
-        return Comparison(by_differences(name), verdict, finding).against(f"central differences of {source}")
+        return against_slopes(name, got, slopes, own, pull, source, rounded=self._limit is None)
 
     def generic_slack(self, sample: Sample, position: int, gradient: Array) -> Array:
         pairs = zip(sample.cotangents, self._outputs(self._centre), strict=False)
@@ -216,6 +202,26 @@ class NumericGradients:
         )
         moved = wide.run(request_for(wide, replace(self._centre, inputs=nudged)))[0]
         return moved.outputs != reply.outputs or not first.values().any()
+
+
+def against_slopes(
+    name: str, got: Buffer, slopes: Slopes, own: Array, pull: float, source: str, *, rounded: bool
+) -> Comparison:
+    """`own` is the flat error that the gradient may carry, and `pull` the size of the cotangents."""
+    gradient, count = got.values().astype(np.float64).ravel(), len(slopes.elements)
+    at, values, uncertainty = slopes.elements, slopes.values[:count], slopes.uncertainty[:count]
+    sampled = Expected(values, uncertainty + own[at], rounded)
+    value, slack = gradient.copy(), np.full(gradient.shape, np.inf)
+    value[at], slack[at] = sampled.value, sampled.slack
+    expected = Expected(value.reshape(got.shape), slack.reshape(got.shape), rounded)
+    comparison = compare(GRADIENT, name, got, expected, (), "numpy")
+    # The elements outside the sample are not unjudged: the directions cover them.
+    held_to = partial(compare, GRADIENT, name, Buffer.of(got.values().ravel()[at]), dtypes=(), arrays="")
+    is_flat = (values == 0) & (uncertainty <= _FLAT * pull)
+    verdict = tolerances.sharpest(held_to, sampled, np.where(is_flat, 0, uncertainty)).verdict
+    own = own + FORMATS[got.dtype].half_ulp(gradient)
+    finding = comparison.finding or _along_directions(name, slopes, gradient, own)
+    return Comparison(by_differences(name), verdict, finding).against(f"central differences of {source}")
 
 
 def _along_directions(name: str, slopes: Slopes, gradient: Array, own: Array) -> Finding | None:

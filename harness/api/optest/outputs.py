@@ -44,9 +44,11 @@ def check_outputs(
     findings = [*findings_in(comparisons), *incidents(subject, reply)]
     if setup.has_reference:
         findings += shared_memory(subject, setup.sample, reply)
-    if not reply.raised:
-        absent = [i for i in setup.given_outputs if i >= len(reply.outputs) and i not in options.skipped]
-        findings += [Finding(Wrong.MISSING, OUTPUT, subject.outputs[i]) for i in absent]
+    stated = (i for i in setup.given_outputs if not reply.raised and i not in options.skipped)
+    absent = [subject.outputs[i] for i in stated if i >= len(reply.outputs)]
+    # A framework's function may keep its statistics to itself.
+    notes = [f"{subject.label} does not return {name}, so that is not checked" for name in absent]
+    findings += [] if subject.is_place else [Finding(Wrong.MISSING, OUTPUT, name) for name in absent]
 
     first_input = setup.sample.inputs[0]
     if in_place and not findings and first_input and 0 not in first_input.strides:
@@ -57,7 +59,7 @@ def check_outputs(
             again = _compare_replies(subject, reply, overwritten, options.inplace_atol)
         wrong = [*findings_in(again), *incidents(in_place, overwritten)]
         findings += [replace(finding, is_in_place=True) for finding in wrong]
-    return Outcome(tuple(comparisons), tuple(findings))
+    return Outcome(tuple(comparisons), tuple(findings), notes=tuple(notes) * subject.is_place)
 
 
 def _compare_all(

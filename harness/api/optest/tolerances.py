@@ -97,5 +97,11 @@ def sharpest(held_to: Callable[[Expected], Comparison], expected: Expected, leas
     return comparison if closer.finding else closer
 
 
+def is_far(got: Array, expected: Array) -> bool:
+    """On the whole, and by more than a kernel that is close."""
+    errors = _finite_size(got.astype(np.float64) - expected)
+    return bool(errors.sum() > _CLOSE * _finite_size(expected).sum() > 0)
+
+
 def _finite_size(values: Array) -> Array:
     return np.abs(np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0))

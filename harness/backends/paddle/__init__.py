@@ -4,21 +4,23 @@ import itertools
 import operator
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...core.formats import DTYPES, Array, Shape
+from ...core.seam import Request
 from ...places.backend import BIASED_RUNNING_VARIANCE, Convention, Kernel, as_tuple
-from ...places.settings import Setting
+from ...places.settings import Setting, set_to
 from .. import BACKWARD, BOTH, FORWARD, Memory, Row, Rows, ZeroCopyBackend
 from .training import PaddleTraining
 
 _REFUSALS = re.compile(
     # The dispatcher has no kernel for the dtype.
-    r"NotFound(\)|Error:) The kernel .* is not registered"
+    r"NotFound(\)|Error:) The kernel .* is not registered|There are no kernels which are registered"
     # The same, found by a static op's Python wrapper.
     r"|The data type of '\w+' in \w+ must be .* but received (float16|uint16|bfloat16)"
     # Or as the op is added to a program.
@@ -109,6 +111,12 @@ class PaddleBackend(ZeroCopyBackend):
             # A program has no sparse gradients: there, even a sparse embedding gives a dense one.
             return {name: partial(as_program, KERNELS[name]) for name in KERNELS if name != "sparse_adam"}
         return {**KERNELS, "relu_": self._paddle.nn.functional.relu_}
+
+    @contextmanager
+    def calling(self, request: Request) -> Iterator[None]:
+        """A test may have switched static mode on, in which no eager tensor can be touched."""
+        with set_to(self.process_settings()["dynamic mode"], True):
+            yield
 
     def process_settings(self) -> Mapping[str, Setting]:
         paddle = self._paddle

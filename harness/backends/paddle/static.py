@@ -45,7 +45,7 @@ def _execute(build: Callable[[Sequence[Any]], Sequence[Any]], inputs: Sequence[A
         with paddle.static.program_guard(program, paddle.static.Program()):
             placeholders = {name: paddle.static.data(name, x.shape, x.dtype) for name, x in given.items()}
             results = build([placeholders.get(f"input{i}") for i in range(len(inputs))])
-        fetched = paddle.static.Executor(paddle.CPUPlace()).run(
+        fetched = paddle.static.Executor(paddle.framework._current_expected_place_()).run(
             program,
             feed={name: x.get_tensor() for name, x in given.items()},
             fetch_list=[result for result in results if result is not None],
