@@ -52,13 +52,14 @@ def main():
     print("| | reference, ms | forward, s | cases | with gradients, s | cases |\n|---|---|---|---|---|---|")
     for reference in SHAPES:
         for dtype in (torch.float32, torch.bfloat16):
-            check_kernel(reference, reference, example(reference, dtype, 8), gradients=True, effort="quick")
             rows = 256
             for _ in range(3):
                 rows = max(
                     round(rows * min(TARGET / seconds(reference, example(reference, dtype, rows)), 4)), 1
                 )
             args = example(reference, dtype, rows)
+            # Numba compiles the rules that this size needs, and caches them.
+            check_kernel(reference, reference, args, gradients=True, effort="quick")
             cells = [
                 f"{reference.__name__}, {str(dtype).removeprefix('torch.')}",
                 f"{1e3 * seconds(reference, args):.1f}",

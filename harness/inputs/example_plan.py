@@ -59,7 +59,7 @@ class ExamplePlan:
             *(self._near | each | _FORWARD for each in hard),
             self._near | self._values(peers, _TIES) | self._entries(REPEATS),
             self._near | self._layouts("transposed", "strided") | _FORWARD,
-            *(self._near | each for each in (*sizes, *self._each_listed())),
+            *(self._near | each for each in (*sizes, *self._each_listed()) if each),
         )
         return self._cases(variations, "essential")
 

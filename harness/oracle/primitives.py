@@ -78,6 +78,8 @@ class Value:
 def _max(g: Value, z: Value, rows: Value) -> Value:
     """The winner takes the gradient. Between rivals, any share is a valid subgradient."""
     winner, cotangent = _as_column(z.estimate), _as_column(g.estimate)
+    if g.model.is_noisy:  # where z may have been stored, and so equal none of the row
+        winner = winner._replace(value=rows.estimate.value.max(axis=-1, keepdims=True))
     versus_winner = selection.compare(g.model, np.greater_equal, rows.estimate, winner)
     contends = versus_winner.value | (versus_winner.error > 0)
     contested = contends & (np.einsum("...i->...", contends, dtype=int)[..., None] > 1)

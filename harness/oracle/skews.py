@@ -97,7 +97,12 @@ def shows_a_slope(actual: Array, expected: Expected, slope: float) -> bool:
     if not (expected.runs and expected.is_coarse and name_of(actual.dtype) in FORMATS and actual.ndim):
         return False
     found = statistics(actual, expected, expected.value * (1 + slope))
-    return bool(found.values[0, KINDS.index("slope")] > _SURELY_STEEP + found.floors[0, -1])
+    lead = found.values[0, -1] - found.floors[0, -1] - _SURELY_STEEP
+    # What the noisy runs do passes too, and they may be further out than the estimate.
+    return bool(
+        lead > 0
+        and lead > _MARGINS[0, -1] * abs(statistics(actual, expected, expected.runs(0)).values[0, -1])
+    )
 
 
 def _rounded(values: Array, actual: Array, count: int) -> Array:

@@ -637,3 +637,15 @@ class TestForAutotuners:
         check([x, total + x], [x, total])
         with pytest.raises(AssertionError, match="total"):
             check([x, total], [x, total])
+
+
+def test_a_gradient_through_a_last_max_pool_stays_sharp_beside_a_near_tie():
+    def pooled(x, w):
+        return F.max_pool2d(F.relu(F.conv2d(x, w, padding=1)), 2)
+
+    def steeper(x, w):
+        return pooled(x + 1e-3 * (x - x.detach()), w)
+
+    args = torch.randn(2, 32, 32, 32, requires_grad=True), torch.randn(64, 32, 3, 3)
+    assert outcome(pooled, pooled, args)[0] == "passed"
+    assert "gradient of x is wrong" in failure(pooled, steeper, args)
