@@ -14,6 +14,7 @@ from .formats import DTYPES, Array, Shape, name_of
 # The roles of an array. A sequence's parameter is an output of its step.
 OUTPUT, GRADIENT, STATE, INPUT, COTANGENT = "output", "gradient", "state", "input", "cotangent"
 HANG, MEMORY = "hang", "memory"  # causes of a death
+FALLS_BACK = "falls back to the CPU"  # ends the reason for declining such a call
 INT32_REACH = 2**31
 
 

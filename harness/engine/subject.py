@@ -8,10 +8,12 @@ from importlib.metadata import version
 
 from ..core.result import Result
 from ..oracle.arithmetic import PRECISIONS, joined
-from ..places.hardware import Device
-from ..places.lookup import Installation, backend_classes, installation_of, open_place, parsed, worker_options
+from ..places.hardware import Device, kind_of
+from ..places.lookup import InProcess, Installation, backend_classes, installation_of, open_place, parsed, worker_options
 from ..places.wire import basic_versions
 from ..places.worker import Caller, running_worker
+
+_NO_STRIDES = "this device has no strides, so layouts and stray writes are not seen"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,17 @@ class Subject:
     @property
     def traits(self) -> Device:
         return backend_classes()[self.arrays].traits(self.device)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its device turned out to have no strides."""
+        return self._installation.inquiry(self.device).is_dense
+
+    @property
+    def _installation(self) -> Installation:
+        if self.caller:
+            return self.caller.worker.job.installation
+        return installation_of(self.label) if self.is_place else InProcess(backend_classes()[self.arrays])
 
     @property
     def is_isolated(self) -> bool:
@@ -59,17 +72,12 @@ class Subject:
 
     def stamped(self, result: Result) -> Result:
         """With where it came from. No live worker is asked, so what ran before changes nothing."""
-        if self.caller:
-            installation = self.caller.worker.job.installation
-        elif self.is_place:
-            installation = installation_of(self.label)
-        else:
-            installation = Installation(backend_classes()[self.arrays], None)
+        installation = self._installation
         versions, model = _origin(installation, self.device)
         settings = installation.backend.notes(*parsed(self.label)[1:]) if self.is_place else ()
         return replace(
             result,
-            notes=(*result.notes, *settings),
+            notes=(*result.notes, *settings, *[_NO_STRIDES] * self.is_dense),
             versions=dict(versions),
             device=model,
             emulated=self.device in installation.backend.emulated,
@@ -95,7 +103,7 @@ def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
     declared = {
         "tf32": mode in backend.tf32_modes and dtype in PRECISIONS["tf32"].dtypes,
         "loose": (op, dtype, direction) in backend.loose and mode not in backend.strict_modes,
-        "winograd": (device, op) in backend.winograd,
+        "winograd": (kind_of(device), op) in backend.winograd,
     }
     return joined(*filter(declared.get, declared))
 
@@ -106,4 +114,5 @@ def _origin(installation: Installation, device: str) -> tuple[Mapping[str, str],
     ours = basic_versions()
     # The cases and the expected values are made in this interpreter, whichever runs the kernel.
     judges = {f"{name} of the harness": ours[name] for name in ours if ours[name] != theirs.get(name)}
-    return {"opproof": version("opproof"), **theirs, **judges}, backend.device_model(device)
+    model = backend.device_model(device) if backend.is_listed(device) else installation.inquiry(device).model
+    return {"opproof": version("opproof"), **theirs, **judges}, model

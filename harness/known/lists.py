@@ -11,7 +11,8 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.files import blaming, content_of
-from ..places.lookup import is_place, version_of
+from ..places.hardware import kind_of
+from ..places.lookup import is_place, parsed, version_of
 from .entry import Entry, entries_in, read_entries
 from .filter import KnownFilter
 
@@ -30,6 +31,9 @@ def filter_for(known: Known | None, place: str, op: str, dtype: str) -> KnownFil
         return KnownFilter()
     is_bundled = known.bundled and is_place(place)
     bundled, notes = _bundled_for(place.partition(":")[0], version_of(place)) if is_bundled else ([], ())
+    if bundled and not parsed(place)[0].is_listed(kind_of(parsed(place)[1])):
+        # What a framework gets wrong on its own devices excuses nothing on a plug-in.
+        bundled = [entry for entry in bundled if entry.places]
     entries = [entry for entry in (*known.entries, *bundled) if entry.applies_to(place, op, dtype)]
     return KnownFilter(entries, notes, drafts=True)
 

@@ -6,15 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..core.formats import Array, Shape
+from ..core.formats import Array, Shape, name_of
 from ..core.seam import Request
-from .hardware import CUDA, HOST, Device, cpu_model
+from .hardware import CUDA, HOST, PLUG_IN, Device, cpu_model, kind_of
 from .settings import Setting
 from .training import Training
 
@@ -63,6 +64,8 @@ if TYPE_CHECKING:
 
 Kernel = Callable[..., Any]
 
+_PLACE = re.compile(r"([A-Za-z_]\w*)(:\d+)?(?::(\w+))?", re.ASCII)
+
 
 class Backend(ABC):
     """Registered under the `opproof.backends` entry point, whose name starts each of its places.
@@ -71,6 +74,9 @@ class Backend(ABC):
     """
 
     places: ClassVar[tuple[str, ...]] = ("cpu",)  # each "device" or "device:mode"
+    # If its framework takes plug-ins, any other name is a device, with these modes. An instance refuses one
+    # that the framework lacks, with a UsageError.
+    plug_in_modes: ClassVar[tuple[str, ...]] = ()
     array_devices: ClassVar[tuple[str, ...]] = ()  # for arrays that have no places: where they can be
     device_traits: ClassVar[Mapping[str, Device]] = {"cpu": HOST, "cuda": CUDA}  # another has none
     requires: ClassVar[str | None] = None  # the module to import
@@ -101,6 +107,9 @@ class Backend(ABC):
     # The module whose `Script` spells the framework in scripts. By default NAME_script, beside NAME_backend.
     script: ClassVar[str | None] = None
 
+    shares_storage = False  # `view` cannot begin a storage of its own, so its `start` is always 0
+    is_dense = False  # this device turned out to have no strides, so `view` is only asked to reshape
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if isinstance(places := vars(cls).get("places"), str):
@@ -113,11 +122,25 @@ class Backend(ABC):
     def find_place(cls, name: str) -> tuple[str, str] | None:
         """The device and mode of "device[:mode]", if it has that place. `places` may not list all."""
         device, _, mode = name.partition(":")
-        return (device, mode) if name in cls.places else None
+        if name in cls.places:
+            return device, mode
+        if not (cls.plug_in_modes and (found := _PLACE.fullmatch(name))):
+            return None
+        kind, index, mode = found.groups("")
+        if cls.is_listed(kind):
+            is_valid = not cls.traits(kind).is_host and ":".join(filter(None, (kind, mode))) in cls.places
+        else:
+            is_valid = mode in cls.plug_in_modes
+        return (kind + index, mode) if is_valid else None
+
+    @classmethod
+    def is_listed(cls, device: str) -> bool:
+        """Of any other device, only the framework can say whether it is there, and what it can do."""
+        return not cls.plug_in_modes or device in cls.places
 
     @classmethod
     def traits(cls, device: str) -> Device:
-        return cls.device_traits.get(device, Device())
+        return cls.device_traits.get(kind_of(device), PLUG_IN if cls.plug_in_modes else Device())
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:
@@ -171,6 +194,42 @@ class Backend(ABC):
         name = cls.script or f"{cls.__module__.removesuffix('_backend')}_script"
         dialect: type[Dialect] | None = import_module(name).Script if cls.script or find_spec(name) else None
         return dialect
+
+    def own_model(self) -> str | None:
+        """The name of the hardware, for a device that is not listed."""
+        return None
+
+    def probe_strides(self) -> None:
+        """Sets `is_dense`, unless a view has the strides that it was given and follows its memory."""
+        try:
+            memory = self.upload(np.zeros(8, np.float32))
+            view = self.view(memory, 0, (2, 2), (1, 3), 1)
+            self.overwrite(memory, np.arange(8, dtype=np.float32))
+            self.is_dense = not np.array_equal(np.asarray(self.download(view)), [[1, 4], [2, 5]])
+        except Exception:
+            self.is_dense = True
+
+    def require_dtype(self, dtype: np.dtype[Any], moved: Callable[[Array], Any]) -> None:
+        """For `upload`. A device may refuse a dtype in any words, or narrow it."""
+        if dtype not in self._holds:
+            try:
+                back = self.download(moved(np.ones(2, dtype)))
+                self._holds[dtype] = back is not None and back.dtype == dtype
+            except Exception:
+                # If it holds nothing, it is broken.
+                if dtype == np.float32:
+                    raise
+                self._holds[dtype] = False
+        if not self._holds[dtype]:
+            raise NotImplementedError(f"{self.device} has no {name_of(dtype)}")
+
+    @cached_property
+    def _holds(self) -> dict[np.dtype[Any], bool]:
+        return {}
+
+    def without_fallback(self) -> AbstractContextManager[None]:
+        """Around a place's kernel. It raises NotImplementedError if the framework ran that on the CPU."""
+        return nullcontext()
 
     def take_launches(self) -> tuple[str, ...]:
         """The hand-written device kernels that have run since this was last asked."""

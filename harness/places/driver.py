@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,9 @@ class Driver:
         changed: list[str] = []
         try:
             with np.errstate(all="ignore"), self._training.recording(), watching(settings, changed):
-                seen = self._apply(call)
+                computes = isinstance(call, Call) and call.verb in (calls.STEP, calls.UNSCALE, calls.UPDATE)
+                with self._training.backend.without_fallback() if computes else nullcontext():
+                    seen = self._apply(call)
         except (Exception, SystemExit) as error:
             seen = Observation(raised=self._blamed(error))
         seen = replace(seen, settings=tuple(changed))

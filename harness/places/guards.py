@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.formats import DTYPES, FORMATS, Array, cast, name_of
-from ..core.seam import INT32_REACH, Buffer, Foreign, Raised, untouched
+from ..core.seam import FALLS_BACK, INT32_REACH, Buffer, Foreign, Raised, untouched
 from .backend import Backend
 
 _GUARD_BYTES = 512
@@ -32,10 +32,13 @@ class Guarded:
     """One operand on a device. Around and between its elements lies a filler that spoils any result."""
 
     def __init__(self, backend: Backend, buffer: Buffer, *, writable: bool, nan_filler: bool) -> None:
+        if backend.is_dense:
+            buffer = Buffer.of(buffer.values())
         self._backend, self._buffer = backend, buffer
         dtype = buffer.values().dtype
-        self._guard = _GUARD_BYTES // dtype.itemsize
-        size = buffer.span + 2 * self._guard
+        band = 0 if backend.is_dense else _GUARD_BYTES // dtype.itemsize
+        self._guard = 0 if backend.shares_storage else band  # the one in front
+        size = self._guard + buffer.span + band
         if writable or buffer.dtype not in FORMATS:
             self._image = np.resize(_noise(buffer.dtype), size)
         else:
@@ -128,7 +131,7 @@ def foreign(value: Any) -> Foreign:
 
 def raised_by(backend: Backend, error: BaseException, *, in_backward: bool = False) -> Raised:
     cause = type(error).__name__
-    message = f"{cause}: {error}"
+    message = str(error) if str(error).endswith(FALLS_BACK) else f"{cause}: {error}"
     try:
         backend.synchronize()
     except Exception:

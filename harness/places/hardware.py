@@ -54,7 +54,7 @@ def why_no_driver() -> str | None:
 
 
 def gpu_model() -> str | None:
-    """Of the first visible one, which is where every backend runs. Asking the driver takes no GPU memory."""
+    """Of the first visible one. Asking the driver takes no GPU memory."""
     try:
         driver = ctypes.CDLL(CUDA_DRIVER)
     except OSError:
@@ -80,3 +80,9 @@ class Device:
 
 HOST = Device(is_host=True, model=cpu_model)
 CUDA = Device(assertion_spoils_process=True, model=gpu_model)
+PLUG_IN = Device(assertion_spoils_process=True)
+
+
+def kind_of(device: str) -> str:
+    """Without its index, as "cuda" of "cuda:1"."""
+    return device.partition(":")[0]

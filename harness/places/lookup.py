@@ -2,10 +2,10 @@
 
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -16,7 +16,7 @@ from ..core.formats import Array
 from .backend import Backend
 from .isolation import options_for, python_for
 from .process import SECONDS_TO_START, Died, Process, machine_memory
-from .wire import Inquire, OwnError, basic_versions
+from .wire import Inquire, Inquiry, OwnError, basic_versions
 
 
 @dataclass(frozen=True)
@@ -32,31 +32,53 @@ class Installation:
         return Process(self.python, _modules_of(self.backend))
 
     def why_unavailable(self, device: str) -> str | None:
-        if self.python is None:
-            return self.backend.why_unavailable(device)
-        reason = _inquire(self, device)[0]
-        return reason and f"in {self.python}, {reason}"
+        if self.python is None and (reason := self.backend.why_unavailable(device)):
+            return reason
+        reason = self.inquiry(device).why_unavailable
+        return f"in {self.python}, {reason}" if reason and self.python else reason
 
     def version(self, device: str) -> str | None:
-        return self.backend.installed_version() if self.python is None else _inquire(self, device)[1]
+        return self.backend.installed_version() if self.python is None else self.inquiry(device).version
 
     def versions(self, device: str) -> dict[str, str]:
         """Those of Python, NumPy and the framework."""
-        basic = basic_versions() if self.python is None else _inquire(self, device)[2]
+        basic = basic_versions() if self.python is None else self.inquiry(device).basic_versions
         name, framework = self.backend.requires, self.version(device)
         return {**basic, name: framework} if name and framework else {**basic}
 
+    def inquiry(self, device: str) -> Inquiry:
+        """Of a worker, where only that can tell. The harness's own process should not hold a device."""
+        return Inquiry() if self.python is None and self.backend.is_listed(device) else _inquire(self, device)
+
+
+@dataclass(frozen=True)
+class InProcess(Installation):
+    """For a user's code in this process, which may have registered a device that no worker would have."""
+
+    python: None = None
+
+    def inquiry(self, device: str) -> Inquiry:
+        if self.backend.is_listed(device):
+            return Inquiry()
+        opened = _opened(self.backend, device)
+        return Inquiry(model=opened.own_model(), is_dense=opened.is_dense)
+
 
 @cache
-def _inquire(installation: Installation, device: str) -> tuple[str | None, str | None, dict[str, str]]:
+def _opened(backend: type[Backend], device: str) -> Backend:
+    return backend(device)
+
+
+@cache
+def _inquire(installation: Installation, device: str) -> Inquiry:
     try:
         process = installation.start()
         answer = process.ask(Inquire(installation.address, device), SECONDS_TO_START, machine_memory())
     except Died as death:
-        return f"a worker cannot start: {death}", None, {}
+        return Inquiry(f"a worker cannot start: {death}")
     process.stop()
     is_raised = isinstance(answer, OwnError)
-    return (f"the backend cannot be loaded: {answer.message}", None, {}) if is_raised else answer
+    return Inquiry(f"the backend cannot be loaded: {answer.message}") if is_raised else answer
 
 
 @cache
@@ -177,17 +199,19 @@ def _starting(name: str) -> Iterator[None]:
 
 def open_arrays(arrays: str, device: str = DEFAULT_DEVICE) -> Backend:
     """The backend that gives a user's own kernel its kind of array, in this process."""
-    installation, device = _arrays_in(None, arrays, device)
+    installation, device = _arrays_in(InProcess, arrays, device)
     with _starting(f"{arrays} on {device}"):
         return installation.backend(device)
 
 
 def arrays_installation(arrays: str, device: str) -> tuple[Installation, str]:
     """The same for a worker, with the device."""
-    return _arrays_in(python_for(arrays), arrays, device)
+    return _arrays_in(partial(Installation, python=python_for(arrays)), arrays, device)
 
 
-def _arrays_in(python: str | None, arrays: str, device: str) -> tuple[Installation, str]:
+def _arrays_in(
+    installed: Callable[[type[Backend]], Installation], arrays: str, device: str
+) -> tuple[Installation, str]:
     backend = backend_classes()[require_one_of("kind of arrays", arrays, backend_classes())]
     devices = backend.array_devices or tuple({place.partition(":")[0] for place in backend.places})
     if device not in devices and backend.find_place(str(device)) != (device, ""):
@@ -195,7 +219,7 @@ def _arrays_in(python: str | None, arrays: str, device: str) -> tuple[Installati
         if device != DEFAULT_DEVICE or len(devices) != 1:
             raise unknown(f"device for {arrays} arrays", device, devices)
         (device,) = devices
-    installation = Installation(backend, python)
+    installation = installed(backend)
     if reason := installation.why_unavailable(device):
         raise UsageError(f"cannot make {arrays} arrays on {device}: {reason}")
     return installation, device

@@ -44,7 +44,7 @@ class Runner:
             return replace(self, kernel=kernel)(replace(request, region=None))
         try:
             call = _Call(self, request)
-        except _NoAddressSpace as error:
+        except NotImplementedError as error:
             return (Reply(raised=Raised(str(error), unsupported=True)),)
         if not request.scattered:
             return self._calls(call, request)
@@ -73,10 +73,6 @@ class Runner:
         return first, call.run()
 
 
-class _NoAddressSpace(Exception):
-    pass
-
-
 class _OwnMemoryError(MemoryError):
     pass
 
@@ -93,11 +89,11 @@ class _Call:
             if not buffer.is_scattered:
                 return Guarded(self.backend, buffer, writable=writable, nan_filler=nan_filler)
             if not (self.backend.uploads_in_place and self.backend.device == "cpu"):
-                raise _NoAddressSpace("its operands would have to be copied with all that lies between them")
+                raise NotImplementedError("its operands would have to be copied with all that lies between them")
             try:
                 return Scattered(self.backend, buffer)
             except OSError as error:
-                raise _NoAddressSpace(f"this process may not reserve the addresses ({error})") from error
+                raise NotImplementedError(f"this process may not reserve the addresses ({error})") from error
 
         self.operands = {
             "inputs": [guard(buffer, i in request.updated) for i, buffer in enumerate(request.inputs)],
@@ -158,7 +154,7 @@ class _Call:
         return replace(raised, unsupported=True) if self.request.setting and not raised.crashed else raised
 
     def _watched(self, function: Kernel, *arguments: Any, **keywords: Any) -> Any:
-        with watching(self.backend.process_settings(), self._changed_settings):
+        with watching(self.backend.process_settings(), self._changed_settings), self.backend.without_fallback():
             return function(*arguments, **keywords)
 
     def _changed(self, arrays: Mapping[int, Any], before: Any) -> list[int]:

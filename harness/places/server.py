@@ -7,6 +7,7 @@ import socket
 import traceback
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any, BinaryIO
@@ -25,6 +26,7 @@ from .user_code import load_functions
 from .wire import (
     LENGTH,
     Inquire,
+    Inquiry,
     Invoke,
     ListTensors,
     Load,
@@ -94,7 +96,7 @@ class _Session:
             case TakeLaunches():
                 return self._backend.take_launches()
             case Inquire(backend, device):
-                return *_availability(pkgutil.resolve_name(backend), device), basic_versions()
+                return _inquiry(pkgutil.resolve_name(backend), device)
             case Open(backend, device, mode):
                 self._backend = pkgutil.resolve_name(backend)(device, mode)
             case Load(user_code):
@@ -141,8 +143,15 @@ class _Session:
         return Driver(training, make, make_scaler)
 
 
-def _availability(backend: type[Backend], device: str) -> tuple[str | None, str | None]:
+def _inquiry(backend: type[Backend], device: str) -> Inquiry:
     # The backend's own advice, to install an extra of opproof, does not suit another environment.
     if backend.requires and not find_spec(backend.requires):
-        return f"{backend.requires} is not installed", None
-    return backend.why_unavailable(device), backend.installed_version()
+        return Inquiry(f"{backend.requires} is not installed")
+    found = Inquiry(backend.why_unavailable(device), backend.installed_version(), basic_versions())
+    if found.why_unavailable or backend.is_listed(device):
+        return found
+    try:
+        opened = backend(device)
+    except UsageError as error:
+        return replace(found, why_unavailable=str(error))
+    return replace(found, model=opened.own_model(), is_dense=opened.is_dense)

@@ -34,7 +34,8 @@ def run_tiled(backend: Backend, kernel: Kernel, request: Request, tiling: Tiling
         ]
         out = tuple(allocate(buffer.values(), tiling.copies) for buffer in request.out)
         with np.errstate(all="ignore"):
-            returned = kernel(*inputs, **request.attrs, **out_keyword(out))
+            with backend.without_fallback():
+                returned = kernel(*inputs, **request.attrs, **out_keyword(out))
             folded = [_folded(backend, output, tiling) for output in outputs_of(returned, out)]
     except Exception as error:
         raised = raised_by(backend, error)

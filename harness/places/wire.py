@@ -5,7 +5,7 @@ import pickle
 import platform
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,20 @@ LENGTH = struct.Struct("<Q")
 
 @dataclass(frozen=True)
 class Inquire:
-    """Answered with why the device is unavailable, if it is, its framework's version and `basic_versions`."""
+    """Answered with an `Inquiry`."""
 
     backend: str  # MODULE:CLASS
     device: str
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    why_unavailable: str | None = None
+    version: str | None = None  # of the framework
+    basic_versions: Mapping[str, str] = field(default_factory=dict)
+    # These are known only of a device that its backend does not list.
+    model: str | None = None
+    is_dense: bool = False
 
 
 def basic_versions() -> dict[str, str]:

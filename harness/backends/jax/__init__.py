@@ -1,14 +1,16 @@
 """JAX and optax as a place. This module loads without them; calls that need translating are in `ops`."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ...core.formats import Array, Shape
+from ...core.errors import UsageError
+from ...core.formats import DEFAULT_DTYPES, Array, Shape
 from ...core.seam import Request, strided_view
 from ...places.backend import NAN_WITHOUT_FREEDOM, NORM_IN_STORAGE_TYPE, Backend, Kernel, as_tuple
 from ...places.settings import Setting
@@ -63,6 +65,7 @@ _IS_OUT_OF_RANGE: dict[str, Kernel] = {
 
 class JaxBackend(Backend):
     places = ("cpu", "cpu:jit")
+    plug_in_modes = ("", "jit")
     requires = "jax"
     oldest = (0, 10)
     script = f"{__name__}.script"
@@ -74,17 +77,40 @@ class JaxBackend(Backend):
     }
     conventions, loose = ROWS.conventions, ROWS.loose
 
+    @classmethod
+    def notes(cls, device: str, mode: str) -> tuple[str, ...]:
+        return () if cls.is_listed(device) else ('the precision of matrix products is "highest"',)
+
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        if "jax" not in sys.modules:
+            # Or the first of several workers takes most of the device's memory.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         import jax
 
         super().__init__(device, mode)
         self._jax = jax
+        if not self.is_listed(device):
+            try:
+                self._device  # noqa: B018
+            except (RuntimeError, IndexError) as error:
+                raise UsageError(f"JAX {jax.__version__} has no device {device!r} ({error})") from error
+
+    @cached_property
+    def _device(self) -> Any:
+        platform, _, index = self.device.partition(":")
+        return self._jax.devices(platform)[int(index or 0)]
+
+    def own_model(self) -> str | None:
+        return str(self._device.device_kind)
 
     def kernels(self) -> Mapping[str, Kernel]:
         # Only a place asks for these, and before JAX has started its threads.
         os.environ.setdefault("PJRT_NPROC", "1")
         from .ops import KERNELS, jitted
 
+        if not self.is_listed(self.device):
+            # By default a GPU multiplies float32 as tf32, and a TPU as bfloat16.
+            self._jax.config.update("jax_default_matmul_precision", "highest")
         kernels = {name: jitted(kernel) if self.mode == "jit" else kernel for name, kernel in KERNELS.items()}
         return kernels | {name: _in_range(kernels[name], test) for name, test in _IS_OUT_OF_RANGE.items()}
 
@@ -102,7 +128,7 @@ class JaxBackend(Backend):
         if len(compiled) > _MOST_PROGRAMS:
             jax.clear_caches()
             compiled.clear()
-        with jax.enable_x64(x64 or jax.enable_x64.value), jax.default_device(jax.devices("cpu")[0]):
+        with jax.enable_x64(x64 or jax.enable_x64.value), jax.default_device(self._device):
             yield
 
     def process_settings(self) -> Mapping[str, Setting]:
@@ -112,21 +138,29 @@ class JaxBackend(Backend):
         }
 
     def upload(self, memory: Array) -> Array:
+        if not self.is_listed(self.device) and memory.dtype.name in DEFAULT_DTYPES:
+            self.require_dtype(memory.dtype, self._moved)
         return memory
+
+    def _moved(self, values: Array) -> Any:
+        with self._jax.enable_x64(values.dtype == np.float64 or self._jax.enable_x64.value):
+            return self._jax.device_put(values, self._device)
 
     def view(self, memory: Array, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
         """A dense copy: an array has no strides, and must not change when the memory is refilled."""
-        values = strided_view(memory, shape, strides, start + offset).copy()
-        with self._jax.enable_x64(values.dtype == np.float64 or self._jax.enable_x64.value):
-            return self._jax.device_put(values, self._jax.devices("cpu")[0])
+        return self._moved(strided_view(memory, shape, strides, start + offset).copy())
 
     def download(self, array: Any) -> Array | None:
         held = array.value if isinstance(array, Parameter) else array
         # The guard bands stay in NumPy.
         return np.asarray(held) if isinstance(held, self._jax.Array | np.ndarray) else None
 
+    def strays(self, array: Any) -> str | None:
+        is_elsewhere = isinstance(array, self._jax.Array) and self._device not in array.devices()
+        return str(array.device) if is_elsewhere else None
+
     def declines(self, error: BaseException) -> bool:
-        return super().declines(error) or _REFUSAL in str(error)
+        return super().declines(error) or _REFUSAL in str(error) or str(error).startswith("UNIMPLEMENTED:")
 
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]

@@ -12,11 +12,21 @@ from ...places.calls import Start
 from ...places.scripts.dialect import Dialect, Invocation, Trainer
 from ...places.scripts.lifting import Code
 
-_X64, _ON_THE_CPU = "jax.config.update('jax_enable_x64', True)", "jax.config.update('jax_platforms', 'cpu')"
+_X64 = "jax.config.update('jax_enable_x64', True)"
 _STEP = """\
 def step{group}(numbers, params, grads, state):
     updates, state = {make}({flags}**numbers).update(grads, state, params)
     return optax.apply_updates(params, updates), state"""
+
+
+def _on(device: str) -> list[str]:
+    platform, _, index = device.partition(":")
+    if platform == "cpu":
+        return ["jax.config.update('jax_platforms', 'cpu')"]
+    return [
+        f"jax.config.update('jax_default_device', jax.devices({platform!r})[{int(index or 0)}])",
+        "jax.config.update('jax_default_matmul_precision', 'highest')",
+    ]
 
 
 class _Trainer(Trainer):
@@ -43,7 +53,7 @@ class _Trainer(Trainer):
         return self.lifter.text([Code(self.names[member] + suffix) for member in members])
 
     def settings(self) -> list[str]:
-        return [_ON_THE_CPU] + [_X64] * any(param.dtype == "float64" for param in self.start.params)
+        return _on(self.dialect.backend.device) + [_X64] * any(param.dtype == "float64" for param in self.start.params)
 
     def parameter(self, member: int) -> list[str]:
         return []
@@ -104,7 +114,7 @@ class Script(Dialect):
         import jax
 
         with self.backend.calling(request):
-            return [_ON_THE_CPU] + [_X64] * jax.enable_x64.value
+            return _on(self.backend.device) + [_X64] * jax.enable_x64.value
 
     def unwrapped(self, kernel: Kernel) -> Kernel:
         # Both jit and the check of the indices hold what they wrap as `kernel`.

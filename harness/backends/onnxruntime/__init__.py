@@ -1,9 +1,14 @@
 """ONNX Runtime as a place, forward only. Its ops are in `ops`; this module loads without it."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
+import numpy as np
+
+from ...core.errors import UsageError
+from ...core.seam import FALLS_BACK
 from ...places.backend import BIASED_RUNNING_VARIANCE, RSTD, Convention, Kernel
 from ..numpy import NumpyBackend
 
@@ -27,9 +32,11 @@ class OnnxRuntimeBackend(NumpyBackend):
     """The runtime reads NumPy's memory, so its arrays are NumPy's."""
 
     places = ("cpu",)
+    plug_in_modes = ("",)
     requires = "onnxruntime"
     oldest = (1, 32)
     script = f"{__name__}.script"
+    provider: tuple[str, int, str] | None = None  # the arguments of `use_provider`, unless it is the CPU's
     float32_attributes = True
     loose: ClassVar[Collection[tuple[str, str, str]]] = {(op, dtype, "forward") for op, dtype in _LOOSE}
     conventions: ClassVar[Mapping[str, Convention]] = {
@@ -37,10 +44,39 @@ class OnnxRuntimeBackend(NumpyBackend):
         "layer_norm": RSTD,
     }
 
-    def kernels(self) -> Mapping[str, Kernel]:
-        from .ops import KERNELS
+    @classmethod
+    def find_place(cls, name: str) -> tuple[str, str] | None:
+        """A provider goes by its name in any case, with or without its ending."""
+        return super().find_place(re.sub("executionprovider", "", name.lower()))
 
+    def __init__(self, device: str = "cpu", mode: str = "") -> None:
+        super().__init__(device, mode)
+        if not self.is_listed(device):
+            from .providers import provider_named
+
+            self.provider = provider_named(device)
+
+    def kernels(self) -> Mapping[str, Kernel]:
+        from .ops import KERNELS, use_provider
+
+        if self.provider:
+            use_provider(*self.provider)
+            try:
+                with suppress(NotImplementedError), self.without_fallback():
+                    KERNELS["relu"](np.ones(1, np.float32))
+            except Exception as error:
+                if "EP_FAIL" in str(error):
+                    raise UsageError(f"{self.provider[0]} does not start: {error}") from error
         return KERNELS
+
+    @contextmanager
+    def without_fallback(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if "fallback to CPU EP has been explicitly disabled" in str(error):
+                raise NotImplementedError(f"the operator {FALLS_BACK}") from None
+            raise
 
     def declines(self, error: BaseException) -> bool:
         return super().declines(error) or bool(_REFUSALS.search(str(error)))

@@ -5,6 +5,7 @@ wheel has none for optimizer steps, clipping or loss scaling, and cannot load ei
 """
 
 import ctypes
+import importlib
 import math
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,26 @@ from onnx import TensorProto, helper
 _OPSET = 24
 _LATER_OPSETS = {"Celu": 28}  # the first with other dtypes than float32
 _FATAL_ONLY = 4
+_PROVIDER: dict[str, Any] = {}  # unless it is the CPU's
+_REGISTERED: list[str] = []
+
+
+def devices_of(name: str, plug_in: str) -> list[Any]:
+    if plug_in not in _REGISTERED:
+        onnxruntime.register_execution_provider_library(name, importlib.import_module(plug_in).get_library_path())
+        _REGISTERED.append(plug_in)
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
+
+
+def use_provider(name: str, index: int, plug_in: str) -> None:
+    def start(model: bytes, options: Any) -> Any:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        if plug_in:
+            options.add_provider_for_devices([devices_of(name, plug_in)[index]], {})
+        providers = None if plug_in else [(name, {"device_id": index} if index else {})]
+        return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+
+    _PROVIDER["start"] = start
 
 
 def _element_type(dtype: Any) -> int:
@@ -25,10 +46,10 @@ def _element_type(dtype: Any) -> int:
 
 @lru_cache(maxsize=256)
 def _session(operator: str, operands: tuple[Any, ...], outputs: int, attrs: tuple[Any, ...]) -> Any:
-    """Each operand is a dtype and a rank, or None. Sizes stay symbolic, so one session serves them all."""
+    """Each operand is a dtype and a shape, or None."""
     names = [f"x{i}" if operand else "" for i, operand in enumerate(operands)]
     inputs = [
-        helper.make_tensor_value_info(name, _element_type(operand[0]), [None] * operand[1])
+        helper.make_tensor_value_info(name, _element_type(operand[0]), operand[1])
         for name, operand in zip(names, operands, strict=True)
         if operand
     ]
@@ -43,6 +64,8 @@ def _session(operator: str, operands: tuple[Any, ...], outputs: int, attrs: tupl
     options.log_severity_level = _FATAL_ONLY
     # Each cached session would keep an arena as large as its largest call.
     options.enable_cpu_mem_arena = False
+    if _PROVIDER:
+        return _PROVIDER["start"](model.SerializeToString(), options)
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
     )
@@ -61,7 +84,8 @@ def _run(operator: str, *inputs: Any, outputs: int = 1, **attrs: Any) -> Any:
     # A last input that is named "" is valid ONNX, but crashes the loading of LayerNormalization.
     while inputs[-1] is None:
         inputs = inputs[:-1]
-    operands = tuple(None if x is None else (x.dtype, x.ndim) for x in inputs)
+    # On the CPU, one session with symbolic sizes serves them all. Other providers may take only fixed ones.
+    operands = tuple(None if x is None else (x.dtype, x.shape if _PROVIDER else (None,) * x.ndim) for x in inputs)
     session = _session(operator, operands, outputs, tuple(attrs.items()))
     dense = {f"x{i}": np.asarray(x, order="C") for i, x in enumerate(inputs) if x is not None}
     wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type

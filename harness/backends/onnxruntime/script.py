@@ -1,9 +1,16 @@
 """ONNX Runtime in a script. Its arrays are NumPy's, and `onnx` builds the model."""
 
+from ...core.seam import Request
 from ...places.scripts.dialect import Dialect
 
 
 class Script(Dialect):
+    def settings(self, request: Request) -> list[str]:
+        from .ops import use_provider
+
+        provider = getattr(self.backend, "provider", None)
+        return [self.lifter.call(use_provider, *provider)] if provider else []
+
     def tensor(self, values: str, dtype: str) -> str:
         if dtype != "bfloat16":
             return values

@@ -11,8 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ...core.errors import UsageError
 from ...core.formats import DTYPES, Array, Shape
-from ...core.seam import Request
+from ...core.seam import FALLS_BACK, Request
 from ...places.backend import BIASED_RUNNING_VARIANCE, Convention, Kernel, as_tuple
 from ...places.settings import Setting, set_to
 from .. import BACKWARD, BOTH, FORWARD, Memory, Row, Rows, ZeroCopyBackend
@@ -31,6 +32,7 @@ _REFUSALS = re.compile(
     r"|'epsilon' in Op\(\w+\) should be between ?0.0 and 0.001"
     r"|don't support weight_decay with sparse parameters"
 )
+_NO_FALLBACK = re.compile(r"of kernel `(\w+)` is not registered.*FLAGS_enable_api_kernel_fallback", re.DOTALL)
 
 
 def _zeroed_from_an_overflow_on(found_inf: Any, *grads: Any, **attrs: Any) -> list[Any]:
@@ -70,6 +72,7 @@ ROWS = Rows(
 
 class PaddleBackend(ZeroCopyBackend):
     places = ("cpu", "cpu:static")
+    plug_in_modes = ("",)  # a program falls back to the CPU unseen
     requires = "paddle"
     oldest = (3, 3)
     uploads_in_place = True
@@ -96,7 +99,15 @@ class PaddleBackend(ZeroCopyBackend):
         import paddle
 
         super().__init__(device, mode)
-        self._paddle = paddle
+        self._paddle, self._is_host = paddle, self.is_listed(device)
+        if not self._is_host:
+            try:
+                self._place = paddle.device._convert_to_place(device)
+            except ValueError as error:
+                cause = " ".join(str(error).split())
+                raise UsageError(f"Paddle {paddle.__version__} has no device {device!r} ({cause})") from error
+            self.shares_storage = True
+            self.probe_strides()
 
     def kernels(self) -> Mapping[str, Kernel]:
         from .ops import KERNELS
@@ -105,6 +116,9 @@ class PaddleBackend(ZeroCopyBackend):
         # Only a place asks for these. Its crashes are reported by the harness, without Paddle's stack dump.
         self._paddle.disable_signal_handler()
         self._paddle.set_device(self.device)
+        if not self._is_host:
+            # An op that the device lacks would otherwise pass on the CPU.
+            self._paddle.set_flags({"FLAGS_enable_api_kernel_fallback": False})
         if self.mode == "static":
             # Ops run in the caller's thread, and not in a pool that each executor starts.
             self._paddle.set_flags({"FLAGS_enable_pir_in_executor_trace_run": True})
@@ -129,7 +143,30 @@ class PaddleBackend(ZeroCopyBackend):
             ),
         }
 
-    def view(self, memory: Memory, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+    def upload(self, memory: Array) -> Any:
+        if self._is_host:
+            return super().upload(memory)
+        self.require_dtype(memory.dtype, self._moved)
+        return self._moved(memory)
+
+    def _moved(self, values: Array) -> Any:
+        bits = values.view(np.uint16) if values.dtype == DTYPES["bfloat16"] else values
+        return self._paddle.Tensor(value=bits, place=self._place)
+
+    def overwrite(self, memory: Any, values: Array) -> None:
+        if self._is_host:
+            return super().overwrite(memory, values)
+        memory.copy_(self._moved(values), True)
+        return None
+
+    def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        if self.is_dense:
+            # Without a kernel, which the device may lack.
+            alias = self._paddle.Tensor()
+            alias.get_tensor()._share_data_with(memory.get_tensor())._set_dims(shape)
+            return alias
+        if self.shares_storage:
+            return self._paddle.as_strided(memory, shape, strides, offset * memory.element_size()).detach()
         # A storage of its own, so that only an "offset" operand has a storage offset.
         values = memory.values[start:]
         if values.dtype == DTYPES["bfloat16"]:
@@ -142,6 +179,23 @@ class PaddleBackend(ZeroCopyBackend):
             return super().download(array)
         values: Array = array.numpy()
         return values.view(DTYPES["bfloat16"]) if array.dtype == self._paddle.bfloat16 else values
+
+    def strays(self, array: Any) -> str | None:
+        is_elsewhere = isinstance(array, self._paddle.Tensor) and array.place.is_cpu_place()
+        return "cpu" if is_elsewhere and array.size else None
+
+    def synchronize(self) -> None:
+        if not self._is_host:
+            self._paddle.device.synchronize(self._place)
+
+    @contextmanager
+    def without_fallback(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._is_host and (found := _NO_FALLBACK.search(str(error))):
+                raise NotImplementedError(f"{found[1]} {FALLS_BACK}") from None
+            raise
 
     def declines(self, error: BaseException) -> bool:
         # A program hands bfloat16 to oneDNN, which says no more than this on a processor without it.

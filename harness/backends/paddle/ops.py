@@ -125,7 +125,7 @@ def selected_rows(rows: Tensor, values: Tensor, height: int) -> Tensor:
     held = sparse.value().get_selected_rows()
     held.set_rows(rows.tolist())
     held.set_height(height)
-    held.get_tensor().set(values.numpy(), paddle.CPUPlace())
+    held.get_tensor().set(values.numpy(), values.place)
     return sparse
 
 

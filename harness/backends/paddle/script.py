@@ -7,12 +7,10 @@ from ...places.backend import Kernel
 from ...places.scripts.dialect import Dialect, Invocation, Trainer
 from ...places.scripts.lifting import Code
 
-_ON_THE_CPU = "paddle.set_device('cpu')"
-
 
 class _Trainer(Trainer):
     def settings(self) -> list[str]:
-        return [_ON_THE_CPU]
+        return [f"paddle.set_device({self.dialect.backend.device!r})"]
 
     def set_gradient(self, member: int, values: str | None, rows: str | None) -> list[str]:
         if values and not rows:
@@ -28,7 +26,7 @@ class Script(Dialect):
     trainer = _Trainer
 
     def settings(self, request: Request) -> list[str]:
-        return [_ON_THE_CPU]
+        return [f"paddle.set_device({self.backend.device!r})"]
 
     def unwrapped(self, kernel: Kernel) -> Kernel:
         return kernel.args[0] if self.backend.mode == "static" and isinstance(kernel, partial) else kernel

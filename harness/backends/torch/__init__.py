@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from ...core.errors import UsageError
 from ...core.formats import DTYPES, EIGHT_BIT_FLOATS, Array, Shape, name_of
 from ...core.seam import Request
 from ...places.backend import NORM_IN_STORAGE_TYPE, RSTD, Backend, Kernel, as_tuple
-from ...places.hardware import CUDA, why_no_driver
+from ...places.hardware import CUDA, PLUG_IN, kind_of, why_no_driver
 from ...places.settings import Setting
 from .. import BACKWARD, BOTH, FORWARD, Row, Rows
 from .training import TorchTraining
@@ -55,6 +55,7 @@ class TorchBackend(Backend):
         *("cpu", "cpu:compile", "cpu:foreach", "cpu:fused"),
         *("cuda", "cuda:foreach", "cuda:fused", "cuda:tf32"),
     )
+    plug_in_modes = ("", "compile", "foreach", "fused")
     requires = "torch"
     oldest = (2, 6)
     uploads_in_place = True
@@ -92,9 +93,34 @@ class TorchBackend(Backend):
         import torch
 
         super().__init__(device, mode)
-        self._torch = torch
+        self._torch, self._is_watched = torch, False
+        self._is_plug_in = self.traits(device) is PLUG_IN
         if self.traits(device) is CUDA and not torch.cuda.is_available():
             raise UsageError(f"PyTorch {torch.__version__} sees no GPU")
+        if not self.is_listed(device):
+            from .devices import require_device
+
+            require_device(device)
+        if self._is_plug_in:
+            # A pointer into a device's storage need not be one to that device.
+            self.shares_storage = True
+            self.probe_strides()
+
+    def own_model(self) -> str | None:
+        name = getattr(self._module, "get_device_name", None)
+        return name and str(name(self._torch.device(self.device).index or 0))
+
+    @property
+    def _module(self) -> Any:
+        """Such as torch.xpu. A plug-in may have none."""
+        return getattr(self._torch, kind_of(self.device), None)
+
+    def without_fallback(self) -> AbstractContextManager[None]:
+        if not self._is_watched:
+            return nullcontext()
+        from .devices import refusing_fallback
+
+        return refusing_fallback(kind_of(self.device))
 
     def kernels(self) -> Mapping[str, Kernel]:
         from .ops import KERNELS, in_mode, set_product_precision
@@ -102,6 +128,9 @@ class TorchBackend(Backend):
         # Only a place asks for these. A user's own kernel keeps whatever settings its user chose.
         if self.traits(self.device) is CUDA:
             set_product_precision(tf32=self.mode == "tf32")
+        if ":" in self.device and hasattr(self._module, "set_device"):
+            self._module.set_device(self._torch.device(self.device).index)
+        self._is_watched = self._is_plug_in
         if self.mode == "compile":
             from .compiled import compiled
 
@@ -120,18 +149,27 @@ class TorchBackend(Backend):
         return SETTINGS
 
     def upload(self, memory: Array) -> Any:
+        if self._is_plug_in:
+            self.require_dtype(memory.dtype, self._moved)
+        return self._moved(memory)
+
+    def _moved(self, memory: Array) -> Any:
         name = name_of(memory.dtype)
         is_foreign = name in ("bfloat16", *EIGHT_BIT_FLOATS)  # to NumPy, and so it goes as its bits
         tensor = self._torch.from_numpy(memory.view(f"i{memory.itemsize}") if is_foreign else memory)
-        tensor = tensor.to(self.device)
+        tensor = (tensor.view(getattr(self._torch, name)) if is_foreign else tensor).to(self.device)
         self.synchronize()
-        return tensor.view(getattr(self._torch, name)) if is_foreign else tensor
+        return tensor
 
     def overwrite(self, memory: Any, values: Array) -> None:
-        super().overwrite(memory, values)
+        memory.copy_(self.upload(values))
         self.synchronize()
 
     def view(self, memory: Any, start: int, shape: Shape, strides: Shape, offset: int) -> Any:
+        if self.is_dense:
+            return memory.reshape(shape).detach()
+        if self.shares_storage:
+            return memory.as_strided(shape, strides, offset).detach()
         # A storage of its own, so that only an "offset" operand has a storage offset.
         storage = memory.untyped_storage()[start * memory.element_size() :]
         return memory.new_empty(0).set_(storage, offset, shape, strides)
@@ -140,14 +178,17 @@ class TorchBackend(Backend):
         if not isinstance(array, self._torch.Tensor) or array.is_sparse:
             return None
         self.synchronize()
+        array = array.detach().cpu()
         if array.dtype == self._torch.bfloat16:
-            return array.detach().view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
+            return array.view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
         if (name := str(array.dtype).removeprefix("torch.")).startswith("float8"):
-            return array.detach().view(self._torch.uint8).numpy(force=True).view(name)
-        return array.numpy(force=True)
+            return array.view(self._torch.uint8).numpy(force=True).view(name)
+        values: Array = array.numpy(force=True)
+        return values
 
     def strays(self, array: Any) -> str | None:
-        is_elsewhere = isinstance(array, self._torch.Tensor) and array.device.type != self.device
+        names = (array.device.type, str(array.device)) if isinstance(array, self._torch.Tensor) else ()
+        is_elsewhere = bool(names) and self.device not in names
         return str(array.device) if is_elsewhere else None
 
     def declines(self, error: BaseException) -> bool:
@@ -172,4 +213,6 @@ class TorchBackend(Backend):
     def synchronize(self) -> None:
         # A kernel that was given CPU tensors may still have used the GPU.
         if self._torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-            self._torch.cuda.synchronize()
+            self._torch.cuda.synchronize(self.device if self.traits(self.device) is CUDA else None)
+        if self._is_plug_in and hasattr(self._module, "synchronize"):
+            self._module.synchronize()

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.seam import Buffer, Request
 from ...places.backend import Kernel
-from ...places.hardware import CUDA
+from ...places.hardware import CUDA, kind_of
 from ...places.scripts.dialect import Dialect, Invocation, Trainer
 from ...places.scripts.lifting import Code
 
@@ -16,7 +16,7 @@ class _Trainer(Trainer):
 
     def build_scaler(self, settings: Any) -> list[str]:
         def make(**keywords: Any) -> str:
-            return self.lifter.call(Code("torch.amp.GradScaler"), self.dialect.backend.device, **keywords)
+            return self.lifter.call(Code("torch.amp.GradScaler"), kind_of(self.dialect.backend.device), **keywords)
 
         return [f"scaler = {self.training.build_scaler(make, settings)}"]
 
@@ -65,7 +65,7 @@ class Script(Dialect):
         return f"{variable}.detach().copy_({tensor})"
 
     def values(self, tensor: str) -> str:
-        return f"{tensor}.double().numpy(force=True)"
+        return f"{tensor}{'' if self.backend.traits(self.backend.device).is_host else '.cpu()'}.double().numpy(force=True)"
 
     def forward(self, call: Invocation) -> list[str]:
         outputs = call.outputs
@@ -78,4 +78,4 @@ class Script(Dialect):
         return [f"[{call.results}] = {taken}"]
 
     def autocast(self, level: str, dtype: str, *, enabled: bool) -> str:
-        return f"torch.autocast({self.backend.device!r}, torch.{dtype}, enabled={enabled})"
+        return f"torch.autocast({kind_of(self.backend.device)!r}, torch.{dtype}, enabled={enabled})"

@@ -9,6 +9,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from ...places.backend import Backend
+from ...places.hardware import kind_of
 from ...places.training import Hyper, Make, Training, call_getters
 
 # Left to itself, PyTorch takes the foreach form on a GPU.
@@ -26,14 +27,12 @@ _FLOAT32_ON_A_GPU = (
     "cumsum", "exp", "expm1", "group_norm", "layer_norm", "log", "log1p", "log_softmax", "logsumexp", "pow",
     "rms_norm", "rsqrt", "softmax", "softplus", "sum",
 )  # fmt: skip
-_AUTOCAST_BY_DEVICE = {
-    "cuda": {
+_AUTOCAST_ON_A_GPU = {
         **_AUTOCAST,
         **dict.fromkeys(_FLOAT32_ON_A_GPU, "float32"),
         "scatter_add": "widest",
         # Unlisted, but nll_loss and pow in them run in float32. The log_softmax before it keeps its dtype.
         **dict.fromkeys(("cross_entropy", "sparse_adam"), "chain"),
-    }
 }
 _SCALER_KEYWORDS = {
     "init_loss_scaling": "init_scale",
@@ -50,7 +49,9 @@ class TorchTraining(Training):
 
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
-        return {"O1": _AUTOCAST_BY_DEVICE.get(device, _AUTOCAST)}
+        """A plug-in registers lists of its own, which its vendor may declare."""
+        policy = {"cpu": _AUTOCAST, "cuda": _AUTOCAST_ON_A_GPU, "xpu": _AUTOCAST_ON_A_GPU}.get(kind_of(device))
+        return {"O1": policy} if policy else {}
 
     def __init__(self, backend: Backend) -> None:
         import torch
@@ -157,7 +158,7 @@ class TorchTraining(Training):
             yield
 
     def build_scaler(self, make: Make | None, settings: Hyper) -> Any:
-        make = make or partial(self._torch.amp.GradScaler, self.backend.device)
+        make = make or partial(self._torch.amp.GradScaler, kind_of(self.backend.device))
         return make(**{keyword: settings[name] for name, keyword in _SCALER_KEYWORDS.items()})
 
     def loss_scale(self, scaler: Any) -> float:
@@ -166,7 +167,7 @@ class TorchTraining(Training):
     def autocast(self, level: str, dtype: str, *, enabled: bool = True) -> AbstractContextManager[Any]:
         if self.backend.mode == "compile":
             raise NotImplementedError("the autocast suite would compile hundreds of programs")
-        return self._torch.autocast(self.backend.device, getattr(self._torch, dtype), enabled)
+        return self._torch.autocast(kind_of(self.backend.device), getattr(self._torch, dtype), enabled)
 
     def no_grad(self) -> AbstractContextManager[Any]:
         return self._torch.no_grad()

@@ -11,7 +11,7 @@ from ...core.choices import Kind
 from ...core.finding import Facts, LazyFacts, Outcome, Wrong, array_name
 from ...core.op import Op
 from ...core.result import NO_HUGE_CALL
-from ...core.seam import COTANGENT, GRADIENT
+from ...core.seam import COTANGENT, FALLS_BACK, GRADIENT
 from ...engine.check import REFUSED_BY_WHERE, Check, Diagnosis, Explore, Failing, Fault, Record
 from ...engine.evidence import Covered, Progress, Totals
 from ...engine.saved import FOLDER
@@ -183,6 +183,7 @@ class CallCheck(Check[Call]):
             totals.huge_calls += reach is huge.HUGE
             if recipe and not outcome.declined:
                 self._cover(totals.covered, recipe)
+            self._count_fallback(totals, outcome)
         if (
             isinstance(case, Case)
             and case.wanted
@@ -190,6 +191,17 @@ class CallCheck(Check[Call]):
         ):
             raised = outcome.reply and outcome.reply.raised
             totals.add_signature((GRADIENT, case.structure), raised.message if raised else None)
+
+    def _count_fallback(self, totals: Totals, outcome: Outcome) -> None:
+        """A backward that never ran on the device works for its users, and so must not look checked."""
+        raised = outcome.reply and outcome.reply.raised
+        why = outcome.declined or (raised.message if raised else "")
+        if not why.endswith(FALLS_BACK):
+            return
+        totals.note(f"not judged where {why}")
+        if raised and raised.in_backward:
+            name = array_name(GRADIENT, self.subject.op.gradient_inputs[0])
+            totals.required[name] = f"no gradient ran on the device, since {why}; {how_to_leave_out(self.subject)}"
 
     def varied(self, case: Call) -> Mapping[str, Hashable]:
         """Of the planned cases. A drawn one may hide an option of its own behind hard values."""

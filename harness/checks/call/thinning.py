@@ -101,7 +101,7 @@ def _affordable(subject: KernelSubject, effort: str) -> int | None:
 
 def has_strides(subject: KernelSubject) -> bool:
     backend = backend_classes()[subject.arrays]
-    return backend.has_strides and _mode(subject) not in backend.dense_modes
+    return backend.has_strides and _mode(subject) not in backend.dense_modes and not subject.is_dense
 
 
 def _mode(subject: KernelSubject) -> str:
