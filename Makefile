@@ -8,6 +8,11 @@ PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN
 FUSED := group_norm instance_norm layer_norm rms_norm softmax adam adamw adam_raw sparse_adam \
 	check_finite_and_unscale optimizer.adam
 SANITIZERS := memcheck racecheck synccheck
+GPU := .venv-gpu
+GPU_PARTS := ops-1 ops-2 ops-3 compare behaviours kernels libraries torch bench \
+	$(if $(shell command -v compute-sanitizer),$(SANITIZERS))
+GPU_RUN := $(GPU)/bin/opproof run -n $(JOBS)
+GPU_PYTEST := OMP_NUM_THREADS=1 $(GPU)/bin/python -m pytest -q -rs -n $(JOBS) --dist worksteal
 
 EFFORT ?= standard
 SEED ?= 0
@@ -69,26 +74,47 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/waiting.py standard
 	$(BIN)/python benchmarks/fused.py
 
-gpu: .venv/installed-cuda
-	$(BIN)/opproof run -n $(JOBS) --place impl:cuda
-	$(BIN)/opproof compare -n $(JOBS) --effort quick impl:cpu impl:cuda
-	$(PYTEST) -rs -m behaviour suites
-	$(PYTEST) -rs --ignore tests/cuda/test_emulated_place.py tests/cuda tests/impl/test_device*.py tests/harness/test_cuda_places.py
-ifeq ($(shell command -v compute-sanitizer),)
-	@echo "compute-sanitizer is not installed, so it has not run"
-else
-	for tool in $(SANITIZERS); do OPPROOF_NO_MEMORY_POOL=1 \
-		compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
-		$(BIN)/opproof run --place impl:cuda --effort quick $(FUSED:%=--op %) || exit 1; done
-endif
-	@echo "PyTorch's own faults are reported next, and do not stop the run"
-	-$(BIN)/opproof run -n $(JOBS) --effort quick --place torch:cuda --place torch:cuda:tf32
-	$(BIN)/python benchmarks/cuda_kernels.py
+# It needs no network: PYTHON has CuPy and PyTorch, and WHEELS has whatever else that lacks.
+gpu: $(GPU_PARTS:%=gpu-%)
 
-# CUDA's libraries are large, so the lack of a GPU is reported before they are fetched.
-.venv/installed-cuda: .venv/installed-dev
-	$(BIN)/opproof run --place impl:cuda --op softmax --dtype float32 --effort quick
-	$(BIN)/pip install -q -e ".[cuda]"
+gpu-ops-%: $(GPU)/installed
+	$(GPU_RUN) --place impl:cuda --shard $*/3
+
+gpu-compare: $(GPU)/installed
+	$(GPU)/bin/opproof compare -n $(JOBS) --effort quick impl:cpu impl:cuda
+
+gpu-behaviours: $(GPU)/installed
+	$(GPU_PYTEST) -m behaviour suites
+
+gpu-kernels: $(GPU)/installed
+	$(GPU_PYTEST) tests/cuda/test_runtime.py tests/cuda/test_norm_and_softmax_launches.py \
+		tests/cuda/test_optimizer_kernels.py tests/impl/test_device*.py tests/harness/test_cuda_places.py
+
+gpu-libraries: $(GPU)/installed
+	$(GPU_PYTEST) tests/cuda/test_libraries.py examples/triton_*.py
+
+$(SANITIZERS:%=gpu-%): gpu-%: $(GPU)/installed
+	OPPROOF_NO_MEMORY_POOL=1 compute-sanitizer --tool $* --target-processes all --error-exitcode 1 \
+		$(GPU_RUN) --place impl:cuda --effort quick --dtype float32 --dtype bfloat16 $(FUSED:%=--op %)
+
+# Status 1 and 3 are PyTorch's own deviations, which are reported and stop nothing.
+gpu-torch: $(GPU)/installed
+	$(GPU_RUN) --effort quick --place torch:cuda --place torch:cuda:tf32 || [ $$? != 2 ]
+
+gpu-bench: $(GPU)/installed
+	$(GPU)/bin/python benchmarks/cuda_kernels.py
+
+# It sees the packages of PYTHON, which may itself be a virtual environment, and read-only.
+$(GPU)/environment: pyproject.toml
+	$(PYTHON) -m venv --without-pip $(GPU)
+	$(PYTHON) -c "import site; print(*(f'import site; site.addsitedir({x!r})' for x in site.getsitepackages()), sep='\n')" \
+		> "$$($(GPU)/bin/python -c "import site; print(site.getsitepackages()[0])")/outer.pth"
+	$(GPU)/bin/python -m pip install -q --no-index --no-build-isolation $(WHEELS:%=--find-links %) -e .
+	touch $@
+
+# Without a GPU this stops with the reason, so that no part passes by skipping.
+$(GPU)/installed: $(GPU)/environment
+	$(GPU)/bin/opproof run --place impl:cuda --op relu --dtype float32 --effort quick
 	touch $@
 
 $(MINDSPORE)/installed:

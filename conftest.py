@@ -24,8 +24,8 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The suites are marked here, since users run them too. So is whatever needs CUDA or its emulator."""
+    """The suites are marked here, since users run them too. So is whatever needs CUDA or MPI."""
     for item in items:
         where = f"{item.nodeid} {getattr(item.cls, 'places', '')}"
-        if item.path.name in _SLOW_SUITES or "cuda" in where.lower():
+        if item.path.name in _SLOW_SUITES or "cuda" in where.lower() or "data_parallel" in where:
             item.add_marker(pytest.mark.full)

@@ -4,9 +4,10 @@ from . import amp, nn, ops, optimizer, static
 from .autograd import grad
 from .batching.transform import vmap
 from .checkpoint import load, restore, save
-from .devices import on
+from .devices import Device, on
 from .loader import DataLoader
 from .nn import ParamAttr
+from .parallel import DataParallel
 from .parameter import L1Decay, L2Decay, Parameter
 from .py_layer import PyLayer
 from .recording import no_grad
@@ -18,6 +19,8 @@ from .tensor_files import CheckpointError
 __all__ = [
     "CheckpointError",
     "DataLoader",
+    "DataParallel",
+    "Device",
     "L1Decay",
     "L2Decay",
     "ParamAttr",

@@ -8,6 +8,7 @@ from .devices import check_same_place
 from .dispatch import dispatch
 from .dtypes import is_gradient_dtype
 from .gradients import Gradient, copied, dense, plus, rounded
+from .hooks import watchers
 from .ops.plumbing import ones_like
 from .recording import no_grad
 from .sparse import RowsBackward, SparseRows
@@ -77,6 +78,8 @@ def backward(output: Tensor, cotangent: Tensor | None) -> None:
             leaf.grad = rounded(total, leaf.dtype)
             if program:
                 program._name_gradient(leaf)
+    for wrapper in () if program else watchers():
+        wrapper._after_backward(leaves)
 
 
 def _seeds(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> _Totals:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
-from importlib import import_module
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -22,21 +22,26 @@ from .probes import why_no_emulator
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Device:
-    """There is one object for each place, so devices compare by identity."""
+    """There is one object for each place, so devices compare by identity.
+
+    A plug-in names one under the entry point `opproof.devices`. Its two modules are given by name.
+    """
 
     name: str
-    _namespace: str
-    _special: str
+    xp_module: str
+    special_module: str
+    # By op: f(*arrays, **attrs) gives its results, or None to leave the call to the op's definition.
+    kernels: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
     @cached_property
     def xp(self) -> Any:
-        """NumPy, CuPy or its emulation."""
-        return import_module(self._namespace)
+        """NumPy, or a module with its functions, as CuPy is."""
+        return resolve_name(self.xp_module)
 
     @cached_property
     def special(self) -> Any:
         """The counterpart of `scipy.special`."""
-        return import_module(self._special)
+        return resolve_name(self.special_module)
 
     def upload(self, host: Array) -> Array:
         """A dense copy here of a NumPy array."""
@@ -83,11 +88,35 @@ def device_named(name: str) -> Device:
 
 def why_unavailable(name: str) -> str | None:
     """What this machine lacks to run on the place `name`, or None."""
-    if not isinstance(name, str) or name not in _BY_NAME:
-        raise ValueError(f"place must be 'cpu', 'cuda' or 'cuda-emulated', not {name!r}")
+    if not isinstance(name, str) or (name not in _BY_NAME and name not in plug_ins()):
+        *others, last = map(repr, dict.fromkeys([*_BY_NAME, *plug_ins()]))
+        raise ValueError(f"place must be {', '.join(others)} or {last}, not {name!r}")
+    if name not in _BY_NAME:
+        return _why_not_loaded(name)
     if name == EMULATED.name:
         return _why_no_emulator()
     return _why_no_gpu() if name == CUDA.name else None
+
+
+@cache
+def plug_ins() -> Mapping[str, Any]:
+    """The entry point of each, by its name."""
+    from importlib.metadata import entry_points  # slow to import
+
+    return {entry_point.name: entry_point for entry_point in entry_points(group="opproof.devices")}
+
+
+def _why_not_loaded(name: str) -> str | None:
+    try:
+        device = plug_ins()[name].load()
+        if not (isinstance(device, Device) and device.name == name):
+            return f"its entry point must give a Device named {name!r}, not {device!r}"
+        if _BY_TYPE.setdefault(device.xp.ndarray, device) is not device:
+            return "its arrays are those of another device"
+    except Exception as error:
+        return f"its plug-in does not load ({type(error).__name__}: {error})"
+    _BY_NAME[name] = device
+    return None
 
 
 @cache

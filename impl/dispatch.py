@@ -16,7 +16,7 @@ from .aliasing import check_writable
 from .batching.layer import batch
 from .casting import cast_operands
 from .definition import Arrays, Call, Namespace, Op, Run, Tensors
-from .devices import CPU, Device
+from .devices import CPU, CUDA, EMULATED, Device
 from .dtypes import ACCUMULATOR, Array, DType, widen
 from .rewriting import rewrite
 from .tape import record
@@ -77,7 +77,9 @@ def _check_one_place(operands: Tensors) -> None:
 
 
 def _fused_kernel(device: Device, op: str) -> Callable[..., Arrays | None] | None:
-    return cpu.fused_kernel(op) if device is CPU else cuda.fused_kernel(device, op)
+    if device is CPU:
+        return cpu.fused_kernel(op)
+    return cuda.fused_kernel(device, op) if device in (CUDA, EMULATED) else device.kernels.get(op)
 
 
 def _execute(call: Call) -> Tensors:

@@ -1,7 +1,8 @@
 """Functions that see a gradient on its way back, and may replace it."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import weakref
+from collections.abc import Callable, Collection
+from typing import Any, Protocol, TypeAlias
 
 Hook: TypeAlias = Callable[[Any], Any]
 Hooks: TypeAlias = dict[object, Hook]
@@ -16,3 +17,25 @@ class HookHandle:
     def remove(self) -> None:
         """Stop calling the hook. Removing it again does nothing."""
         self._hooks.pop(self._key, None)
+
+
+class Watcher(Protocol):
+    """A wrapper that shares some tensors' gradients with other processes."""
+
+    def _holds(self, tensors: Collection[Any]) -> bool: ...
+
+    def _after_backward(self, leaves: Collection[Any]) -> None: ...
+
+    def _on_any_rank(self, flag: Any) -> Any: ...
+
+
+_watchers: list[weakref.ref[Watcher]] = []
+
+
+def watch_backward(wrapper: Watcher) -> None:
+    _watchers.append(weakref.ref(wrapper, _watchers.remove))
+
+
+def watchers() -> list[Watcher]:
+    """The oldest first, so that all ranks take them in one order."""
+    return [wrapper for reference in _watchers if (wrapper := reference()) is not None]

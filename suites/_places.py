@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pytest
 
 from opproof import impl
-from opproof.impl.devices import why_unavailable
+from opproof.impl.devices import plug_ins, why_unavailable
 
 
-@pytest.fixture(params=["cpu", "cuda-emulated", "cuda"])
+@pytest.fixture(params=["cpu", "cuda-emulated", "cuda", *plug_ins()])
 def place(request: pytest.FixtureRequest) -> Iterator[str]:
     """Each place in turn, as the default of new tensors and layers."""
     if reason := why_unavailable(request.param):

@@ -28,7 +28,12 @@ class TestCompiledGroupNorm(OpTest):
             self.inputs = _inputs(dtype)
             eager, compiled = self.check_across_places().results
             assert eager.status == compiled.status == "passed"
-            assert {"y", "dx"} <= set(compiled.agreement)
+            for name in ("y", "dx"):
+                # Of the largest element. The row's own figure is a ceiling for float32.
+                gap = compiled.agreement[name].ordinary_ulps * float(np.finfo(dtype).eps)
+                derived = sum(side.evidence[name].median_tolerance or 0 for side in (eager, compiled))
+                # With no gap at all, the compiler would only have called the eager kernel.
+                assert 0 < gap <= min(derived, 5e-5) if dtype is np.float32 else gap <= derived
 
 
 def _inputs(dtype: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pytest
 
 from opproof import impl
 from opproof.harness import check_result
-from opproof.impl import Tensor, amp, nn
+from opproof.impl import DataParallel, Tensor, amp, nn
 from opproof.impl.optimizer import Adam
 
 _RATE = 0.01
@@ -42,6 +42,16 @@ def test_what_is_no_layer_or_no_optimizer_is_refused_before_anything_changes() -
         with pytest.raises(TypeError, match=message):
             amp.decorate(models, optimizers, level="O2")
     assert (_dtypes(model), optimizer.multi_precision) == ({"float32"}, False)
+
+
+@pytest.mark.behaviour("AMP-23")
+def test_a_model_that_is_wrapped_for_data_parallelism_is_refused_at_o2() -> None:
+    pytest.importorskip("mpi4py")
+    wrapped = DataParallel(_model())
+    optimizer = _adam(wrapped)
+    with pytest.raises(RuntimeError, match="before it is wrapped in DataParallel"):
+        amp.decorate(wrapped, optimizer, level="O2")
+    assert (_dtypes(wrapped), optimizer.multi_precision) == ({"float32"}, False)
 
 
 @pytest.mark.behaviour("AMP-24")

@@ -11,6 +11,10 @@ from opproof.harness import check_result
 from opproof.impl import ParamAttr, SparseRows, Tensor, nn, ops, static, to_tensor
 from opproof.impl.static.scope import Scope
 
+from ._places import place  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("place")
+
 _RNG = np.random.default_rng(1243)
 _IMAGES = _RNG.random((32, 1, 28, 28), "float32")
 # Of both signs, so that the ReLU clips.
@@ -57,9 +61,10 @@ def _same_bits(first: Any, second: Any) -> None:
 
 
 @pytest.mark.behaviour("PROG-01")
-def test_the_op_gives_what_an_executor_gives() -> None:
+def test_the_op_gives_what_an_executor_gives(request: pytest.FixtureRequest) -> None:
     program = _build().program
     (output,) = static.run_program(program, _FEED, [_OUTPUT])
+    assert output.place == request.getfixturevalue("place")
     _check_output(output)
     _same_bits(output, static.Executor().run(program, _FEED, [_OUTPUT])[0])
 
@@ -96,7 +101,8 @@ def test_forward_runs_only_the_forward_ops_and_backward_repeats_none(monkeypatch
     assert ran[3:] == ["relu_backward", "linear_backward", "reshape_backward"]
     _check_gradients(output, *(parameter.grad for parameter in model.layer.parameters()))
     passed = (output.numpy() > 0).astype("float32")
-    check_result("matmul", np.reshape(np.asarray(images.grad), (32, 784)), passed, _WEIGHT)
+    assert isinstance(images.grad, Tensor)
+    check_result("matmul", images.grad.numpy().reshape(32, 784), passed, _WEIGHT)
 
 
 @pytest.mark.behaviour("PROG-04")

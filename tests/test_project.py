@@ -46,7 +46,7 @@ def test_every_behaviour_is_listed_and_has_a_marked_test():
     listed = re.findall(r"^\| ([A-Z]+-\d+) ", (ROOT / "suites/behaviours.md").read_text(), re.MULTILINE)
     code = "".join(ast.unparse(ast.parse(path.read_text())) for path in ROOT.glob("suites/*.py"))
     marked = re.findall(r"mark\.behaviour\('(.+?)'\)", code)
-    assert set(listed) == set(marked) == rows - {"AMP-23"}
+    assert set(listed) == set(marked) == rows
 
 
 def anchors(page):

@@ -20,7 +20,9 @@ def on_host(x):
     """A CPU tensor over the same memory."""
     if x.device.type != "toy":
         return x
-    return torch.empty(0, dtype=x.dtype).set_(x.untyped_storage().host, x.storage_offset(), x.shape, x.stride())
+    return torch.empty(0, dtype=x.dtype).set_(
+        x.untyped_storage().host, x.storage_offset(), x.shape, x.stride()
+    )
 
 
 def on_device(x):
@@ -28,12 +30,12 @@ def on_device(x):
     if x.dtype == torch.float64:
         raise TypeError("toy has no float64")
     host = x.untyped_storage()
-    storage = torch._C._construct_storage_from_data_pointer(host.data_ptr(), torch.device("toy", 0), host.nbytes())
+    storage = torch._C._construct_storage_from_data_pointer(
+        host.data_ptr(), torch.device("toy", 0), host.nbytes()
+    )
     storage.host = host
     empty = torch._C._acc.create_empty_tensor([0], x.dtype)
-    return SET.redispatch(
-        CPU, empty, storage, x.storage_offset(), x.shape, x.stride()
-    )
+    return SET.redispatch(CPU, empty, storage, x.storage_offset(), x.shape, x.stride())
 
 
 def run(function, *args, **kwargs):
@@ -59,7 +61,12 @@ def softmax(x, dim, half_to_float):
 
 
 VIEWS = (aten.as_strided.default, aten.view.default, aten._reshape_alias.default, SET)
-MEMORY = (aten.empty.memory_format, aten.empty_strided.default, aten.copy_.default, aten._local_scalar_dense.default)
+MEMORY = (
+    aten.empty.memory_format,
+    aten.empty_strided.default,
+    aten.copy_.default,
+    aten._local_scalar_dense.default,
+)
 ARITHMETIC = (aten.relu.default, aten.threshold_backward.default, aten.tanh.default, aten.mm.default)
 KERNELS = {op: op for op in (*MEMORY, *ARITHMETIC, aten._softmax_backward_data.default)}
 KERNELS[aten._softmax.default] = softmax

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from ..core.catalogue import AUTOCAST_SUITE, catalogue
 from ..core.finding import Facts, Finding, LazyFacts, Outcome, Wrong, array_name
@@ -11,6 +12,7 @@ from ..core.formats import FORMATS, cast
 from ..core.op import Op
 from ..core.seam import GRADIENT, OUTPUT, Buffer, Region, Reply, Request
 from ..engine.check import Check, Diagnosis, Explore, Failing, Fault, Record, ScriptPlan
+from ..engine.declared import AUTOCAST_RULES, OTHER_OPS, declared_for
 from ..engine.evidence import Progress, Totals
 from ..engine.subject import on_place
 from ..inputs.case import REFILLED, Space
@@ -26,7 +28,7 @@ from .call.judge import attempt, judge_replies, request_for
 from .call.reference import Expectations
 from .call.subject import KernelSubject, place_subject
 
-LOW, FLOAT32, WIDEST, INPUT, CHAIN = "low", "float32", "widest", "input", "chain"
+LOW, FLOAT32, WIDEST, INPUT, CHAIN = AUTOCAST_RULES
 _LACKING = "the place does not have the op"
 
 
@@ -73,7 +75,16 @@ class AutocastCheck(Check[AutocastCase]):
             self.subject.dtype,
             parsed(self.subject.label)[0].training,
         )
-        cases = list(_policy_cases(training, self.subject.device, dtype)) if training else []
+        declared = declared_for(place)
+        policies = dict(training.autocast_policies(self.subject.device)) if training else {}
+        if declared.autocast:
+            policies["O1"] = declared.autocast
+            rules = ", ".join(f"{op} {rule}" for op, rule in declared.autocast.items())
+            progress.note(f"{Path(declared.file).name} declares the policy: {rules}")
+        if training and not policies and not parsed(place)[0].is_listed(self.subject.device):
+            progress.note(f"the autocast policy of {place} is not known; state it with --declared")
+            return
+        cases = list(_policy_cases(training, policies, dtype)) if training else []
         proofs = (case for case in cases if case.rule == LOW and case.given == (FLOAT32, FLOAT32))
         if any(_changes_dtype(place, case) for case in proofs if case.region.situation == INSIDE):
             yield from sorted(cases, key=lambda case: case.region.situation != INSIDE)
@@ -146,12 +157,14 @@ def _way(finding: Finding) -> tuple[object, ...]:
     return finding.check, finding.kind, finding.label
 
 
-def _policy_cases(training: type[Training], device: str, low: str) -> Iterator[AutocastCase]:
+def _policy_cases(
+    training: type[Training], policies: Mapping[str, Mapping[str, str]], low: str
+) -> Iterator[AutocastCase]:
     case = partial(AutocastCase, spares_float64=training.autocast_spares_float64)
-    for level, policy in training.autocast_policies(device).items():
+    for level, policy in policies.items():
         inside = Region(level, low, INSIDE)
         for op in catalogue().values():
-            rule = policy.get(op.name, policy.get("*", INPUT))
+            rule = policy.get(op.name, policy.get(OTHER_OPS, INPUT))
             rule = rule if op.gradient_inputs or rule == CHAIN else INPUT
             mixes = rule != INPUT and len(op.gradient_inputs) > 1
             given = [(dtype, dtype) for dtype in (FLOAT32, low, "float64")]

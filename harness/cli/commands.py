@@ -59,7 +59,7 @@ def _before_any(
 
 
 @app.command()
-@with_flags("places", "ops", *SEARCH, "huge", *SPLIT, *WORKER, *LISTS, *REPORTS)
+@with_flags("places", "ops", *SEARCH, "huge", *SPLIT, *WORKER, "declared", *LISTS, *REPORTS)
 def run(flags: Flags, remotes: Remotes = None) -> None:
     """Run the conformance suite."""
     _run_suite(flags, remotes or [])
@@ -178,7 +178,7 @@ def optest(
 
 
 @app.command()
-@with_flags("ops", *SEARCH, *SPLIT, *WORKER, *LISTS, *REPORTS)
+@with_flags("ops", *SEARCH, *SPLIT, *WORKER, "declared", *LISTS, *REPORTS)
 def compare(
     flags: Flags,
     first: Annotated[str, Argument(metavar="PLACE")],
@@ -190,7 +190,7 @@ def compare(
 
 
 @app.command()
-@with_flags("forward_only", *WORKER, *REPORTS)
+@with_flags("forward_only", *WORKER, "declared", *REPORTS)
 def replay(
     flags: Flags,
     case: Annotated[Path, Argument(metavar="CASE.npz", help="A saved failure.")],

@@ -40,6 +40,7 @@ _OPTIONS = {
     "memory": _one(
         "--memory", "SIZE", "The most a worker may hold, as in 4G.  [default: half of all, to 16G]"
     ),
+    "declared": _one("--declared", "FILE", "A device's own arithmetic and dtypes."),
     "known": _many("--known", "FILE", "Known failures, besides the bundled ones; repeatable."),
     "no_known": _switch("--no-known", "Use no list of known failures."),
     "write_known": _one("--write-known", "FILE", "Write a starting list of the failures here."),

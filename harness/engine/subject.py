@@ -9,9 +9,18 @@ from importlib.metadata import version
 from ..core.result import Result
 from ..oracle.arithmetic import PRECISIONS, joined
 from ..places.hardware import Device, kind_of
-from ..places.lookup import InProcess, Installation, backend_classes, installation_of, open_place, parsed, worker_options
+from ..places.lookup import (
+    InProcess,
+    Installation,
+    backend_classes,
+    installation_of,
+    open_place,
+    parsed,
+    worker_options,
+)
 from ..places.wire import basic_versions
 from ..places.worker import Caller, running_worker
+from .declared import declared_for
 
 _NO_STRIDES = "this device has no strides, so layouts and stray writes are not seen"
 
@@ -86,7 +95,8 @@ class Subject:
 
 def on_place(place: str, name: str, dtype: str) -> Subject:
     arrays, device = place.partition(":")[0], parsed(place)[1]
-    options = worker_options(place)
+    file = declared_for(place).file
+    options = worker_options(place) | ({"--declared": file} if file else {})
     return Subject(
         name=name,
         dtype=dtype,
@@ -95,10 +105,16 @@ def on_place(place: str, name: str, dtype: str) -> Subject:
         device=device,
         is_place=True,
         replay_options=options,
+        notes=declared_for(place).notes(name.removeprefix("optimizer.")),
     )
 
 
 def declared_precision(place: str, op: str, dtype: str, direction: str) -> str:
+    """By its backend and by its vendor."""
+    return joined(backends_precision(place, op, dtype, direction), declared_for(place).precision_of(op))
+
+
+def backends_precision(place: str, op: str, dtype: str, direction: str) -> str:
     backend, device, mode = parsed(place)
     declared = {
         "tf32": mode in backend.tf32_modes and dtype in PRECISIONS["tf32"].dtypes,

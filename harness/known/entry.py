@@ -77,7 +77,8 @@ class Entry:
         return any(listed.kind == CRASH for listed in self.fails)
 
     def applies_to(self, place: str, op: str, dtype: str) -> bool:
-        return op in self.ops and place in (self.places or (place,)) and dtype in (self.dtypes or (dtype,))
+        is_there = not self.places or place.lower() in self.places
+        return op in self.ops and is_there and dtype in (self.dtypes or (dtype,))
 
     def is_met_by(self, facts: Facts) -> bool:
         """Only a condition that names invalid calls is about them."""

@@ -86,7 +86,8 @@ class Node(Value):
             step, after = step.inputs[0], [step, *after]
         if not (step.primitive and (rule := PRIMITIVES[step.primitive].as_result)):
             return self.estimate
-        value = Value(self.model, rule(self.model, PRIMITIVES[step.primitive].value, *step.operands))
+        own = rule(self.model, PRIMITIVES[step.primitive].value, *step.operands)
+        value = Value(self.model, self.model.as_declared(step.primitive, own))
         for later in after:
             value = value.apply(later.primitive, **later.parameters)
         return value.estimate

@@ -100,7 +100,15 @@ class ErrorModel:
     def evaluate(
         self, name: str, row: "Primitive", operands: tuple[Estimate, ...], parameters: Mapping[str, Any]
     ) -> Estimate:
-        return row.error(self, row.value, *operands, **parameters)
+        return self.as_declared(name, row.error(self, row.value, *operands, **parameters))
+
+    def as_declared(self, name: str, z: Estimate) -> Estimate:
+        """With the error that is declared for this function. It is a bound, and so counts twice."""
+        ulps = sum(ulps for primitive, ulps in self.arithmetic.more_ulps if primitive == name)
+        if not ulps:
+            return z
+        size = np.where(np.isfinite(z.value), z.size, 0)
+        return z.with_error(np.asarray(z.error + 2 * ulps * (2 * self.ua) / self.k * size))
 
     def loaded(self, a: Estimate) -> Estimate:
         """An input or a constant, where a graph is evaluated again."""

@@ -53,7 +53,7 @@ class NoisyModel(ErrorModel):
             # Any factor may be regrouped, and an addend only if it is broadcast.
             size = max(a.value.size for a in operands) if name in ("add", "subtract") else -1
             operands = tuple(a._replace(value=self._beforehand(a, size)) for a in operands)
-        z = row.error(self, row.value, *operands, **parameters)
+        z = super().evaluate(name, row, operands, parameters)
         z = self._recomputed(name, z) if self._is_for_backward else z
         if name == "start":
             return self.loaded(z, 0.0)

@@ -23,8 +23,8 @@ _LONGEST_WHOLE, _SHORTEST_SLICE, _MOST_SLICES = 128, 64, 8
 _SCATTER_IN_A_CHAIN = 0.4
 # The fraction bits that a matrix unit keeps of each term, at the exponent of the largest.
 _UNIT_BITS = 24
-# It cuts its sum too: at twice that spacing after 8 terms, or for fp8 at the same spacing after 16.
-_CUTS_OF_THE_SUM, _CUTS_OF_AN_FP8_SUM = 1 / 4, 1 / 16
+# It cuts its sum too, at twice that spacing after 8 terms.
+_CUTS_OF_THE_SUM = 1 / 4
 # What a transform makes of a rounding: in the accumulator for 4 × 4 tiles, and in a narrow type for 2 × 2.
 _GROWTH, _GROWTH_IF_NARROW, _HEADROOM = 16, 2, 256
 _FAR_FROM_DATA = 1 / 8
@@ -225,7 +225,7 @@ def _truncation(model: ErrorModel, sums: _Sums, magnitude: Array) -> Array:
     if bits := model.arithmetic.sum_bits:
         # With so few bits it matters that scattered terms lose half a step, and only equal ones a whole.
         are_equal = np.sqrt(sums.profiles[0] * sums.profiles[3]) / max(sums.depth, 1) ** 2
-        steps = of_one_sign * np.minimum(0.55 + 2 * are_equal, 1) + _CUTS_OF_AN_FP8_SUM
+        steps = of_one_sign * np.minimum(0.55 + 2 * are_equal, 1) + 1 / model.arithmetic.sum_terms
     else:
         steps = of_one_sign + _CUTS_OF_THE_SUM
     step = 2.0 ** -(bits or _UNIT_BITS) * np.maximum(sums.usual, np.sqrt(sums.squares))

@@ -140,7 +140,7 @@ class Backend(ABC):
 
     @classmethod
     def traits(cls, device: str) -> Device:
-        return cls.device_traits.get(kind_of(device), PLUG_IN if cls.plug_in_modes else Device())
+        return cls.device_traits.get(kind_of(device), Device() if cls.is_listed(device) else PLUG_IN)
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:

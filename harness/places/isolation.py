@@ -13,6 +13,7 @@ from ..core.errors import UsageError
 
 DEFAULT_TIMEOUT = 180.0  # a first call may have to compile
 _TIMEOUT, _MEMORY = "OPPROOF_TIMEOUT", "OPPROOF_MEMORY"
+DECLARED = "OPPROOF_DECLARED"  # the file in which a vendor describes their device
 _UNITS = {"m": 2**20, "g": 2**30, "t": 2**40}
 
 

@@ -89,7 +89,9 @@ class _Call:
             if not buffer.is_scattered:
                 return Guarded(self.backend, buffer, writable=writable, nan_filler=nan_filler)
             if not (self.backend.uploads_in_place and self.backend.device == "cpu"):
-                raise NotImplementedError("its operands would have to be copied with all that lies between them")
+                raise NotImplementedError(
+                    "its operands would have to be copied with all that lies between them"
+                )
             try:
                 return Scattered(self.backend, buffer)
             except OSError as error:
@@ -154,7 +156,10 @@ class _Call:
         return replace(raised, unsupported=True) if self.request.setting and not raised.crashed else raised
 
     def _watched(self, function: Kernel, *arguments: Any, **keywords: Any) -> Any:
-        with watching(self.backend.process_settings(), self._changed_settings), self.backend.without_fallback():
+        with (
+            watching(self.backend.process_settings(), self._changed_settings),
+            self.backend.without_fallback(),
+        ):
             return function(*arguments, **keywords)
 
     def _changed(self, arrays: Mapping[int, Any], before: Any) -> list[int]:

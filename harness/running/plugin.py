@@ -34,6 +34,7 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "python": ("python", "another environment to run the framework in", {"metavar": "EXE"}),
     "timeout": ("timeout", "the longest that one call in a worker may take", {"metavar": "SECONDS"}),
     "memory": ("memory", "the most that a worker may hold, as in 4G", {"metavar": "SIZE"}),
+    "declared": ("declared", "a device's own arithmetic and dtypes", {"metavar": "FILE"}),
     "known": ("known", "known failures, besides the bundled ones; repeatable", {"metavar": "FILE", **_MANY}),
     "no_known": ("no-known", "use no list of known failures", {"action": "store_true", "default": None}),
     "write_known": ("write-known", "where to write a starting list", {"metavar": "FILE"}),

@@ -12,9 +12,11 @@ import pytest
 
 from ..api.places import check_on, compare_on, search_on
 from ..core.catalogue import find_op
+from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..core.result import Result
 from ..core.text import inert
+from ..engine.declared import read_declared
 from ..engine.saved import FOLDER
 from ..engine.search import Retried, retry
 from ..known.lists import known_from
@@ -67,6 +69,12 @@ class Searcher:
 
 
 def variables_of(settings: Settings, selection: Selection) -> dict[str, str]:
+    if settings.declared and "declared" not in settings.from_file:
+        declared = read_declared(settings.declared)
+        if not any(map(declared.covers, selection.all_places)):
+            raise UsageError(
+                f"{declared.file} is about {', '.join(declared.places)}, where this run has no check"
+            )
     places = map(parsed, selection.all_places)
     return settings.variables(
         has_workers=any(device not in backend.in_process for backend, device, _ in places)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.errors import UsageError, require_one_of
 from ..core.files import blaming, content_of, parsed, text_at, texts_at, with_plain_keys, words_at
-from ..places.isolation import variables_for
+from ..places.isolation import DECLARED, variables_for
 from ..reports.files import ReportFiles
 
 Table = Mapping[str, Any]
@@ -33,6 +33,7 @@ class Settings:
     python: str | None = None
     timeout: str | None = None
     memory: str | None = None
+    declared: str | None = None
     known: tuple[str, ...] = ()
     no_known: bool = False
     write_known: str | None = None
@@ -60,16 +61,28 @@ class Settings:
         python = self.python if has_workers else flagged.python
         with blaming("[tool.opproof]"):
             wanted = variables_for(python if "python" in self.from_file else None, None, None)
-        wanted |= variables_for(None, self.timeout, self.memory)
+        wanted |= variables_for(None, self.timeout, self.memory) | _declaring(self.declared)
         unset = {name: value for name, value in wanted.items() if not os.environ.get(name)}
-        return unset | variables_for(flagged.python, flagged.timeout, flagged.memory)
+        return (
+            unset
+            | variables_for(flagged.python, flagged.timeout, flagged.memory)
+            | _declaring(flagged.declared)
+        )
 
     def report_files(self, inputs: Iterable[str | Path] = ()) -> ReportFiles:
         """Once each path has been checked."""
         paths = (self.json, self.write_known, self.html, self.junit)
         json, starting_list, html, junit = (None if path is None else Path(path) for path in paths)
         files = ReportFiles(json=json, starting_list=starting_list, html=html, junit=junit)
-        return files.checked([*map(Path, (*inputs, *self.known))])
+        return files.checked([*map(Path, (*inputs, *self.known, *filter(None, [self.declared])))])
+
+
+def _declaring(file: str | None) -> dict[str, str]:
+    if not file:
+        return {}
+    from ..engine.declared import read_declared  # it loads NumPy
+
+    return {DECLARED: read_declared(file).file}
 
 
 def process_count(workers: str) -> int:
@@ -153,7 +166,9 @@ def _readers(folder: Path) -> dict[str, Callable[[Table, str], Any]]:
         "python": program,
         **dict.fromkeys(("timeout", "memory"), lambda table, key: str(table[key])),
         "known": lambda table, key: tuple(map(beside, texts_at(table, key))),
-        **dict.fromkeys((*REPORTS, "write_known"), lambda table, key: beside(text_at(table, key))),
+        **dict.fromkeys(
+            (*REPORTS, "write_known", "declared"), lambda table, key: beside(text_at(table, key))
+        ),
     }
 
 

@@ -7,6 +7,7 @@ from ..dtypes import ACCUMULATOR, FLOAT64
 from ..nn import Layer
 from ..ops._checks import check_choice, check_flag
 from ..optimizer import Optimizer
+from ..parallel import DataParallel
 from .region import check_mode
 
 _Models = TypeVar("_Models", bound=Layer | Sequence[Layer])
@@ -57,6 +58,8 @@ def decorate(
     steppers = [] if optimizers is None else _listed("optimizers", optimizers, Optimizer)
 
     if level == "O2":
+        if any(isinstance(each, DataParallel) for layer in layers for each in layer.sublayers(True)):
+            raise RuntimeError("a model must be decorated at O2 before it is wrapped in DataParallel")
         for optimizer in steppers:
             optimizer.multi_precision = master_weight is None or master_weight
             if optimizer.multi_precision:

@@ -8,6 +8,7 @@ from typing import Any
 from .. import ops
 from ..devices import Device
 from ..dtypes import ACCUMULATOR
+from ..hooks import watchers
 from ..ops._checks import check_count, check_flag, check_float
 from ..ops.plumbing import assign, logical_or
 from ..optimizer import Optimizer
@@ -93,6 +94,9 @@ class GradScaler:
             program._conditions.append(partial(self._check_whole_iteration, program))
         device = optimizer._device()
         flags[optimizer] = unscale(optimizer, self._scale_on(device), self._iteration.unscaled)
+        # A parameter of one rank's own may overflow there alone.
+        for wrapper in (each for each in watchers() if each._holds(optimizer.parameters)):
+            flags[optimizer] = wrapper._on_any_rank(flags[optimizer])
         assign(self._found_inf, reduce(logical_or, (transfer(flag, device) for flag in flags.values())))
 
     def step(self, optimizer: Optimizer) -> None:

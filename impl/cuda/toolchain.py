@@ -26,17 +26,16 @@ def storage_flag(dtype: DType) -> str:
 
 
 def include_flags() -> list[str]:
-    headers = cuda_headers()
-    if headers is None:
+    if not cuda_headers():
         raise CompileError("the CUDA headers are missing: pip install 'opproof[emulated]'")
-    return [f"-I{headers}", f"-I{headers / 'cccl'}"]
+    return [f"-I{folder}" for folder in cuda_headers()]
 
 
 def ingredients(source: Path) -> list[bytes]:
     """All that a build of this kernel file reads: itself, the headers beside it, and CUDA's half types."""
     files = [source, *sorted(source.parent.glob("*.cuh"))]
     if headers := cuda_headers():
-        files += [headers / "cuda_fp16.hpp", headers / "cuda_bf16.hpp"]
+        files += [headers[0] / "cuda_fp16.hpp", headers[0] / "cuda_bf16.hpp"]
     return [file.read_bytes() for file in files]
 
 

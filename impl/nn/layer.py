@@ -15,7 +15,7 @@ from ..tensor import Tensor
 from ..tracing.context import capturing
 
 _Member = TypeVar("_Member")
-_Branch: TypeAlias = tuple[str, "Layer", DTypeLike | None]
+Branch: TypeAlias = tuple[str, "Layer", DTypeLike | None]
 
 
 class Layer:
@@ -135,10 +135,10 @@ class Layer:
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         return [(name, tensor) for name, tensor in self._members(Tensor) if name in self._buffer_names]
 
-    def _tree(self) -> list[_Branch]:
+    def _tree(self) -> list[Branch]:
         """Each layer once, with the prefix of its keys and the save dtype that is set nearest above it."""
-        found: dict[int, _Branch] = {}
-        pending: list[_Branch] = [("", self, None)]
+        found: dict[int, Branch] = {}
+        pending: list[Branch] = [("", self, None)]
         while pending:
             prefix, layer, inherited = pending.pop()
             if id(layer) not in found:

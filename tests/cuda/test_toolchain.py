@@ -156,6 +156,6 @@ def test_a_cache_that_cannot_be_written_says_how_to_move_it(empty_cache):
 
 
 def test_missing_headers_say_what_to_install(monkeypatch):
-    monkeypatch.setattr(toolchain, "cuda_headers", lambda: None)
+    monkeypatch.setattr(toolchain, "cuda_headers", lambda: ())
     with pytest.raises(CompileError, match="pip install"):
         toolchain.include_flags()

@@ -20,10 +20,16 @@ from .training import ImplTraining
 
 class ImplBackend(Backend):
     places = ("cpu", "cpu:static", "cpu:decomposed", "cuda", "cuda-emulated")
+    plug_in_modes = ("", "static", "decomposed")
     in_process = ("cpu",)
     emulated = ("cuda-emulated",)
     uploads_in_place = True
     training = ImplTraining
+
+    @classmethod
+    def find_place(cls, name: str) -> tuple[str, str] | None:
+        found = super().find_place(name)
+        return found if found and (name in cls.places or found[0] in devices.plug_ins()) else None
 
     @classmethod
     def why_unavailable(cls, device: str) -> str | None:
@@ -32,6 +38,7 @@ class ImplBackend(Backend):
     def __init__(self, device: str = "cpu", mode: str = "") -> None:
         super().__init__(device, mode)
         self._device = devices.device_named(device)
+        self.is_dense = not self.is_listed(device)  # a plug-in need not lay an array over a pointer
         if self._device is devices.CUDA and os.environ.get("OPPROOF_NO_MEMORY_POOL"):
             # compute-sanitizer cannot see an overrun that stays inside a pooled block.
             self._device.xp.cuda.set_allocator(None)
@@ -41,7 +48,7 @@ class ImplBackend(Backend):
         return {name: _captured(kernel, self.mode) for name, kernel in eager.items()} if self.mode else eager
 
     def take_launches(self) -> tuple[str, ...]:
-        if self._device is devices.CPU:
+        if self._device not in (devices.CUDA, devices.EMULATED):
             return ()
         launches = runtime_for(self._device).launches
         names = tuple(sorted(launches))
@@ -54,6 +61,8 @@ class ImplBackend(Backend):
         return uploaded
 
     def view(self, memory: impl.Tensor, start: int, shape: Shape, strides: Shape, offset: int) -> impl.Tensor:
+        if self.is_dense:
+            return impl.Tensor(memory._array.reshape(shape))
         if self._device is devices.CPU:
             return impl.Tensor(strided_view(memory._array, shape, strides, start + offset))
         return impl.Tensor(device_view(self._device.xp, memory._array, shape, strides, start + offset))

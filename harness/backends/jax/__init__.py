@@ -110,7 +110,7 @@ class JaxBackend(Backend):
 
         if not self.is_listed(self.device):
             # By default a GPU multiplies float32 as tf32, and a TPU as bfloat16.
-            self._jax.config.update("jax_default_matmul_precision", "highest")
+            self.process_settings()["jax_default_matmul_precision"].set("highest")
         kernels = {name: jitted(kernel) if self.mode == "jit" else kernel for name, kernel in KERNELS.items()}
         return kernels | {name: _in_range(kernels[name], test) for name, test in _IS_OUT_OF_RANGE.items()}
 

@@ -53,7 +53,9 @@ class _Trainer(Trainer):
         return self.lifter.text([Code(self.names[member] + suffix) for member in members])
 
     def settings(self) -> list[str]:
-        return _on(self.dialect.backend.device) + [_X64] * any(param.dtype == "float64" for param in self.start.params)
+        return _on(self.dialect.backend.device) + [_X64] * any(
+            param.dtype == "float64" for param in self.start.params
+        )
 
     def parameter(self, member: int) -> list[str]:
         return []

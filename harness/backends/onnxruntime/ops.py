@@ -24,7 +24,9 @@ _REGISTERED: list[str] = []
 
 def devices_of(name: str, plug_in: str) -> list[Any]:
     if plug_in not in _REGISTERED:
-        onnxruntime.register_execution_provider_library(name, importlib.import_module(plug_in).get_library_path())
+        onnxruntime.register_execution_provider_library(
+            name, importlib.import_module(plug_in).get_library_path()
+        )
         _REGISTERED.append(plug_in)
     return [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
 
@@ -85,7 +87,9 @@ def _run(operator: str, *inputs: Any, outputs: int = 1, **attrs: Any) -> Any:
     while inputs[-1] is None:
         inputs = inputs[:-1]
     # On the CPU, one session with symbolic sizes serves them all. Other providers may take only fixed ones.
-    operands = tuple(None if x is None else (x.dtype, x.shape if _PROVIDER else (None,) * x.ndim) for x in inputs)
+    operands = tuple(
+        None if x is None else (x.dtype, x.shape if _PROVIDER else (None,) * x.ndim) for x in inputs
+    )
     session = _session(operator, operands, outputs, tuple(attrs.items()))
     dense = {f"x{i}": np.asarray(x, order="C") for i, x in enumerate(inputs) if x is not None}
     wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type

@@ -24,4 +24,6 @@ def provider_named(device: str) -> tuple[str, int, str]:
                 raise UsageError(f"{name} finds {len(found)} devices on this machine")
             return name, int(index or 0), module_name
     names = ", ".join(name.removesuffix(_ENDING) for name in modules)
-    raise UsageError(f"ONNX Runtime has no provider {kind!r}, and no {_PACKAGE}{kind} is installed; it has {names}")
+    raise UsageError(
+        f"ONNX Runtime has no provider {kind!r}, and no {_PACKAGE}{kind} is installed; it has {names}"
+    )

@@ -16,7 +16,7 @@ from ...core.formats import DTYPES, Array, Shape
 from ...core.seam import FALLS_BACK, Request
 from ...places.backend import BIASED_RUNNING_VARIANCE, Convention, Kernel, as_tuple
 from ...places.settings import Setting, set_to
-from .. import BACKWARD, BOTH, FORWARD, Memory, Row, Rows, ZeroCopyBackend
+from .. import BACKWARD, BOTH, FORWARD, Row, Rows, ZeroCopyBackend
 from .training import PaddleTraining
 
 _REFUSALS = re.compile(

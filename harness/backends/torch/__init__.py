@@ -178,13 +178,12 @@ class TorchBackend(Backend):
         if not isinstance(array, self._torch.Tensor) or array.is_sparse:
             return None
         self.synchronize()
-        array = array.detach().cpu()
-        if array.dtype == self._torch.bfloat16:
-            return array.view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
-        if (name := str(array.dtype).removeprefix("torch.")).startswith("float8"):
-            return array.view(self._torch.uint8).numpy(force=True).view(name)
-        values: Array = array.numpy(force=True)
-        return values
+        host = array.detach().cpu()
+        if host.dtype == self._torch.bfloat16:
+            return host.view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
+        if (name := str(host.dtype).removeprefix("torch.")).startswith("float8"):
+            return host.view(self._torch.uint8).numpy(force=True).view(name)
+        return host.numpy(force=True)
 
     def strays(self, array: Any) -> str | None:
         names = (array.device.type, str(array.device)) if isinstance(array, self._torch.Tensor) else ()

@@ -16,7 +16,9 @@ class _Trainer(Trainer):
 
     def build_scaler(self, settings: Any) -> list[str]:
         def make(**keywords: Any) -> str:
-            return self.lifter.call(Code("torch.amp.GradScaler"), kind_of(self.dialect.backend.device), **keywords)
+            return self.lifter.call(
+                Code("torch.amp.GradScaler"), kind_of(self.dialect.backend.device), **keywords
+            )
 
         return [f"scaler = {self.training.build_scaler(make, settings)}"]
 
@@ -65,7 +67,8 @@ class Script(Dialect):
         return f"{variable}.detach().copy_({tensor})"
 
     def values(self, tensor: str) -> str:
-        return f"{tensor}{'' if self.backend.traits(self.backend.device).is_host else '.cpu()'}.double().numpy(force=True)"
+        moved = "" if self.backend.traits(self.backend.device).is_host else ".cpu()"  # it may lack float64
+        return f"{tensor}{moved}.double().numpy(force=True)"
 
     def forward(self, call: Invocation) -> list[str]:
         outputs = call.outputs

@@ -28,11 +28,11 @@ _FLOAT32_ON_A_GPU = (
     "rms_norm", "rsqrt", "softmax", "softplus", "sum",
 )  # fmt: skip
 _AUTOCAST_ON_A_GPU = {
-        **_AUTOCAST,
-        **dict.fromkeys(_FLOAT32_ON_A_GPU, "float32"),
-        "scatter_add": "widest",
-        # Unlisted, but nll_loss and pow in them run in float32. The log_softmax before it keeps its dtype.
-        **dict.fromkeys(("cross_entropy", "sparse_adam"), "chain"),
+    **_AUTOCAST,
+    **dict.fromkeys(_FLOAT32_ON_A_GPU, "float32"),
+    "scatter_add": "widest",
+    # Unlisted, but nll_loss and pow in them run in float32. The log_softmax before it keeps its dtype.
+    **dict.fromkeys(("cross_entropy", "sparse_adam"), "chain"),
 }
 _SCALER_KEYWORDS = {
     "init_loss_scaling": "init_scale",
@@ -50,7 +50,9 @@ class TorchTraining(Training):
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
         """A plug-in registers lists of its own, which its vendor may declare."""
-        policy = {"cpu": _AUTOCAST, "cuda": _AUTOCAST_ON_A_GPU, "xpu": _AUTOCAST_ON_A_GPU}.get(kind_of(device))
+        policy = {"cpu": _AUTOCAST, "cuda": _AUTOCAST_ON_A_GPU, "xpu": _AUTOCAST_ON_A_GPU}.get(
+            kind_of(device)
+        )
         return {"O1": policy} if policy else {}
 
     def __init__(self, backend: Backend) -> None:

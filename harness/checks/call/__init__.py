@@ -201,7 +201,9 @@ class CallCheck(Check[Call]):
         totals.note(f"not judged where {why}")
         if raised and raised.in_backward:
             name = array_name(GRADIENT, self.subject.op.gradient_inputs[0])
-            totals.required[name] = f"no gradient ran on the device, since {why}; {how_to_leave_out(self.subject)}"
+            totals.required[name] = (
+                f"no gradient ran on the device, since {why}; {how_to_leave_out(self.subject)}"
+            )
 
     def varied(self, case: Call) -> Mapping[str, Hashable]:
         """Of the planned cases. A drawn one may hide an option of its own behind hard values."""

@@ -87,6 +87,11 @@ def request_for(subject: KernelSubject, sample: Sample) -> Request:
         )
         for i, cotangent in enumerate(sample.cotangents)
     )
+    if subject.promotes:
+        cotangents = tuple(
+            g and Buffer.of(cast(g.values(), subject.dtypes_for(i, sample)[0]), g.strides, g.offset)
+            for i, g in enumerate(cotangents)
+        )
     shapes = sample.output_shapes if subject.out else ()
     return Request(
         sample.inputs,

@@ -6,10 +6,12 @@ from functools import partial
 
 from ...core.catalogue import catalogue
 from ...core.errors import UsageError
+from ...core.formats import is_half
 from ...core.op import Op
 from ...core.seam import Reply, Request
+from ...engine.declared import declared_for
 from ...engine.naming import address_of, distinct_name
-from ...engine.subject import Subject, declared_precision, on_place
+from ...engine.subject import Subject, backends_precision, declared_precision, on_place
 from ...inputs.sample import Sample
 from ...oracle.arithmetic import names_in
 from ...oracle.devices import HOST, Device, device_for
@@ -33,6 +35,7 @@ class KernelSubject(Subject):
     backward_precision: str = "strict"
     convention: Convention | None = None
     float32_attributes: bool = False
+    promotes: bool = False  # its results are float32, where they would have the storage type
     output_dtypes: tuple[tuple[str, ...], ...] | None = None  # where the op's roles do not say
     views: tuple[bool, ...] | None = None  # which outputs are, where no plain run of the op can say
     out: bool = False
@@ -67,6 +70,8 @@ class KernelSubject(Subject):
             return (operand.dtype,) if operand else (usual, "int32")
         if self.convention and self.outputs[position] in self.convention.in_storage_type:
             return self.dtype, usual
+        if op.role(name) == "storage" and self.promotes and name not in op.updated:
+            return ("float32",)
         if op.role(name) == "storage":
             # A user's own operands may differ in dtype, and frameworks then promote.
             operands = zip(op.inputs, sample.inputs, strict=False)
@@ -89,16 +94,24 @@ def place_subject(
     run: Run = partial(caller.run, kernel) if caller else _in_process(place, kernel)
     scratch = backend.scratch.get((mode, op.name), ())
     precisions = {way: declared_precision(place, op.name, dtype, way) for way in ("forward", "backward")}
-    notes = [f"{way} is declared {p}" for way, p in precisions.items() if p not in ("strict", "tf32")]
+    own, there = (
+        {way: backends_precision(place, op.name, dtype, way) for way in precisions},
+        on_place(place, op.name, dtype),
+    )
+    notes = [
+        *there.notes,
+        *(f"{way} is declared {p}" for way, p in own.items() if p not in ("strict", "tf32")),
+    ]
     notes += [f"{name} is declared to be working memory, and may be overwritten" for name in scratch]
     return KernelSubject(
-        **vars(replace(on_place(place, op.name, dtype), caller=caller, notes=tuple(notes))),
+        **vars(replace(there, caller=caller, notes=tuple(notes))),
         op=replace(op, updated=op.updated + scratch) if scratch else op,
         run=run,
         forward_precision=precisions["forward"],
         backward_precision=precisions["backward"],
         convention=backend.conventions.get(op.name),
         float32_attributes=backend.float32_attributes,
+        promotes=is_half(dtype) and op.name in declared_for(place).promoted,
     )
 
 

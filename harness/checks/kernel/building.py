@@ -78,7 +78,9 @@ def kernel_check(
         tuple(name for name in gradients if op.inputs.index(name) not in state.held),
         settings=tuple(name for name, (what, _) in settings.items() if what not in _NOT_FOR_A_REFERENCE),
         examples={each.name: replace(each, counts_along=sizes.indexed_by(each)) for each in call.examples},
-        varies_layouts=options.layouts and backend_classes()[call.arrays].has_strides and not subject.is_dense,
+        varies_layouts=options.layouts
+        and backend_classes()[call.arrays].has_strides
+        and not subject.is_dense,
         usual_sizes=sizes.usual,
     )
     run = partial(probes.run, replace(probes.binding, links=state.links))

@@ -7,7 +7,7 @@ from functools import partial
 from ...core.catalogue import SCALER_SUITE
 from ...core.errors import UsageError
 from ...engine.naming import address_of
-from ...engine.subject import Subject, declared_precision, on_place
+from ...engine.subject import Subject, backends_precision, declared_precision, on_place
 from ...oracle.arithmetic import names_in
 from ...places.backend import Backend
 from ...places.calls import Call, Observation, Start
@@ -72,7 +72,7 @@ def class_subject(
         name = getattr(getattr(make, "func", make), "__name__", type(make).__name__)
     else:
         raise UsageError(f"make must be a class or a function that builds one, not {type(make).__name__}")
-    of_the_framework = partial(declared_precision, f"{arrays}:{device}", direction="forward")
+    of_the_framework = partial(backends_precision, f"{arrays}:{device}", direction="forward")
     return OptimizerSubject(
         name=suite,
         dtype=dtype,
