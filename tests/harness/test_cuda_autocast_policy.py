@@ -17,7 +17,7 @@ POLICY = TorchTraining.autocast_policies("cuda")["O1"]
 REGISTERED = {"group_norm": FLOAT32, "batch_norm": INPUT}
 CASES = [
     case
-    for case in _policy_cases(TorchTraining, "cuda", "float16")
+    for case in _policy_cases(TorchTraining, TorchTraining.autocast_policies("cuda"), "float16")
     if case.region.situation == INSIDE and case.op.gradient_inputs and not case.is_refilled
 ]
 
