@@ -168,7 +168,7 @@ def test_the_rerun_command_quotes_the_name_of_a_kernels_file(monkeypatch):
 
 def test_another_interpreters_versions_come_first_and_the_harnesss_are_added_where_they_differ(monkeypatch):
     theirs = {"python": platform.python_version(), "numpy": "1.26.4"}
-    monkeypatch.setattr(lookup, "_inquire", lambda installation, device: (None, None, theirs))
+    monkeypatch.setattr(lookup, "_inquire", lambda installation, device: lookup.Inquiry(None, None, theirs))
     monkeypatch.setattr(
         "opproof.harness.engine.subject.installation_of",
         lambda place: lookup.Installation(ImplBackend, "elsewhere"),
