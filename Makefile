@@ -24,7 +24,7 @@ TRITON := .venv-triton
 SOURCE ?= wheel
 FLOORS := .venv-floors
 
-.PHONY: run test test-full lint wheel floors triton deep frameworks bench gpu
+.PHONY: run test test-full lint wheel floors triton deep frameworks bench gpu has-gpu
 
 run: .venv/installed
 	$(BIN)/opproof run -n $(JOBS)
@@ -55,7 +55,7 @@ triton: .venv/installed-dev $(TRITON)/installed
 
 deep: .venv/installed-dev
 	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/test_fused.py tests/harness/test_huge.py \
-		tests/cuda/test_emulated_place.py
+		tests/test_accelerators.py tests/test_depth.py tests/cuda/test_emulated_place.py
 	$(PYTEST) --opproof-effort deep suites/test_program_properties.py
 	$(BIN)/opproof run -n $(JOBS) --effort deep
 	$(BIN)/opproof run -n $(JOBS) --place impl:cpu:static --place impl:cpu:decomposed
@@ -77,31 +77,31 @@ bench: .venv/installed-dev
 # It needs no network: PYTHON has CuPy and PyTorch, and WHEELS has whatever else that lacks.
 gpu: $(GPU_PARTS:%=gpu-%)
 
-gpu-ops-%: $(GPU)/installed
+gpu-ops-%: has-gpu
 	$(GPU_RUN) --place impl:cuda --shard $*/3
 
-gpu-compare: $(GPU)/installed
+gpu-compare: has-gpu
 	$(GPU)/bin/opproof compare -n $(JOBS) --effort quick impl:cpu impl:cuda
 
-gpu-behaviours: $(GPU)/installed
+gpu-behaviours: has-gpu
 	$(GPU_PYTEST) -m behaviour suites
 
-gpu-kernels: $(GPU)/installed
+gpu-kernels: has-gpu
 	$(GPU_PYTEST) tests/cuda/test_runtime.py tests/cuda/test_norm_and_softmax_launches.py \
 		tests/cuda/test_optimizer_kernels.py tests/impl/test_device*.py tests/harness/test_cuda_places.py
 
-gpu-libraries: $(GPU)/installed
+gpu-libraries: has-gpu
 	$(GPU_PYTEST) tests/cuda/test_libraries.py examples/triton_*.py
 
-$(SANITIZERS:%=gpu-%): gpu-%: $(GPU)/installed
+$(SANITIZERS:%=gpu-%): gpu-%: has-gpu
 	OPPROOF_NO_MEMORY_POOL=1 compute-sanitizer --tool $* --target-processes all --error-exitcode 1 \
 		$(GPU_RUN) --place impl:cuda --effort quick --dtype float32 --dtype bfloat16 $(FUSED:%=--op %)
 
 # Status 1 and 3 are PyTorch's own deviations, which are reported and stop nothing.
-gpu-torch: $(GPU)/installed
-	$(GPU_RUN) --effort quick --place torch:cuda --place torch:cuda:tf32 || [ $$? != 2 ]
+gpu-torch: has-gpu
+	$(GPU_RUN) --effort quick --place torch:cuda --place torch:cuda:tf32 || [ $$(($$? | 2)) = 3 ]
 
-gpu-bench: $(GPU)/installed
+gpu-bench: has-gpu
 	$(GPU)/bin/python benchmarks/cuda_kernels.py
 
 # It sees the packages of PYTHON, which may itself be a virtual environment, and read-only.
@@ -113,9 +113,8 @@ $(GPU)/environment: pyproject.toml
 	touch $@
 
 # Without a GPU this stops with the reason, so that no part passes by skipping.
-$(GPU)/installed: $(GPU)/environment
+has-gpu: $(GPU)/environment
 	$(GPU)/bin/opproof run --place impl:cuda --op relu --dtype float32 --effort quick
-	touch $@
 
 $(MINDSPORE)/installed:
 	$(PYTHON) -m venv $(MINDSPORE)

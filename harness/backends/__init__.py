@@ -1,5 +1,6 @@
 """The built-in backends, one folder a framework, and what they share."""
 
+import os
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,6 +54,11 @@ class ZeroCopyBackend(Backend):
 
     def download(self, array: Any) -> Array | None:
         return array.values if isinstance(array, Memory) else None
+
+
+def without_tf32() -> None:
+    """NVIDIA's libraries read this as they start, whatever the framework then asks of them."""
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
 
 
 def optimizer_keywords(groups: Sequence[tuple[list[Any], Hyper]]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from ..core.files import blaming, content_of, parsed, text_at, with_plain_keys, 
 from ..oracle.arithmetic import INTRINSICS, MATRIX_UNIT, joined
 from ..places.isolation import DECLARED
 from ..places.lookup import known_place
+from ..places.lookup import parsed as parsed_place
 
 AUTOCAST_RULES = ("low", "float32", "widest", "input", "chain")
 OTHER_OPS = "*"
@@ -30,7 +31,7 @@ class Declared:
 
     def covers(self, place: str) -> bool:
         """With each of its indices and modes."""
-        return any(f"{place.lower()}:".startswith(f"{own}:") for own in self.places)
+        return any(_spelt(place).startswith(_spelt(own)) for own in self.places)
 
     def precision_of(self, op: str) -> str:
         return joined(self.arithmetic, self.precisions.get(op, self.precisions.get(OTHER_OPS, "strict")))
@@ -39,6 +40,11 @@ class Declared:
         stated = [self.precision_of(op)] * (self.precision_of(op) != "strict")
         stated += ["float32 results for half types"] * (op in self.promoted)
         return (f"{Path(self.file).name} declares {' and '.join(stated)}",) * bool(stated)
+
+
+def _spelt(place: str) -> str:
+    """One place may have several names."""
+    return "".join(f"{part}:" for part in (place.partition(":")[0], *parsed_place(place)[1:]) if part).lower()
 
 
 def declared_for(place: str) -> Declared:
@@ -59,6 +65,8 @@ def _declared(file: str, content: bytes) -> Declared:
     if "places" not in table:
         raise UsageError('it must say what it is about, as in places = ["torch:npu"]')
     numbers = _section(table, "matrix_unit", MATRIX_UNIT) | _section(table, "ulps", INTRINSICS)
+    if "sum_terms" in numbers and "sum_bits" not in numbers:
+        raise UsageError("sum_terms says nothing without sum_bits")
     ops = [*catalogue(), OTHER_OPS]
     precisions, promotion, autocast = (
         {op: text_at(section, op).lower() for op in section}

@@ -78,6 +78,7 @@ class ErrorModel:
         self.ua = self.accumulator.unit_roundoff
         self.narrow = storage.unit_roundoff * ROUNDING_SLACK / self.k  # the error scale of one rounding
         self.has_matrix_unit = bool(self.is_half or arithmetic.product_bits or arithmetic.sum_bits)
+        self.may_split = self.is_half  # a long product, and store its partial sums in the half type
         self.attribute_roundoff = FORMATS["float32"].unit_roundoff if float32_attributes else self.ua
         # These are set while a reference runs.
         self.is_chain = False  # inherited errors add as squares, so noisy runs must confirm a rejection

@@ -17,7 +17,8 @@ MOST_PRODUCTS_FORMED = 2**21
 _LARGEST_OPERAND = 2**22  # a larger one is taken in parts, to bound the memory
 # To even, away from zero, and towards zero: libraries and hardware use all three.
 TO_WHOLE = (np.rint, lambda x: np.trunc(x + np.copysign(0.5, x)), np.trunc)
-# A library may split a product that is longer than any usual attention head.
+_LONGEST_HEAD = 256
+# A library may split a product that is longer than most attention heads.
 _LONGEST_WHOLE, _SHORTEST_SLICE, _MOST_SLICES = 128, 64, 8
 # Of L's scatter. K times this is still 11 standard deviations of a serial sum, and a chain adds many up.
 _SCATTER_IN_A_CHAIN = 0.4
@@ -32,9 +33,7 @@ _FAR_FROM_DATA = 1 / 8
 
 def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
     """Both operands have at least two axes."""
-    may_be_split = (
-        model.has_matrix_unit and a.value.shape[-1] > _LONGEST_WHOLE and not _is_attention(model, a, b)
-    )
+    may_be_split = model.may_split and a.value.shape[-1] > _LONGEST_WHOLE and not _is_attention(model, a, b)
     # After a transform, a gradient sums the errors of many windows, which are large already.
     if not (a.exact and b.exact) or model.arithmetic.mixes_tiles:
         model.start_chain()
@@ -54,7 +53,11 @@ def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> E
 def _is_attention(model: ErrorModel, a: Estimate, b: Estimate) -> bool:
     """Its products are inside one kernel, which has no need to store a partial sum."""
     follows_softmax = not a.exact and a.value.shape[-1] in model.peaks and _are_weights(a.value)
-    return follows_softmax or (min(a.value.ndim, b.value.ndim) > 2 and not (a.exact and b.exact))
+    if follows_softmax or min(a.value.ndim, b.value.ndim) < 3:
+        return follows_softmax
+    # The scores come before any softmax, and each product of a backward has the keys along some axis.
+    sizes = (*a.value.shape[-2:], b.value.shape[-1])
+    return sizes[1] <= _LONGEST_HEAD or not ((a.exact and b.exact) or model.peaks.isdisjoint(sizes))
 
 
 def _are_weights(values: Array) -> bool:
@@ -132,7 +135,7 @@ def _product(model: ErrorModel, a: Estimate, b: Estimate, *, may_be_split: bool)
     depth, stored, arithmetic = a.value.shape[-1], a.stored or b.stored, model.arithmetic
     is_small = max(a.value.size * b.value.shape[-1], b.value.size * a.value.shape[-2]) <= MOST_PRODUCTS_FORMED
     has_unit = model.has_matrix_unit or (model.storage.name == "float32" and is_fp8(a) and is_fp8(b))
-    is_split, is_sliced = may_be_split and model.is_half, has_unit or not is_small
+    is_split, is_sliced = may_be_split, has_unit or not is_small
     slices = math.ceil(depth / _LONGEST_WHOLE) if is_split else depth // _SHORTEST_SLICE * is_sliced
     sums = _Sums(left.value, right.value, slices)
     z, magnitude = sums.z.copy(), left.size @ right.size

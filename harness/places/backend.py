@@ -210,7 +210,7 @@ class Backend(ABC):
             self.is_dense = True
 
     def require_dtype(self, dtype: np.dtype[Any], moved: Callable[[Array], Any]) -> None:
-        """For `upload`. A device may refuse a dtype in any words, or narrow it."""
+        """A device may refuse a dtype in any words, or narrow it."""
         if dtype not in self._holds:
             try:
                 back = self.download(moved(np.ones(2, dtype)))
@@ -228,7 +228,7 @@ class Backend(ABC):
         return {}
 
     def without_fallback(self) -> AbstractContextManager[None]:
-        """Around a place's kernel. It raises NotImplementedError if the framework ran that on the CPU."""
+        """Around a kernel. It raises NotImplementedError if the framework ran that on the CPU."""
         return nullcontext()
 
     def take_launches(self) -> tuple[str, ...]:
@@ -267,6 +267,10 @@ class Backend(ABC):
     def synchronize(self) -> None:
         """Wait for the whole device. It raises if a kernel has left the device unusable."""
         return None
+
+    def device_of(self, array: Any) -> str:
+        """Of one of this framework's arrays, as `device=` would name it."""
+        return self.device
 
     def strays(self, array: Any) -> str | None:
         """The device of an array of this framework, if that is not this backend's."""

@@ -649,3 +649,29 @@ def test_a_gradient_through_a_last_max_pool_stays_sharp_beside_a_near_tie():
     args = torch.randn(2, 32, 32, 32, requires_grad=True), torch.randn(64, 32, 3, 3)
     assert outcome(pooled, pooled, args)[0] == "passed"
     assert "gradient of x is wrong" in failure(pooled, steeper, args)
+
+
+def test_scores_in_half_fail_for_a_head_of_256():
+    def kernel(q, k, v):
+        return ((q @ k.mT).float() / 16).softmax(-1).matmul(v.float()).to(q.dtype)
+
+    q, k, v = torch.randn(3, 1, 1, 64, 256).bfloat16()
+    assert "output y is wrong" in failure(F.scaled_dot_product_attention, kernel, (4 * q, k, v))
+
+
+def test_a_long_product_with_a_float32_result_may_not_pass_through_a_half_type():
+    def reference(x, w):
+        return x.float() @ w.float()
+
+    args = torch.randn(8, 1024).bfloat16(), torch.randn(1024, 8).bfloat16()
+    assert outcome(reference, reference, args)[0] == "passed"
+    assert "output y is wrong" in failure(reference, lambda x, w: (x @ w).float(), args)
+
+
+def test_a_batched_product_of_a_computed_operand_may_be_split():
+    def kernel(x, w):
+        pairs = zip(torch.tanh(x).chunk(8, -1), w.chunk(8, -2), strict=True)
+        return sum(a @ b for a, b in pairs)
+
+    args = torch.randn(2, 16, 2048).bfloat16(), (torch.randn(2, 2048, 32) / 45).bfloat16()
+    assert outcome(lambda x, w: (torch.tanh(x.float()) @ w.float()).to(x.dtype), kernel, args)[0] == "passed"

@@ -151,6 +151,7 @@ def test_tf32_is_set_for_products_and_convolutions(tf32, setting, request):
     set_product_precision(tf32=tf32)
     assert matmul.fp32_precision == conv.fp32_precision == setting
     place = "torch:cuda:tf32" if tf32 else "torch:cuda"
+    assert "winograd" in declared_precision(place, "conv2d", "float32", "forward")
     assert declared_precision(place, "matmul", "float32", "forward") == ("tf32" if tf32 else "strict")
 
 

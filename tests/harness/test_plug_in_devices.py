@@ -21,7 +21,7 @@ def initialize():
     xla_bridge.register_backend_factory("toy", xla_bridge.make_cpu_client, priority=-1)
 """
 OP_TESTS = """
-import numpy as np, paddle
+import unittest, numpy as np, paddle
 from tests.op_test import OpTest
 
 def op_test(op_type, formula):
@@ -34,6 +34,30 @@ def op_test(op_type, formula):
 
 TestExp, TestTanh = op_test("exp", np.exp), op_test("tanh", np.tanh)
 TestRelu = op_test("relu", lambda x: x.clip(0))
+
+class TestWithNoOpTest(unittest.TestCase):
+    def test_a_chooses_the_cpu(self):
+        self.assertIsNotNone(paddle.set_device("cpu"))
+
+    def test_b_is_on_the_device_again(self):
+        self.assertEqual(float(paddle.exp(paddle.to_tensor(0.0))), 1)
+
+    def test_c_runs_a_program(self):
+        paddle.enable_static()
+        y = paddle.tanh(paddle.static.data("x", [1], "float32"))
+        executor = paddle.static.Executor(paddle.CustomPlace("npu", 0))
+        self.assertEqual(executor.run(feed={"x": np.zeros(1, "float32")}, fetch_list=[y])[0], 0)
+"""
+PADDLE_KERNELS = """
+import numpy as np, paddle
+from opproof.harness import ConformanceError, check_kernel
+
+x = paddle.to_tensor(np.linspace(-1, 1, 12, dtype="float32"), place=paddle.CustomPlace("toy", 0))
+for reference, kernel in ((np.exp, paddle.exp), (np.tanh, paddle.tanh)):
+    try:
+        check_kernel(lambda x: reference(x), lambda x: kernel(x), (x,), effort="quick")
+    except ConformanceError as error:
+        print(error.report.results[0].status)
 """
 # WebGPU's shaders run on the CPU under the Vulkan driver that comes with Chromium.
 SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
@@ -144,19 +168,35 @@ def test_atens_own_fallback_is_seen(site):
 @pytest.mark.full
 def test_a_users_kernel_runs_on_the_device_of_its_example(toy):
     code = """
-import torch
+import contextlib, torch
 from opproof.harness import ConformanceError, check_kernel, check_op
+from opproof.harness.places.lookup import open_arrays
 x = torch.randn(4, 8).to("toy")
 print(check_kernel(torch.tanh, torch.tanh, (x,), effort="quick"))
 print(check_op("relu", torch.relu, arrays="torch", device="toy", dtypes=["float32"], effort="quick"))
-try:
-    check_kernel(torch.tanh, lambda x: torch.tanh(x).cpu(), (x,), effort="quick")
-except ConformanceError as error:
-    print(error)
+for reference, kernel in ((torch.tanh, lambda x: torch.tanh(x).cpu()), (torch.exp, torch.exp)):
+    try:
+        check_kernel(reference, kernel, (x,), effort="quick")
+    except ConformanceError as error:
+        print(error)
+
+def through_a_view(x):
+    y = x.clone(memory_format=torch.contiguous_format)
+    y.view(-1).copy_(y.view(-1).relu())
+    return y
+
+backend = open_arrays("torch", "toy")
+y = through_a_view(x.requires_grad_())
+with contextlib.suppress(NotImplementedError), backend.without_fallback():
+    y.backward(y.detach())
+print("nodes of autograd are no ops")
+print("float64:", backend.declines(TypeError("toy has no float64")), backend.declines(TypeError("other")))
 """
     ended = toy.python("-c", code)
     assert "on toy:0: passed" in ended.stdout and "on toy: passed" in ended.stdout, ended.stderr
     assert "y is on cpu, not toy:0" in ended.stdout
+    assert "exp on toy:0: inconclusive" in ended.stdout and "aten::exp.out falls back" in ended.stdout
+    assert "no ops" in ended.stdout and "float64: True False" in ended.stdout, ended.stderr
 
 
 @pytest.mark.full
@@ -185,7 +225,9 @@ def test_a_paddle_custom_device_runs_the_suite_and_op_tests(site):
 
     (site.folder / "test_ops.py").write_text(OP_TESTS)
     statuses = [result["status"] for result in site.results("optest", "test_ops.py", "--place", "paddle:toy")]
-    assert statuses == ["failed", "passed", "unsupported"]
+    assert statuses == ["failed", "passed", "unsupported", "passed", "failed", "unsupported"]
+
+    assert site.python("-c", PADDLE_KERNELS).stdout.split() == ["failed", "inconclusive"]
 
 
 @pytest.mark.full

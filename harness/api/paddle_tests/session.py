@@ -86,6 +86,7 @@ def load(path: str) -> list[str]:
 def run(test: Test, index: int) -> Result:
     journal, ending = op_test.journal, _Ending()
     journal.clear()
+    paddle.set_device(journal.place.partition(":")[2])  # an earlier test may have chosen the CPU
     sys.settrace(ending.watch)
     try:
         unittest.TestSuite([_tests[index]]).run(ending)

@@ -11,6 +11,10 @@ from typing import Any
 
 import paddle
 
+from ...core.seam import FALLS_BACK
+
+# The ops of a program that only pass values in and out, or hold its attributes.
+_ON_THE_HOST = {"data", "feed", "fetch", "full", "full_int_array", "shape", "shape64"}
 _NEWEST = "99.0.0"  # the version of a vendor's toolkit that is not here
 _ANSWERED_YES = (
     *("is_compiled_with_cuda", "is_compiled_with_custom_device", "is_compiled_with_xpu"),
@@ -40,6 +44,8 @@ def install(target: Any, op_test: ModuleType) -> None:
         _module("paddle_custom_device", __getattr__=partial(_public, toolkit))
 
     device, set_device = paddle.get_device(), paddle.set_device
+    if not target.is_cpu_place():
+        _refuse_fallback_in_programs(device.partition(":")[0])
     answers: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(("CustomPlace", "CUDAPlace", "XPUPlace"), lambda *args: target),
         **dict.fromkeys(_ANSWERED_YES, lambda *args: True),
@@ -49,6 +55,22 @@ def install(target: Any, op_test: ModuleType) -> None:
         for name, answer in answers.items():
             if hasattr(module, name):
                 setattr(module, name, _for_tests(getattr(module, name), answer))
+
+
+def _refuse_fallback_in_programs(kind: str) -> None:
+    """The flag that stops a fallback holds only in eager mode."""
+    kernels, run = paddle.base.core._get_registered_phi_kernels("all"), paddle.static.Executor.run
+    lacking = {op for op, keys in kernels.items() if not any(k.lower().startswith(f"({kind},") for k in keys)}
+
+    def checked(executor: Any, program: Any = None, *args: Any, **kwargs: Any) -> Any:
+        whole = program or paddle.static.default_main_program()
+        is_readable = isinstance(whole, paddle.static.Program) and "cpu" not in str(executor.place)
+        for op in whole.global_block().ops if is_readable else ():
+            if (name := op.name().removeprefix("pd_op.").rstrip("_")) in lacking - _ON_THE_HOST:
+                raise NotImplementedError(f"{name} {FALLS_BACK}")
+        return run(executor, program, *args, **kwargs)
+
+    paddle.static.Executor.run = checked
 
 
 def _module(name: str, **members: Any) -> ModuleType:

@@ -76,6 +76,9 @@ class ImplBackend(Backend):
     def synchronize(self) -> None:
         self._device.synchronize()
 
+    def device_of(self, array: impl.Tensor) -> str:
+        return array.place
+
     def strays(self, array: Any) -> str | None:
         return array.place if isinstance(array, impl.Tensor) and array.place != self.device else None
 

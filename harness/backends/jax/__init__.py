@@ -71,6 +71,7 @@ class JaxBackend(Backend):
     script = f"{__name__}.script"
     training = JaxTraining
     has_strides = False
+    winograd = (("gpu", "conv2d"), ("cuda", "conv2d"), ("rocm", "conv2d"))
     signatures: ClassVar[Mapping[str, Mapping[str, int]]] = {
         "": {"quick": 5, "standard": 40},
         "jit": {"quick": 6, "standard": 60},
@@ -154,6 +155,14 @@ class JaxBackend(Backend):
         held = array.value if isinstance(array, Parameter) else array
         # The guard bands stay in NumPy.
         return np.asarray(held) if isinstance(held, self._jax.Array | np.ndarray) else None
+
+    def device_of(self, array: Any) -> str:
+        device = min(array.devices(), key=lambda device: device.id)
+        # A plug-in may be registered under another name than its devices give.
+        from jax.extend.backend import backends
+
+        platform = next(name for name, client in backends().items() if client is device.client)
+        return "cpu" if platform == "cpu" else f"{platform}:{self._jax.devices(platform).index(device)}"
 
     def strays(self, array: Any) -> str | None:
         is_elsewhere = isinstance(array, self._jax.Array) and self._device not in array.devices()

@@ -10,6 +10,7 @@ import numpy as np
 from ...core.errors import UsageError
 from ...core.seam import FALLS_BACK
 from ...places.backend import BIASED_RUNNING_VARIANCE, RSTD, Convention, Kernel
+from .. import without_tf32
 from ..numpy import NumpyBackend
 
 _REFUSALS = re.compile(
@@ -38,6 +39,7 @@ class OnnxRuntimeBackend(NumpyBackend):
     script = f"{__name__}.script"
     provider: tuple[str, int, str] | None = None  # the arguments of `use_provider`, unless it is the CPU's
     float32_attributes = True
+    winograd = (("cuda", "conv2d"), ("tensorrt", "conv2d"))
     loose: ClassVar[Collection[tuple[str, str, str]]] = {(op, dtype, "forward") for op, dtype in _LOOSE}
     conventions: ClassVar[Mapping[str, Convention]] = {
         "batch_norm": BIASED_RUNNING_VARIANCE,
@@ -60,6 +62,7 @@ class OnnxRuntimeBackend(NumpyBackend):
         from .ops import KERNELS, use_provider
 
         if self.provider:
+            without_tf32()
             use_provider(*self.provider)
             try:
                 with suppress(NotImplementedError), self.without_fallback():

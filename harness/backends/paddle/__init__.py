@@ -16,7 +16,7 @@ from ...core.formats import DTYPES, Array, Shape
 from ...core.seam import FALLS_BACK, Request
 from ...places.backend import BIASED_RUNNING_VARIANCE, Convention, Kernel, as_tuple
 from ...places.settings import Setting, set_to
-from .. import BACKWARD, BOTH, FORWARD, Row, Rows, ZeroCopyBackend
+from .. import BACKWARD, BOTH, FORWARD, Row, Rows, ZeroCopyBackend, without_tf32
 from .training import PaddleTraining
 
 _REFUSALS = re.compile(
@@ -32,7 +32,8 @@ _REFUSALS = re.compile(
     r"|'epsilon' in Op\(\w+\) should be between ?0.0 and 0.001"
     r"|don't support weight_decay with sparse parameters"
 )
-_NO_FALLBACK = re.compile(r"of kernel `(\w+)` is not registered.*FLAGS_enable_api_kernel_fallback", re.DOTALL)
+_FALLBACK = "FLAGS_enable_api_kernel_fallback"
+_NO_FALLBACK = re.compile(rf"of kernel `(\w+)` is not registered.*{_FALLBACK}", re.DOTALL)
 
 
 def _zeroed_from_an_overflow_on(found_inf: Any, *grads: Any, **attrs: Any) -> list[Any]:
@@ -83,6 +84,7 @@ class PaddleBackend(ZeroCopyBackend):
     script = f"{__name__}.script"
     distribution = "paddlepaddle"
     training = PaddleTraining
+    winograd = (("gpu", "conv2d"),)
     dense_modes = ("static",)
     float32_attributes = True
     conventions, loose = ROWS.conventions, ROWS.loose
@@ -117,8 +119,7 @@ class PaddleBackend(ZeroCopyBackend):
         self._paddle.disable_signal_handler()
         self._paddle.set_device(self.device)
         if not self._is_host:
-            # An op that the device lacks would otherwise pass on the CPU.
-            self._paddle.set_flags({"FLAGS_enable_api_kernel_fallback": False})
+            without_tf32()
         if self.mode == "static":
             # Ops run in the caller's thread, and not in a pool that each executor starts.
             self._paddle.set_flags({"FLAGS_enable_pir_in_executor_trace_run": True})
@@ -180,6 +181,10 @@ class PaddleBackend(ZeroCopyBackend):
         values: Array = array.numpy()
         return values.view(DTYPES["bfloat16"]) if array.dtype == self._paddle.bfloat16 else values
 
+    def device_of(self, array: Any) -> str:
+        name = str(getattr(array, "place", "cpu")).removeprefix("Place(").removesuffix(")")
+        return "cpu" if name.endswith("_pinned") else name
+
     def strays(self, array: Any) -> str | None:
         is_elsewhere = isinstance(array, self._paddle.Tensor) and array.place.is_cpu_place()
         return "cpu" if is_elsewhere and array.size else None
@@ -190,10 +195,16 @@ class PaddleBackend(ZeroCopyBackend):
 
     @contextmanager
     def without_fallback(self) -> Iterator[None]:
-        try:
+        if self._is_host:
             yield
+            return
+        flags = self._paddle.base.core.globals()
+        setting = Setting(partial(flags.__getitem__, _FALLBACK), partial(flags.__setitem__, _FALLBACK))
+        try:
+            with set_to(setting, False):
+                yield
         except Exception as error:
-            if not self._is_host and (found := _NO_FALLBACK.search(str(error))):
+            if found := _NO_FALLBACK.search(str(error)):
                 raise NotImplementedError(f"{found[1]} {FALLS_BACK}") from None
             raise
 

@@ -93,7 +93,7 @@ class TorchBackend(Backend):
         import torch
 
         super().__init__(device, mode)
-        self._torch, self._is_watched = torch, False
+        self._torch = torch
         self._is_plug_in = self.traits(device) is PLUG_IN
         if self.traits(device) is CUDA and not torch.cuda.is_available():
             raise UsageError(f"PyTorch {torch.__version__} sees no GPU")
@@ -116,7 +116,7 @@ class TorchBackend(Backend):
         return getattr(self._torch, kind_of(self.device), None)
 
     def without_fallback(self) -> AbstractContextManager[None]:
-        if not self._is_watched:
+        if not self._is_plug_in:
             return nullcontext()
         from .devices import refusing_fallback
 
@@ -130,7 +130,6 @@ class TorchBackend(Backend):
             set_product_precision(tf32=self.mode == "tf32")
         if ":" in self.device and hasattr(self._module, "set_device"):
             self._module.set_device(self._torch.device(self.device).index)
-        self._is_watched = self._is_plug_in
         if self.mode == "compile":
             from .compiled import compiled
 
@@ -185,13 +184,25 @@ class TorchBackend(Backend):
             return host.view(self._torch.uint8).numpy(force=True).view(name)
         return host.numpy(force=True)
 
+    def device_of(self, array: Any) -> str:
+        return str(array.device)
+
     def strays(self, array: Any) -> str | None:
         names = (array.device.type, str(array.device)) if isinstance(array, self._torch.Tensor) else ()
         is_elsewhere = bool(names) and self.device not in names
         return str(array.device) if is_elsewhere else None
 
     def declines(self, error: BaseException) -> bool:
-        return super().declines(error) or bool(_REFUSALS.search(str(error)))
+        if self._is_plug_in and re.search("float64|double|fp64", str(error), re.IGNORECASE):
+            # PyTorch itself may ask for it, as its loss scaler does.
+            try:
+                self.require_dtype(DTYPES["float64"], self._moved)
+            except NotImplementedError:
+                return True
+        lacks_compiler = self.mode == "compile" and str(error).startswith(
+            f"KeyError: {kind_of(self.device)!r}"
+        )
+        return super().declines(error) or lacks_compiler or bool(_REFUSALS.search(str(error)))
 
     def differentiate(
         self, function: Kernel, inputs: Sequence[Any], wanted: Sequence[int]

@@ -1,6 +1,7 @@
 """Whether PyTorch has a device, and whether a call really ran on it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -15,11 +16,14 @@ from ...core.seam import FALLS_BACK
 
 # ATen's own fallback, which the plug-ins share, moves the operands with this op.
 _TO_CPU = "aten::_to_cpu"
+_AN_OP = re.compile(r"aten::[\w.]+")  # the profiler also names autograd's nodes
 
 
 def require_device(device: str) -> None:
     try:
-        torch.ones(1).to(device).cpu()
+        (moved := torch.ones(1).to(device)).cpu()
+        if device not in (moved.device.type, str(moved.device)):
+            raise ValueError(f"what is sent there lies on {moved.device}")
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise UsageError(
@@ -50,7 +54,7 @@ def _fallen_back(events: Sequence[Any], kind: str) -> Iterator[str]:
         # A kernel may also work on tensors of the host, such as a count of steps.
         operands = tree_leaves(getattr(event.extra_fields, "inputs", []))
         is_on_device = any(isinstance(x, _TensorMetadata) and x.device.type == kind for x in operands)
-        if is_on_device and overload is not None and _has_only_a_fallback(op, kind):
+        if is_on_device and overload is not None and _AN_OP.fullmatch(op) and _has_only_a_fallback(op, kind):
             yield op
         yield from _fallen_back(event.children, kind)
 

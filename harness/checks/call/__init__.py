@@ -24,6 +24,7 @@ from ...inputs.shapes import Stated
 from ...known.conditions import facts_from
 from ...known.facts import ArrayFacts, odd_members
 from ...known.filter import LEFT_OUT, Gate
+from ...places.hardware import PLUG_IN
 from ...places.lookup import backend_classes
 from . import clues, saved, shrinking
 from .advice import how_to_leave_out
@@ -45,6 +46,7 @@ class Given:
 
 
 Call: TypeAlias = Case | Given
+_LONGEST_REASON = 160  # characters; PyTorch lists every backend that has the kernel
 _SIGNS = {"values in [0, 1)": "+", "values in (-1, 0]": "-"}
 
 
@@ -193,16 +195,18 @@ class CallCheck(Check[Call]):
             totals.add_signature((GRADIENT, case.structure), raised.message if raised else None)
 
     def _count_fallback(self, totals: Totals, outcome: Outcome) -> None:
-        """A backward that never ran on the device works for its users, and so must not look checked."""
+        """A backward that never ran on a plug-in device must not look checked."""
         raised = outcome.reply and outcome.reply.raised
         why = outcome.declined or (raised.message if raised else "")
-        if not why.endswith(FALLS_BACK):
-            return
-        totals.note(f"not judged where {why}")
-        if raised and raised.in_backward:
-            name = array_name(GRADIENT, self.subject.op.gradient_inputs[0])
+        if why.endswith(FALLS_BACK):
+            totals.note(f"not judged where {why}")
+        if raised and raised.unsupported and raised.in_backward and self.subject.traits is PLUG_IN:
+            name, cure = (
+                array_name(GRADIENT, self.subject.op.gradient_inputs[0]),
+                how_to_leave_out(self.subject),
+            )
             totals.required[name] = (
-                f"no gradient ran on the device, since {why}; {how_to_leave_out(self.subject)}"
+                f"no gradient ran on the device ({why.splitlines()[0][:_LONGEST_REASON]}); {cure}"
             )
 
     def varied(self, case: Call) -> Mapping[str, Hashable]:

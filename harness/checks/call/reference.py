@@ -1,6 +1,6 @@
 """What a subject's outputs and gradients should be for one sample."""
 
-from ...core.formats import FORMATS
+from ...core.formats import FORMATS, is_half
 from ...inputs.sample import Sample
 from ...oracle.model import ErrorModel
 from ...oracle.screening import LargeResult
@@ -35,8 +35,16 @@ class Expectations:
 
     def _trace(self, precision: str) -> Trace:
         if precision not in self._traces:
-            sample, narrow = self._sample, self._subject.float32_attributes
-            model = ErrorModel(FORMATS[sample.dtype], precision, float32_attributes=narrow)
+            sample, model = self._sample, self._model(precision)
             wanted = sample.wanted if precision == self._subject.backward_precision else ()
             self._traces[precision] = Trace(self._subject.op, model, sample.arrays(), sample.attrs, wanted)
         return self._traces[precision]
+
+    def _model(self, precision: str) -> ErrorModel:
+        subject, sample = self._subject, self._sample
+        model = ErrorModel(FORMATS[sample.dtype], precision, float32_attributes=subject.float32_attributes)
+        is_for_backward = sample.wanted and precision == subject.backward_precision
+        if subject.output_dtypes and not (model.is_loose or is_for_backward):
+            # A library stores partial sums in the type of its result.
+            model.may_split &= any(is_half(dtypes[0]) for dtypes in subject.output_dtypes)
+        return model

@@ -16,7 +16,7 @@ from ...core.seam import COTANGENT
 from ...inputs.example import Example
 from ...places.backend import Kernel
 from ...places.binding import Binding, Link, Slot
-from ...places.lookup import download
+from ...places.lookup import backend_classes, download
 from ...places.modules import ATTRIBUTE, BUFFER, PARAMETER, module_behind, tensors_of
 from .reference import NumpyReference, Reference, Rejected
 
@@ -98,7 +98,7 @@ def example_call(reference: Kernel, args: Any, kwargs: Mapping[str, Any] | None)
         examples.append(
             Example(name, values, tuple(strides), kind, needs_gradient, is_fixed=kind == ATTRIBUTE)
         )
-        places.append((arrays, str(x.device) if arrays == "torch" else "cuda" if arrays == "cupy" else "cpu"))
+        places.append((arrays, backend_classes()[arrays]().device_of(x)))
         return len(examples) - 1
 
     def slotted(name: str, tree: Any) -> Any:

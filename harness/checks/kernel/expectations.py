@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.formats import FORMATS, Array, cast
+from ...core.formats import Array, cast
 from ...core.seam import Buffer
 from ...inputs.sample import Sample
 from ...oracle.choices import Choices, Pick
 from ...oracle.cost import Meter
-from ...oracle.model import ErrorModel
 from ...oracle.screening import LargeResult
 from ...oracle.trace import Trace, in_full
 from ...oracle.verdict import Expected
@@ -78,7 +77,7 @@ class KernelExpectations(Expectations):
     def _trace(self, precision: str) -> Trace:
         if precision not in self._traces:
             subject, sample = self._subject, self._sample
-            model, reading = ErrorModel(FORMATS[sample.dtype], precision), self._reading
+            model, reading = self._model(precision), self._reading
             model.meter = self._meter
             if precision != subject.forward_precision:
                 # Its wider errors could make other choices valid, but must not make another the first.
