@@ -82,6 +82,7 @@ class ErrorModel:
         self.attribute_roundoff = FORMATS["float32"].unit_roundoff if float32_attributes else self.ua
         # These are set while a reference runs.
         self.is_chain = False  # inherited errors add as squares, so noisy runs must confirm a rejection
+        self.has_product = False  # its backward will be a chain
         self.is_deep = False  # several ops follow each other, each with a kernel of its own
         self.rounds_narrow = False  # something may be rounded to a half type on the way
         self.splits = False  # a product may store partial sums, which is all that its kernel may regroup

@@ -98,7 +98,7 @@ def _larger(position: int, g: Value, z: Value, *operands: Value) -> Value:
 
 def _is_lost(model: ErrorModel, z: Estimate) -> Array:
     """In a chain, only noisy runs show what the sides of many kinks add up to, and no run overflows."""
-    return np.asarray(np.isnan(z.value) | (np.isinf(z.error) & model.is_chain))
+    return np.asarray(np.isnan(z.value) | (np.isinf(z.error) & (model.is_chain or model.has_product)))
 
 
 def _as_column(a: Estimate) -> Estimate:

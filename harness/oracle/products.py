@@ -34,6 +34,7 @@ _FAR_FROM_DATA = 1 / 8
 def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
     """Both operands have at least two axes."""
     may_be_split = model.may_split and a.value.shape[-1] > _LONGEST_WHOLE and not _is_attention(model, a, b)
+    model.has_product = True
     # After a transform, a gradient sums the errors of many windows, which are large already.
     if not (a.exact and b.exact) or model.arithmetic.mixes_tiles:
         model.start_chain()

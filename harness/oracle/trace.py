@@ -235,8 +235,8 @@ class Trace:
             return expected(model, a, runs)
         usual, share = (np.median(x[is_measured]) for x in (errors, errors / sizes))
         # A kernel that multiplies out two factors which both cancel keeps the size of their terms. So an
-        # element that has cancelled gets the root of that factor again, up to the array's usual error.
-        widened = np.minimum(a.error * np.sqrt(a.error / (_CANCELLED * share * a.size)), usual)
+        # element that has cancelled gets that factor again, up to the array's usual error.
+        widened = np.minimum(a.error * (a.error / (_CANCELLED * share * a.size)), usual)
         found = expected(model, a.with_error(np.asarray(np.fmax(a.error, widened))), runs)
         # A deep network leaves float32 as few digits as a half type has.
         return replace(found, is_coarse=True) if model.k * share > _COARSE and found.runs else found

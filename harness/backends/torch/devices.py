@@ -39,10 +39,15 @@ def refusing_fallback(kind: str) -> Iterator[None]:
     # Before 2.7 it does not name overloads, and only ATen's own fallback shows.
     options: dict[str, Any] = {"capture_overload_names": True} if torch.__version__ >= "2.7" else {}
     profiler: Any = torch.autograd.profiler.profile
-    with profiler(record_shapes=True, experimental_config=_ExperimentalConfig(**options)) as profile:
-        yield
-    for op in _fallen_back(profile.kineto_results.experimental_event_tree(), kind):
-        raise NotImplementedError(f"{op} {FALLS_BACK}")
+    profile = profiler(record_shapes=True, experimental_config=_ExperimentalConfig(**options))
+    try:
+        with profile:
+            yield
+    finally:
+        # What a call raises after a fallback says as little about the device as what it returns.
+        results = profile.kineto_results
+        for op in _fallen_back(results.experimental_event_tree() if results else (), kind):
+            raise NotImplementedError(f"{op} {FALLS_BACK}")
 
 
 def _fallen_back(events: Sequence[Any], kind: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from ...core.choices import Choices, Kind
 from ...core.errors import UsageError, require_one_of
 from ...core.op import Op, require_valid_draw
-from ...core.seam import Raised, Reply
+from ...core.seam import FALLS_BACK, Raised, Reply
 from ...engine.check import REFUSED_BY_WHERE
 from ...inputs.case import Case, Space
 from ...inputs.lists import long_lists
@@ -129,7 +129,9 @@ def _with_base(scope: Scope, refusal_of: Callable[[Scope, Case], Raised | None] 
             return replace(scope, space=space)
         refusals.append(refusal)
         spent += _ELEMENTS_FOR_A_CALL + sum(map(math.prod, case.shapes.values()))
-        is_frameworks = subject.is_place and all(r.cause != "NotImplementedError" for r in refusals)
+        is_frameworks = subject.is_place and all(
+            r.cause != "NotImplementedError" or r.message.endswith(FALLS_BACK) for r in refusals
+        )
         if spent > _MOST_ELEMENTS or (is_frameworks and len(refusals) == _REFUSALS_OF_A_DTYPE):
             break
     notes = tuple(refusal.message for refusal in refusals if refusal.unsupported)[:1]

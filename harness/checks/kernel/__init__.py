@@ -9,8 +9,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from ...core.choices import Choices, Kind
-from ...core.finding import Outcome, Wrong
+from ...core.finding import Finding, Outcome, Wrong
+from ...core.formats import FORMATS, name_of, widened
 from ...core.seam import Buffer
 from ...engine.check import REFUSED_BY_WHERE, Diagnosis, Explore, Failing, Fault, Record
 from ...engine.evidence import Progress, Totals
@@ -173,7 +176,21 @@ class KernelCheck(CallCheck):
         ):
             note = f"with {_AT_NAN}, {outcome.findings[0].label} differs from the reference's"
             return Outcome(declined=_AT_NAN, notes=(note,))
+        if outcome.findings and all(map(_is_only_nan, outcome.findings)) and self._overflows(sample):
+            note = f"where the reference overflows, {outcome.findings[0].label} has more NaNs than it does"
+            return Outcome(declined=_OUTSIDE, notes=(note,))
         return outcome
+
+    def _overflows(self, sample: Sample) -> bool:
+        """The reference as it is written, on huge values. How far a NaN then spreads is an accident."""
+        arrays = [x.values() for x in sample.inputs if x]
+        floats = ((widened(x), FORMATS[name_of(x.dtype)]) for x in arrays if name_of(x.dtype) in FORMATS)
+        if not any((np.isfinite(x) & (np.abs(x) > form.largest**0.9)).any() for x, form in floats):
+            return False
+        try:
+            return not all(np.isfinite(widened(y)).all() for y in self.judge.reference.plain(arrays))
+        except Rejected:
+            return True
 
     def _is_rejected(self, sample: Sample) -> bool:
         try:
@@ -286,3 +303,10 @@ class KernelCheck(CallCheck):
         return saving.why_left_out(case, self.judge, self.scope, self._space) or Given(
             case.sample, case.description
         )
+
+
+def _is_only_nan(finding: Finding) -> bool:
+    if not (finding.kind is Wrong.VALUE and finding.elements):
+        return False
+    elements = finding.elements()
+    return bool(np.isnan(elements.got[elements.wrong]).all())
