@@ -7,14 +7,15 @@ from quick_checks import complaint
 
 from opproof.harness import check_op, check_result
 from opproof.harness.core.formats import FORMATS, Format, is_half
-from opproof.harness.oracle.arithmetic import PRECISIONS, Arithmetic, wider_precisions
+from opproof.harness.oracle.arithmetic import PRECISIONS, Arithmetic, arithmetic_of, wider_precisions
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.running.selection import Selection
 
 
 @pytest.fixture
 def add_precision(monkeypatch):
-    return lambda **fields: monkeypatch.setitem(PRECISIONS, "new", Arithmetic(dtypes=("float32",), **fields))
+    yield lambda **fields: monkeypatch.setitem(PRECISIONS, "new", Arithmetic(dtypes=("float32",), **fields))
+    arithmetic_of.cache_clear()
 
 
 @pytest.fixture
