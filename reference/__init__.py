@@ -7,7 +7,9 @@ rounding error, so its form matters: each accumulation is one reduction, and not
 from typing import TYPE_CHECKING
 
 from .activations import *
+from .adaptive_steps import *
 from .binary import *
+from .comparisons import *
 from .elementary import *
 from .exponential_sums import *
 from .loss_scaling import *
@@ -18,7 +20,13 @@ from .optimizers import *
 from .paddle_style import *
 from .pooling import *
 from .projections import *
+from .quantisation import *
+from .quantised_products import *
+from .ranking import *
+from .recurrences import *
 from .reductions import *
+from .resampling import *
+from .serving import *
 from .transformer import *
 
 if not TYPE_CHECKING:  # a type checker cannot evaluate this, and follows the imports instead

@@ -10,6 +10,9 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 Pair: TypeAlias = int | tuple[int, int]
 """Along the height, then the width. One number stands for both."""
 
+Sizes: TypeAlias = int | tuple[int, ...]
+"""One for each spatial axis. One number stands for all."""
+
 
 def is_plain(x: object) -> bool:
     """Whether x holds values alone, and so gets the formula that keeps the most digits.
@@ -18,3 +21,13 @@ def is_plain(x: object) -> bool:
     since a kernel may lose what the usual formula loses.
     """
     return isinstance(x, np.ndarray | np.generic | float)
+
+
+def untracked(x: Array) -> Array:
+    """The values alone, for a choice that rounding has no part in."""
+    return x.untracked() if hasattr(x, "untracked") else x
+
+
+def stored(x: Array, dtype: str | None = None) -> Array:
+    """x, where a kernel may round it to `dtype`, or else to the type of its operands. The maths is exact."""
+    return x.stored(dtype) if hasattr(x, "stored") else x

@@ -1,30 +1,37 @@
-"""The sliding windows of convolution and pooling."""
+"""The sliding windows of convolution and pooling, along any number of axes."""
+
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
-from ._types import Array, Pair
+from ._types import Array, Sizes
 
 
-def pair(value: Pair) -> tuple[int, int]:
-    rows, columns = np.broadcast_to(value, 2).tolist()
-    return rows, columns
+def each(value: Sizes, rank: int) -> tuple[int, ...]:
+    return tuple(np.broadcast_to(value, rank).tolist())
+
+
+def require_rank(x: Array, rank: int) -> None:
+    if x.ndim != rank:
+        raise ValueError(f"x must have rank {rank}, not {x.ndim}")
 
 
 def windows(
     x: Array,
-    kernel: Pair,
-    stride: Pair,
-    padding: Pair,
-    dilation: Pair,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
     *,
     fill: float,
     ceil_mode: bool = False,
 ) -> Array:
-    """From (N, C, H, W) to (N, C, window row, window column, row in it, column in it)."""
-    if x.ndim != 4:
-        raise ValueError(f"x must have rank 4, not {x.ndim}")
-    settings = zip(x.shape[2:], *map(pair, (kernel, stride, padding, dilation)), strict=True)
-    return at_taps(x, *(taps(*along, ceil_mode=ceil_mode) for along in settings), fill=fill)
+    """From (N, C, *space) to (N, C, *which window, *place in it)."""
+    settings = zip(
+        x.shape[2:], *(each(s, x.ndim - 2) for s in (kernel, stride, padding, dilation)), strict=True
+    )
+    return at_taps(x, [taps(*along, ceil_mode=ceil_mode) for along in settings], fill=fill)
 
 
 def taps(size: int, kernel: int, stride: int, padding: int, dilation: int, *, ceil_mode: bool) -> Array:
@@ -40,8 +47,10 @@ def taps(size: int, kernel: int, stride: int, padding: int, dilation: int, *, ce
     return np.arange(count)[:, None] * stride - padding + np.arange(kernel) * dilation
 
 
-def at_taps(x: Array, rows: Array, columns: Array, *, fill: float) -> Array:
-    height, width = x.shape[2:]
-    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
-    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    return np.where(inside, x[:, :, rows.clip(0, height - 1), columns.clip(0, width - 1)], fill)
+def at_taps(x: Array, by_axis: Sequence[Array], *, fill: float) -> Array:
+    rank, places, inside = len(by_axis), [], []
+    for axis, (positions, size) in enumerate(zip(by_axis, x.shape[2:], strict=True)):
+        spread = np.expand_dims(positions, [i for i in range(2 * rank) if i % rank != axis])
+        places.append(spread.clip(0, size - 1))
+        inside.append((spread >= 0) & (spread < size))
+    return np.where(reduce(np.logical_and, inside), x[:, :, *places], fill)

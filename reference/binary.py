@@ -4,7 +4,18 @@ import numpy as np
 
 from ._types import Array
 
-__all__ = ["add", "divide", "maximum", "minimum", "multiply", "pow", "subtract", "where"]
+__all__ = [
+    "add",
+    "atan2",
+    "divide",
+    "maximum",
+    "minimum",
+    "multiply",
+    "pow",
+    "remainder",
+    "subtract",
+    "where",
+]
 
 
 def add(a: Array, b: Array) -> Array:
@@ -40,3 +51,13 @@ def minimum(a: Array, b: Array) -> Array:
 
 def where(condition: Array, a: Array, b: Array) -> Array:
     return np.where(condition, a, b)
+
+
+def atan2(a: Array, b: Array) -> Array:
+    """The angle of the point (b, a), from −π to π."""
+    return np.arctan2(a, b)
+
+
+def remainder(a: Array, b: Array) -> Array:
+    """a − b·⌊a/b⌋, which has the sign of b."""
+    return np.remainder(a, b)

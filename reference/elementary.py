@@ -5,7 +5,31 @@ from scipy import special
 
 from ._types import Array
 
-__all__ = ["abs", "cast", "erf", "exp", "expm1", "log", "log1p", "rsqrt", "sqrt", "tanh"]
+__all__ = [
+    "abs",
+    "acos",
+    "asin",
+    "atan",
+    "cast",
+    "ceil",
+    "clamp",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "reciprocal",
+    "round",
+    "rsqrt",
+    "sign",
+    "sin",
+    "sqrt",
+    "tan",
+    "tanh",
+    "trunc",
+]
 
 
 def exp(x: Array) -> Array:
@@ -49,6 +73,62 @@ def tanh(x: Array) -> Array:
 def cast(x: Array, *, dtype: str) -> Array:
     """The nearest value of the named float type, with ties to even.
 
-    "bfloat16" needs ml_dtypes imported, which rounds float64 through float32.
+    "bfloat16" and the small floats need ml_dtypes imported, which rounds float64 to bfloat16 through float32.
     """
     return x.astype(dtype)
+
+
+def sin(x: Array) -> Array:
+    return np.sin(x)
+
+
+def cos(x: Array) -> Array:
+    return np.cos(x)
+
+
+def tan(x: Array) -> Array:
+    return np.tan(x)
+
+
+def asin(x: Array) -> Array:
+    return np.arcsin(x)
+
+
+def acos(x: Array) -> Array:
+    return np.arccos(x)
+
+
+def atan(x: Array) -> Array:
+    return np.arctan(x)
+
+
+def reciprocal(x: Array) -> Array:
+    return 1 / x
+
+
+def sign(x: Array) -> Array:
+    """−1, 0 or 1."""
+    return np.sign(x)
+
+
+def round(x: Array) -> Array:
+    """The nearest whole number, with ties to even."""
+    return np.rint(x)
+
+
+def floor(x: Array) -> Array:
+    return np.floor(x)
+
+
+def ceil(x: Array) -> Array:
+    return np.ceil(x)
+
+
+def trunc(x: Array) -> Array:
+    return np.trunc(x)
+
+
+def clamp(x: Array, *, min: float | None = None, max: float | None = None) -> Array:
+    """NaN stays NaN. If `min` is above `max`, the result is `max`."""
+    x = x if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ._types import Array
+from ._types import Array, stored
 from .activations import softplus
 from .exponential_sums import log_softmax
 from .movement import checked_indices
 
-__all__ = ["bce_with_logits", "cross_entropy", "mse_loss"]
+__all__ = ["bce_with_logits", "cross_entropy", "kl_div", "linear_cross_entropy", "mse_loss"]
 
 
 def cross_entropy(
@@ -45,6 +45,23 @@ def bce_with_logits(logits: Array, target: Array, *, reduction: str = "mean") ->
     """−t·log σ(x) − (1 − t)·log(1 − σ(x)), for operands of one shape and targets t in [0, 1]."""
     _require_same_shape(logits, target)
     return _reduced(target * softplus(-logits) + (1 - target) * softplus(logits), reduction, logits.size)
+
+
+def kl_div(x: Array, target: Array, *, reduction: str = "batchmean", log_target: bool = False) -> Array:
+    """t·(log t − x), for log-probabilities x, and 0 where t is 0. "batchmean" divides the sum by len(x)."""
+    _require_same_shape(x, target)
+    if log_target:
+        losses = np.exp(target) * (target - x)
+    else:
+        losses = np.where(target == 0, 0, target * np.log(target)) - target * x
+    return np.sum(losses) / len(x) if reduction == "batchmean" else _reduced(losses, reduction, x.size)
+
+
+def linear_cross_entropy(
+    x: Array, weight: Array, labels: Array, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Array:
+    """cross_entropy of the logits x·weightᵀ, for x (tokens, features) and `weight` (classes, features)."""
+    return cross_entropy(stored(x @ weight.T), labels, ignore_index=ignore_index, reduction=reduction)
 
 
 def _require_same_shape(x: Array, target: Array) -> None:

@@ -2,9 +2,17 @@ import math
 
 import numpy as np
 
-from ._types import Array
+from ._types import Array, stored
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
+__all__ = [
+    "add_layer_norm",
+    "add_rms_norm",
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "rms_norm",
+]
 
 
 def group_norm(
@@ -101,6 +109,26 @@ def batch_norm(
         standard = (rows - running_mean[:, None]) / np.sqrt(running_variance[:, None] + epsilon)
     y = _affine(standard, scale, bias, (-1, 1)).reshape(channels_first.shape)
     return np.moveaxis(y, 0, _channel_axis(data_layout)), running_mean, running_variance
+
+
+def add_rms_norm(x: Array, residual: Array, scale: Array, *, epsilon: float = 1e-6) -> tuple[Array, Array]:
+    """rms_norm of x + residual along the last axis, and that sum."""
+    total = _added(x, residual)
+    return rms_norm(total, scale, epsilon=epsilon), total
+
+
+def add_layer_norm(
+    x: Array, residual: Array, scale: Array, bias: Array | None = None, *, epsilon: float = 1e-5
+) -> tuple[Array, Array]:
+    """layer_norm's y of x + residual along the last axis, and that sum."""
+    total = _added(x, residual)
+    return layer_norm(total, scale, bias, epsilon=epsilon)[0], total
+
+
+def _added(x: Array, residual: Array) -> Array:
+    if x.shape != residual.shape:
+        raise ValueError(f"the residual has shape {residual.shape}, not {x.shape}")
+    return stored(x + residual)
 
 
 def _channel_axis(data_layout: str) -> int:

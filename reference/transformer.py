@@ -3,9 +3,9 @@ import math
 import numpy as np
 
 from ._types import Array
-from .activations import silu
+from .activations import gelu, silu
 
-__all__ = ["attention", "rope", "swiglu"]
+__all__ = ["attention", "geglu", "rope", "swiglu"]
 
 
 def attention(
@@ -62,3 +62,8 @@ def rope(x: Array, cos: Array, sin: Array, *, interleaved: bool = False) -> Arra
 def swiglu(gate: Array, up: Array) -> Array:
     """silu(gate)·up, for operands of one shape."""
     return silu(gate) * up
+
+
+def geglu(gate: Array, up: Array, *, approximate: bool = False) -> Array:
+    """gelu(gate)·up, for operands of one shape."""
+    return gelu(gate, approximate=approximate) * up

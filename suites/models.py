@@ -10,11 +10,12 @@ import numpy as np
 from opproof import reference
 from opproof.harness import OptimizerModel
 from opproof.harness.core.catalogue import ScalerModel
+from opproof.reference.adaptive_steps import nadam_momenta
 
-from .ops import _regrouped_adam
+from .ops import _regrouped_adam, adaptive_steps
 from .ops.optimizers import OPS, nan_without_decay, other_corrections
 
-_STEPS = {op.name: op for op in OPS}
+_STEPS = {op.name: op for op in (*OPS, *adaptive_steps.OPS)}
 
 _RATE = {"lr": (0.1, 1e-3, 2.0)}
 _DECAY = {"weight_decay": (0.2, 0.0, 1e-3)}
@@ -47,10 +48,11 @@ def _power(beta: str, ahead: int) -> Callable[..., Any]:
     return lambda *, step, **attrs: attrs[beta] ** (step + ahead)
 
 
+_COUNT = {"the step count": lambda *, step, **attrs: step}
 _adam_model = partial(
     OptimizerModel,
     counters={
-        "the step count": lambda *, step, **attrs: step,
+        **_COUNT,
         **{f"{beta}^t": _power(beta, 0) for beta in ("beta1", "beta2")},
         **{f"{beta}^(t+1)": _power(beta, 1) for beta in ("beta1", "beta2")},
     },
@@ -70,6 +72,16 @@ def _adam(name: str, *, is_raw: bool) -> OptimizerModel:
     return _adam_model(name, step, _RATE | _MOMENTS | _DECAY, neutral=_NO_DECAY)
 
 
+def _further(name: str, neutral: dict[str, Any] | None = None, **facts: Any) -> OptimizerModel:
+    return OptimizerModel(
+        name, _STEPS[name], adaptive_steps.HYPER[name], neutral=_NO_DECAY | (neutral or {}), **facts
+    )
+
+
+def _product_of_momenta(*, step: int, beta1: Any, momentum_decay: Any, **attrs: Any) -> Any:
+    return np.prod(nadam_momenta(step, beta1, momentum_decay))
+
+
 OPTIMIZERS = (
     OptimizerModel("sgd", _STEPS["sgd"], _RATE | _DECAY, neutral=_NO_DECAY),
     OptimizerModel(
@@ -82,6 +94,22 @@ OPTIMIZERS = (
     _adam_model("adamw", _STEPS["adamw"], _RATE | _MOMENTS | _DECAY),
     _adam("adam_raw", is_raw=True),
     _adam_model("sparse_adam", replace(_STEPS["sparse_adam"], reference=_lazy_adam), _RATE | _MOMENTS),
+    _further(
+        "rmsprop",
+        {"momentum": 0.0, "centered": False},
+        slots_need={"velocity": "momentum", "moment1": "centered"},
+    ),
+    _further("adagrad", {"lr_decay": 0.0}, counters=_COUNT),
+    _further("adadelta"),
+    _further("adamax", counters=_COUNT),
+    _further(
+        "nadam",
+        {"momentum_decay": 4e-3},
+        counters=_COUNT | {"the product of the momenta": _product_of_momenta},
+    ),
+    _further("radam", counters=_COUNT),
+    _further("lion"),
+    _further("muon", {"nesterov": True, "ns_steps": 5, "adjust_lr_fn": "original"}, takes_matrices=True),
 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..core.errors import UsageError, require_one_of
-from ..core.formats import DEFAULT_DTYPES, float_name
+from ..core.formats import DEFAULT_DTYPES, dtype_name
 from ..core.result import ConformanceError, InconclusiveError, Report, Result
 from ..engine.check import C, Check
 from ..engine.naming import owner_name
@@ -20,7 +20,7 @@ def checked_request(dtypes: Iterable[object] | None, where: object, effort: str)
         raise UsageError(f"where must be a function of a case, not {type(where).__name__}")
     is_several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
     listed: Iterable[object] = DEFAULT_DTYPES if dtypes is None else dtypes if is_several else [dtypes]
-    names = list(dict.fromkeys(map(float_name, listed)))
+    names = list(dict.fromkeys(map(dtype_name, listed)))
     if not names:
         raise UsageError("nothing to check: dtypes is empty")
     return names

@@ -12,7 +12,7 @@ from ..checks.call.scope import Gradients, Where, checked_gradients
 from ..checks.call.subject import UNNAMED, KernelSubject, kernel_subject
 from ..core.catalogue import find_op
 from ..core.errors import UsageError, own_memory
-from ..core.formats import FORMATS
+from ..core.formats import DTYPES, FORMATS, SMALL_FLOATS
 from ..core.op import Op
 from ..core.result import Report, Result
 from ..core.seam import Buffer, Foreign, Reply
@@ -181,15 +181,13 @@ def _around_function(
 ) -> tuple[Op, Sample, tuple[str, ...]]:
     """A declaration for a bare function. It has no dtype roles, so the narrowest dtype sets the model."""
     for output in outputs:
-        if isinstance(output, Buffer) and not _is_exact(output) and output.dtype not in FORMATS:
+        if isinstance(output, Buffer) and not _is_exact(output) and output.dtype not in DTYPES:
             raise UsageError(
-                f"a result in {output.dtype} cannot be judged; the formats are {', '.join(FORMATS)}"
+                f"a result in {output.dtype} cannot be judged; the dtypes are {', '.join(DTYPES)}"
             )
     inputs = [buffer and _widened(buffer) for buffer in inputs]
     floats = [b.dtype for b in (*outputs, *inputs) if isinstance(b, Buffer) and b.dtype in FORMATS]
-    if not floats:
-        raise UsageError(f"check_result needs an array in one of {', '.join(FORMATS)}")
-    dtype = max(floats, key=lambda name: FORMATS[name].unit_roundoff)
+    dtype = max(floats, key=lambda name: FORMATS[name].unit_roundoff, default="float32")
 
     names = tuple(f"input {i}" for i in range(len(inputs)))
     op = Op(function, lambda pick: {}, name=getattr(function, "__name__", "function"), inputs=names)
@@ -207,7 +205,7 @@ def _is_exact(buffer: Buffer) -> bool:
 def _widened(buffer: Buffer) -> Buffer:
     """In its own dtype, the reference's arithmetic on it would wrap or round."""
     values = buffer.values()
-    if buffer.dtype in (*FORMATS, "bool"):
+    if buffer.dtype in (*FORMATS, *SMALL_FLOATS, "bool"):
         return buffer
     for wide in (np.int64,) if _is_exact(buffer) else (np.float32, np.float64):
         if np.can_cast(values.dtype, wide) or (wide is np.int64 and (values < 2**63).all()):

@@ -121,9 +121,8 @@ def search_on(
 ) -> Result:
     if check := check_on(place, name, dtype, **options):
         return search(check, known, retried)
-    return unsupported(
-        on_place(place, name, dtype), f"{place} has no {'optimizers' if name in suite_names() else name}"
-    )
+    what = ("optimizers" if name in suite_names() else name) + f" in {dtype}" * (dtype not in DEFAULT_DTYPES)
+    return unsupported(on_place(place, name, dtype), f"{place} has no {what}")
 
 
 def checked_pair(first: object, second: object) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..core.finding import Comparison, Elements, Finding, Miss, Skew, Verdict, Wrong, array_name
-from ..core.formats import FORMATS, Array, Shape, widened
+from ..core.formats import FORMATS, FOUR_BITS, Array, Shape, unpacked, widened
 from ..core.result import Picture
 from ..core.seam import Buffer, Foreign
 from ..inputs.operand import shape_text
@@ -44,6 +44,8 @@ def compare(
 
     if isinstance(got, Foreign):
         return malformed(Wrong.TYPE, got.type_name, f"{'an' if arrays[0] in 'aeiou' else 'a'} {arrays} array")
+    if dtypes and dtypes[0] in FOUR_BITS and got.dtype == "uint8" and got.shape:
+        got = Buffer.of(unpacked(got.values(), dtypes[0]))
     if got.shape != shape:
         return malformed(Wrong.SHAPE, f"of shape {got.shape}", shape)
     if dtypes and got.dtype not in dtypes:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.finding import Outcome
-from ..core.formats import FORMATS, widened
+from ..core.formats import FORMATS, computed_in, widened
 from ..core.result import Agreement, Result
 from ..core.seam import Buffer, Reply
 from ..engine.check import Failing, Fault, Record
@@ -124,7 +124,7 @@ def _between(first: Buffer, second: Buffer) -> Agreement:
 
 def _well_determined(outcome: Outcome, dtype: str) -> set[str]:
     """Elsewhere two honest results are mostly rounding noise, and their difference says nothing."""
-    half_the_digits = math.sqrt(FORMATS[dtype].unit_roundoff)
+    half_the_digits = math.sqrt(computed_in(dtype).unit_roundoff)
     verdicts = {comparison.name: comparison.verdict for comparison in outcome.comparisons}
     return {
         name for name, v in verdicts.items() if v and not v.blind and (v.tolerance or 0) <= half_the_digits

@@ -29,6 +29,9 @@ class OptimizerModel:
     neutral: Mapping[str, Any] = field(default_factory=dict)
     # f(**attrs): numbers that an optimizer may keep in place of a count, as they stand after a step.
     counters: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    # By slot, the hyper-parameter without which an optimizer does not keep it.
+    slots_need: Mapping[str, str] = field(default_factory=dict)
+    takes_matrices: bool = False  # every parameter has two axes, and is stepped as a whole
 
     def __post_init__(self) -> None:
         step, title = self.step, f"the optimizer model {self.name!r}"

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from .errors import UsageError
-from .formats import Shape
+from .formats import Array, Shape
 
 T = TypeVar("T")
 Choices: TypeAlias = Mapping[str, Any]
@@ -60,6 +60,19 @@ class Discrete:
     shape: Shape
     bound: int | None = None
     ignored: int | None = None  # one more value, which stands for no index
+    distinct_along: int | None = None  # an axis along which no index repeats
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """An operand in a small format: its shape, or its fixed values."""
+
+    form: Shape | Array
+    dtype: str
+
+    @property
+    def shape(self) -> Shape:
+        return getattr(self.form, "shape", self.form)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=1024)
@@ -77,10 +90,15 @@ class Picker:
     """What a declaration draws its shapes and attributes from. Each choice has a name, unique in the op."""
 
     def __init__(
-        self, decide: Callable[[Dimension], Any], base: Choices, further: Choices | None = None
+        self,
+        decide: Callable[[Dimension], Any],
+        base: Choices,
+        further: Choices | None = None,
+        dtype: str = "float32",
     ) -> None:
         """`base` replaces the plain option of the dimensions that it names, and `further` adds an option."""
         self._decide, self._base, self._further = decide, base, further or {}
+        self.dtype = dtype  # the one under test
         self.dimensions: dict[str, Dimension] = {}
         self.choices: dict[str, Any] = {}
 
@@ -119,9 +137,17 @@ class Picker:
         rank = self.one_of(f"{name} rank", *ranks)
         return tuple([self.choose(dimension) for dimension in _axes(name, rank, least)])
 
-    def indices(self, shape: Shape, bound: int, *, ignored: int | None = None) -> Discrete:
+    def indices(
+        self, shape: Shape, bound: int, *, ignored: int | None = None, distinct_along: int | None = None
+    ) -> Discrete:
         """An operand of indices below `bound`. Some may be `ignored` instead."""
-        return Discrete(tuple(shape), bound, ignored)
+        if distinct_along is not None and shape[distinct_along] > bound:
+            raise UsageError(f"there are no {shape[distinct_along]} distinct indices below {bound}")
+        return Discrete(tuple(shape), bound, ignored, distinct_along)
+
+    def quantised(self, form: Shape | Array, dtype: str) -> Quantised:
+        """An operand of this small format, with a shape or an array of fixed values."""
+        return Quantised(form, dtype)
 
     def booleans(self, shape: Shape) -> Discrete:
         return Discrete(tuple(shape))

@@ -9,16 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .choices import Choices, Discrete, Picker
+from .choices import Choices, Discrete, Picker, Quantised
 from .errors import UsageError, require_one_of
-from .formats import FORMATS, float_name
+from .formats import DTYPES, FORMATS, SMALL_FLOATS, computed_in, dtype_name
 from .large import accepting
 
 T = TypeVar("T")
-_ROLES = ("storage", "accumulator", "index", "bool", "mask")
+_ROLES = ("storage", "accumulator", "index", "bool", "mask", "quantised")
 _MEMBERS_SHOWN = 4
 _TUPLES_OF_NAMES = (
     "inputs", "outputs", "mixed", "updated", "differentiable", "interpolation_weights", "uncentred",
+    "exact_dtypes",
 )  # fmt: skip
 
 
@@ -37,8 +38,8 @@ class Op:
     name: str = ""
     inputs: tuple[str, ...] = ()  # by default, the reference's positional parameters
     outputs: tuple[str, ...] = ("y",)
-    # The dtype of each input or output that is not in the storage type: "accumulator", "index", "bool",
-    # "mask" (bool or storage), or the attribute that names it, which makes the output a correct rounding.
+    # The dtype of each input or output that is not in the storage type: "accumulator", "index", "mask" (bool
+    # or storage), "quantised" (as drawn), a dtype, or the attribute that names it, as that of a cast does.
     roles: Mapping[str, str] = field(default_factory=dict)
     # Inputs that mixed precision keeps in float32 beside half-precision ones.
     mixed: tuple[str, ...] = ()
@@ -51,6 +52,16 @@ class Op:
     differentiable: tuple[str, ...] | None = None
     # Each output is one input element, so at a tie the rivals' gradients add up to its cotangent.
     selects: bool = False
+    # The integer types, and bool, that may be its storage type beside the floats.
+    exact_dtypes: tuple[str, ...] = ()
+    widens: bool = False  # its result for those may be int64 or int32
+    # It rounds to whole numbers or to a small format, so it is also given values at their ties.
+    rounds: bool = False
+    # f(outputs, *inputs, **attrs): the order that a kernel's outputs show it to have found in the reference's
+    # one argsort, or its start, along the last axis. The reference follows any valid one.
+    ranking: Callable[..., Any] | None = None
+    # It is an iteration in a half type that settles, and so does not pass on the errors of its rounds.
+    settles: bool = False
 
     # Input values at which honest kernels differ. Whatever depends on one is unjudged.
     unspecified: tuple[float, ...] = ()
@@ -121,8 +132,10 @@ class Op:
             require_one_of(f"parameter of {self.name}", name, (*self.inputs, *self.attributes))
         for name, role in self.roles.items():
             require_one_of(f"input or output of {self.name}", name, (*self.inputs, *self.outputs))
-            if role not in _ROLES:
-                require_one_of("role", role, (*_ROLES, *self.attributes))
+            if role not in (*_ROLES, *DTYPES):
+                require_one_of("role", role, (*_ROLES, *self.attributes, *DTYPES))
+        for name in self.exact_dtypes:
+            require_one_of("exact dtype", name, [n for n in DTYPES if n not in FORMATS | SMALL_FLOATS])
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -176,19 +189,24 @@ class Op:
 
     def is_cast(self, output: str) -> bool:
         """An attribute names its dtype."""
-        return self.role(output) not in _ROLES
+        return self.role(output) not in _ROLES and self.role(output) not in DTYPES
 
     def carries_gradient(self, output: str) -> bool:
         return self.role(output) == "storage" or self.is_cast(output)
+
+    def takes(self, storage: str) -> bool:
+        """Whether it can be checked in this dtype."""
+        has_operands = storage in SMALL_FLOATS and "storage" in map(self.role, self.inputs)
+        return storage in FORMATS or has_operands or storage in self.exact_dtypes
 
     def dtype_of(self, name: str, storage: str, attrs: Mapping[str, Any]) -> str:
         """The usual dtype of an input or output in a call whose storage type is `storage`."""
         role = self.role(name)
         if role == "accumulator":
-            return FORMATS[storage].accumulator.name
-        if role in ("storage", "mask"):
+            return computed_in(storage).accumulator.name
+        if role in ("storage", "mask", "quantised"):
             return storage
-        return {"index": "int64", "bool": "bool"}.get(role) or float_name(attrs[role])
+        return "int64" if role == "index" else role if role in DTYPES else dtype_name(attrs[role])
 
     def passed(self, inputs: Sequence[T | None]) -> tuple[T | None, ...]:
         """`inputs`, without the places that a list leaves empty at their end."""
@@ -245,4 +263,4 @@ def require_valid_draw(op: Op) -> None:
 def _describes_a_tensor(drawn: object) -> bool:
     if isinstance(drawn, tuple | list):
         return all(isinstance(size, int | np.integer) and size >= 0 for size in drawn)
-    return isinstance(drawn, Discrete | np.ndarray | None)
+    return isinstance(drawn, Discrete | Quantised | np.ndarray | None)

@@ -22,7 +22,7 @@ from numpy.lib import format as npy
 
 from ..core.errors import UsageError
 from ..core.files import write_atomically
-from ..core.formats import DTYPES, EIGHT_BIT_FLOATS, Array, Shape
+from ..core.formats import DTYPES, Array, Shape, is_foreign
 from ..core.seam import Buffer
 from ..core.text import tell
 from ..inputs.layouts import SCATTERED, arrange, layout_name
@@ -156,9 +156,7 @@ def storable(buffer: Buffer) -> Array:
 
 
 def _as_stored(dtype: str) -> np.dtype[Any]:
-    """The .npy format has no bfloat16 and no 8-bit floats, so those go as their bits."""
-    is_foreign = dtype in ("bfloat16", *EIGHT_BIT_FLOATS)
-    return np.dtype(f"u{DTYPES[dtype].itemsize}") if is_foreign else np.dtype(DTYPES.get(dtype, dtype))
+    return np.dtype(f"u{DTYPES[dtype].itemsize}") if is_foreign(dtype) else np.dtype(DTYPES.get(dtype, dtype))
 
 
 def restored(stored: Array, dtype: str, strides: list[int], offset: int) -> Buffer:

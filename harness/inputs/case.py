@@ -8,21 +8,30 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core.choices import Choices, Dimension, Discrete, Kind, Picker
+from ..core.choices import Choices, Dimension, Discrete, Kind, Picker, Quantised
 from ..core.errors import UsageError
-from ..core.formats import FORMATS, Array, Shape, is_half
+from ..core.formats import FORMATS, QUANTISED, SMALL_FLOATS, Array, Shape, is_half
 from ..core.op import Op
 from ..core.seam import COTANGENT, Buffer
 from .layouts import LAYOUTS, UNSQUEEZED, layouts_for, repeats_elements
 from .operand import Operand
-from .patterns import COTANGENT_PATTERNS, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, UNIT_SCALE, entry_patterns
+from .patterns import (
+    COTANGENT_PATTERNS,
+    OUTSIDE_THE_DOMAIN,
+    PATTERNS,
+    SPECIALS,
+    UNIT_SCALE,
+    USUAL_PATTERNS,
+    entry_patterns,
+    integer_patterns,
+)
 
-Drawn: TypeAlias = Shape | Discrete | Array | None
+Drawn: TypeAlias = Shape | Discrete | Quantised | Array | None
 
 ONCE, REPEATED, REFILLED = "one call", "a repeated call", "new values in the same buffers"
 OF_VALUES = (Kind.VALUES, Kind.SPECIAL, Kind.ENTRIES)
 _MOST_DESCRIBED = 16  # operands
-_PATTERNS, _LAYOUTS = tuple(PATTERNS), tuple(LAYOUTS)
+_PATTERNS_AND_TIES, _LAYOUTS = tuple(PATTERNS), tuple(LAYOUTS)
 _SPECIALS_AND_STRAY = (None, *SPECIALS)
 _SPECIALS = tuple(special for special in _SPECIALS_AND_STRAY if special != OUTSIDE_THE_DOMAIN)
 
@@ -184,7 +193,7 @@ class Space:
     def decided_by(
         self, decide: Callable[[Dimension], Any], seed: int, changes: Mapping[str, Any] | None = None
     ) -> Case:
-        pick = Picker(decide, self.base, self.further)
+        pick = Picker(decide, self.base, self.further, self.dtype)
         call = {**self.op.draw(pick), **(changes or {})}
         drawn = [call.pop(name, None) for name in self.op.inputs]
         attrs = self.op.complete_attrs(call)
@@ -213,11 +222,16 @@ class Space:
             raise UsageError(f"the declaration of {op.name} draws no shape for {name}")
         if drawn is None or (name in op.optional and not choose(pick, name, Kind.PRESENCE, (True, False))):
             return None
-        dtype = self._dtype(pick, name, attrs)
+        if isinstance(drawn, Quantised):
+            dtype, drawn = drawn.dtype, drawn.form
+        else:
+            dtype = self._dtype(pick, name, attrs)
         if isinstance(drawn, np.ndarray):
             return Operand(name, drawn.shape, dtype, tuple(drawn.ravel().tolist()))
         shape = drawn.shape if isinstance(drawn, Discrete) else tuple(drawn)
-        layout = choose(pick, name, Kind.LAYOUT, layouts_for(len(shape), writable=name in op.updated))
+        is_distinct = isinstance(drawn, Discrete) and drawn.distinct_along is not None
+        layouts = layouts_for(len(shape), writable=name in op.updated or is_distinct)
+        layout = choose(pick, name, Kind.LAYOUT, layouts)
         layout = "channels-last" if layout == UNSQUEEZED and shape[0] != 1 else layout
         if isinstance(drawn, Discrete):
             if drawn.bound is not None and op.role(name) != "index":
@@ -227,14 +241,17 @@ class Space:
             pattern = choose(pick, name, Kind.ENTRIES, entry_patterns(drawn))
             dtype = "bool" if drawn.bound is None else dtype
             return Operand(name, shape, dtype, pattern, layout, discrete=drawn)
-        if dtype not in FORMATS:
+        if op.role(name) in ("index", "bool"):
             raise UsageError(
                 f"the declaration of {op.name} must draw {name} with pick.indices or pick.booleans, "
                 "or as an array of its values"
             )
+        if dtype not in FORMATS and dtype not in SMALL_FLOATS:
+            patterns = integer_patterns(is_quantised=dtype in QUANTISED and op.role(name) != "storage")
+            return Operand(name, shape, dtype, choose(pick, name, Kind.ENTRIES, patterns), layout)
         strays = op.nan_outside_domain and name in op.domains
         specials = _SPECIALS_AND_STRAY if strays else _SPECIALS
-        values = choose(pick, name, Kind.VALUES, _PATTERNS)
+        values = choose(pick, name, Kind.VALUES, _PATTERNS_AND_TIES if op.rounds else USUAL_PATTERNS)
         special = choose(pick, name, Kind.SPECIAL, specials)
         return Operand(name, shape, dtype, values, layout, special, op.domains.get(name), strays)
 

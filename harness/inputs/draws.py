@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ..core.catalogue import find_op
 from ..core.choices import Dimension, Kind
-from ..core.formats import DEFAULT_DTYPES, float_name
+from ..core.formats import DEFAULT_DTYPES, dtype_name
 from ..core.op import Op
 from .case import Case, Space
 from .plan import ALIGNED, LADDER, planned
@@ -37,8 +37,9 @@ _RARITY = {
 def cases(op: str | Op, dtype: str | None = None) -> st.SearchStrategy[Case]:
     """A Hypothesis strategy for the valid cases of an op, in one dtype or in any."""
     declaration = find_op(op)
-    names = list(DEFAULT_DTYPES) if dtype is None else [float_name(dtype)]
-    return st.one_of([_cases(Space(declaration, name, declaration.gradient_inputs)) for name in names])
+    names = list(DEFAULT_DTYPES) if dtype is None else [dtype_name(dtype)]
+    gradients = declaration.gradient_inputs if set(names) <= set(DEFAULT_DTYPES) else ()
+    return st.one_of([_cases(Space(declaration, name, gradients)) for name in names])
 
 
 @cache

@@ -16,10 +16,10 @@ from .case import Drawn, Space, choose
 from .entries import ENTRIES, SHUFFLED, redrawn
 from .layouts import LAYOUTS, UNSQUEEZED, arrange, distinct_shape, layouts_for
 from .operand import Operand, stream
-from .patterns import OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, folded
+from .patterns import OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, USUAL_PATTERNS, folded
 
 EXAMPLE, REDRAWN = "the example's values", "new values of both signs"
-_VALUES = (EXAMPLE, SHUFFLED, REDRAWN, *PATTERNS)
+_VALUES = (EXAMPLE, SHUFFLED, REDRAWN, *USUAL_PATTERNS)
 _MASKED = -1e4  # and below, where a mask adds a number in place of −∞
 _SCALE_OF_ZEROS = 0.5
 _MEASURED = 2**16  # elements that tell an array's scale

@@ -12,7 +12,7 @@ from .case import REFILLED, REPEATED, Case
 from .draws import DRAWS, derive_seed
 from .entries import ASCENDING, ENDS, REPEATS, SHUFFLED
 from .example import REDRAWN, ExampleSpace
-from .patterns import PATTERNS, PEAKS, family_of
+from .patterns import PEAKS, USUAL_PATTERNS, family_of
 
 _FORWARD = {"kernel.backward": False}
 _ONE_SIGN, _TIES = "values in [0, 1)", "small integers"
@@ -66,11 +66,11 @@ class ExamplePlan:
     def further(self) -> Iterator[Case]:
         """Each kind of variation in turn, so that all are met however soon the search ends."""
         singles = [
-            self._values([name], pattern) for pattern in _typical(PATTERNS) for name in self._floats[1:]
+            self._values([name], pattern) for pattern in _typical(USUAL_PATTERNS) for name in self._floats[1:]
         ]
         self._rng.shuffle(singles)
         kinds = (
-            (self._values(self._peers, pattern) for pattern in _spread(PATTERNS)),
+            (self._values(self._peers, pattern) for pattern in _spread(USUAL_PATTERNS)),
             singles,
             self._each(Kind.LAYOUT),
             itertools.chain(
@@ -78,8 +78,8 @@ class ExamplePlan:
             ),
             self._sizes(),
             itertools.chain(
-                (self._values(self._lead, pattern) for pattern in _spread(PATTERNS)),
-                (self._values(self._floats, pattern) for pattern in _spread(PATTERNS)),
+                (self._values(self._lead, pattern) for pattern in _spread(USUAL_PATTERNS)),
+                (self._values(self._floats, pattern) for pattern in _spread(USUAL_PATTERNS)),
             ),
             _in_turn(self._each(Kind.SPECIAL), self._each(Kind.GRADIENT), self._only_one_gradient()),
             self._drawn(),

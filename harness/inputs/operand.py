@@ -1,5 +1,6 @@
 """The recipe for one array of a case."""
 
+import reprlib
 import zlib
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..core.choices import Discrete
-from ..core.formats import FORMATS, Array, Shape, cast
+from ..core.formats import FORMATS, SMALL_FLOATS, Array, Shape, cast
 from ..core.seam import Buffer
 from .layouts import arrange, distinct_shape
-from .patterns import PATTERNS, SPECIALS, entries, family_of, folded
+from .patterns import PATTERNS, SPECIALS, entries, family_of, folded, integers
+
+_ABRIDGED = reprlib.Repr()
+_ABRIDGED.maxlist = 16
 
 
 def shape_text(shape: Shape) -> str:
@@ -62,9 +66,13 @@ class Operand:
         shape = distinct_shape(self.shape, self.layout)
         if self.discrete:
             return entries(self.discrete, pattern, rng, shape)
-        form, values = FORMATS[self.dtype], np.empty(shape)
+        if pattern not in PATTERNS:
+            return integers(self.dtype, pattern, rng, shape)
+        form, values = FORMATS.get(self.dtype) or SMALL_FLOATS[self.dtype], np.empty(shape)
         np.maximum(PATTERNS[pattern].fill(rng, shape, form), -form.largest, out=values)
         np.minimum(values, form.largest, out=values)
+        if self.dtype == "float8_e8m0fnu":  # which has neither a sign nor a zero
+            values = np.array(np.maximum(np.abs(values), form.smallest_normal))
         if fold := self._fold:
             values = folded(values, *fold)
         if self.special:
@@ -73,7 +81,7 @@ class Operand:
 
     def describe(self, storage: str) -> str:
         if not isinstance(self.values, str):
-            return f"{self.name}={list(self.values)}"
+            return f"{self.name}={_ABRIDGED.repr(list(self.values))}"
         dtype = "" if self.dtype == storage else self.dtype
         layout = "" if self.layout == "contiguous" else self.layout
         title = " ".join(filter(None, (self.name, shape_text(self.shape), dtype, layout)))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..core.choices import Discrete
-from ..core.formats import Array, Format, Shape
+from ..core.formats import Array, Format, Shape, integer_range
 
 Fill = Callable[[Generator, Shape, Format], Any]
 
@@ -84,6 +84,16 @@ def _halfway(rng: Generator, shape: Shape, form: Format) -> Any:
     return rng.choice([-1.0, 1.0], shape) * halfway * 2.0 ** rng.integers(-2, 3, shape)
 
 
+def _halfway_in_few_bits(rng: Generator, shape: Shape, form: Format) -> Any:
+    """Between two whole numbers or two neighbours in a small float, or just beside that."""
+    bits, most = rng.choice([2, 3, 4], shape), rng.choice([1, 8, 130, 0.5 / form.unit_roundoff], shape)
+    exponents = np.where(rng.random(shape) < 0.5, rng.integers(-3, 3, shape), rng.integers(-18, 17, shape))
+    of_floats = (1 + (2 * rng.integers(0, 2 ** (bits - 1)) + 1) * 2.0**-bits) * 2.0**exponents
+    of_integers = (np.floor(rng.random(shape) * most) + 0.5) * rng.choice([1, 1, 0.5, 0.25, 2], shape)
+    nudge = 1 + rng.choice([0, 0, 0, -1, 2], shape) * form.unit_roundoff
+    return rng.choice([-1.0, 1.0], shape) * np.where(rng.random(shape) < 0.5, of_floats, of_integers) * nudge
+
+
 PEAKS = "a few peaks, the highest last"
 # The first pattern is the plain one. The first of each family stands for it where dimensions are paired.
 PATTERNS = {
@@ -117,6 +127,8 @@ PATTERNS = {
     "all zeros": Pattern("zeros", lambda rng, shape, form: 0.0),
     "small integers": Pattern("ties", lambda rng, shape, form: rng.integers(-3, 4, shape)),
 }
+USUAL_PATTERNS = tuple(PATTERNS)
+PATTERNS["values halfway in a small format"] = Pattern("halfway", _halfway_in_few_bits)
 UNIT_SCALE = ("values near 0", "values in [0, 1)", "values in (-1, 0]")
 COTANGENT_PATTERNS = (
     "values near 0",
@@ -204,6 +216,7 @@ _INDICES: dict[str, Callable[[Generator, Shape, int], Any]] = {
     "sorted indices": lambda rng, shape, bound: _counting(shape) * bound // max(math.prod(shape), 1),
     "indices down from the last": lambda rng, shape, bound: (-1 - _counting(shape)) % bound,
 }
+_REPEATING = ("one index throughout", "only the first and last index")
 # The share of the indices that is ignored.
 _IGNORING = {"some indices ignored": 0.4, "every index ignored": 1.0}
 _BOOLEANS: dict[str, Callable[[Generator, Shape], Any]] = {
@@ -221,10 +234,43 @@ def _cut(shape: Shape) -> float:
     return min(0.75, float(_along_rows(shape).max(initial=0)))
 
 
+_LARGEST_INTEGER = 2**40  # past what float32 holds, and well within what the oracle's float64 does
+_INTEGERS: dict[str, Callable[[Generator, Shape, int, int], Any]] = {
+    "integers within ±10": lambda rng, shape, low, high: rng.integers(
+        max(low, -10), min(high, 10) + 1, shape
+    ),
+    "integers of every size": lambda rng, shape, low, high: rng.integers(low, high + 1, shape),
+    "the highest integers": lambda rng, shape, low, high: np.maximum(high - rng.integers(0, 4, shape), low),
+    "the lowest integers": lambda rng, shape, low, high: np.minimum(low + rng.integers(0, 4, shape), high),
+    "the lowest and the highest integer": lambda rng, shape, low, high: rng.choice([low, high], shape),
+    "integers that are all 0": lambda rng, shape, low, high: 0,
+}
+
+
+def integer_patterns(*, is_quantised: bool) -> tuple[str, ...]:
+    """A quantised operand usually fills its range."""
+    small, every, *others = _INTEGERS
+    return (every, small, *others) if is_quantised else (small, every, *others)
+
+
+def integers(dtype: str, pattern: str, rng: Generator, shape: Shape) -> Any:
+    low, high = integer_range(dtype)
+    return _INTEGERS[pattern](rng, shape, max(low, -_LARGEST_INTEGER), min(high, _LARGEST_INTEGER))
+
+
+def _distinct(pattern: str, rng: Generator, shape: Shape, bound: int, axis: int) -> Array:
+    rows = (*np.delete(shape, axis), bound)
+    every = np.broadcast_to(np.arange(bound), rows)
+    orders = {"sorted indices": every, "indices down from the last": every[..., ::-1]}
+    chosen = orders[pattern] if pattern in orders else rng.permuted(every, axis=-1)
+    return np.moveaxis(chosen[..., : shape[axis]], -1, axis)
+
+
 def entry_patterns(operand: Discrete) -> tuple[str, ...]:
     if operand.bound is None:
         return tuple(_BOOLEANS)
-    return (*_INDICES, *(() if operand.ignored is None else _IGNORING))
+    usual = _INDICES if operand.distinct_along is None else [n for n in _INDICES if n not in _REPEATING]
+    return (*usual, *(() if operand.ignored is None else _IGNORING))
 
 
 def entries(operand: Discrete, pattern: str, rng: Generator, shape: Shape) -> Any:
@@ -232,6 +278,9 @@ def entries(operand: Discrete, pattern: str, rng: Generator, shape: Shape) -> An
         return _BOOLEANS[pattern](rng, shape)
     # With nothing to index, a valid call has no indices either.
     bound = max(operand.bound, 1)
+    if operand.distinct_along is not None:
+        indices = _distinct(pattern, rng, shape, bound, operand.distinct_along)
+        return np.where(rng.random(shape) < _IGNORING.get(pattern, 0), operand.ignored or 0, indices)
     if pattern in _INDICES:
         return _INDICES[pattern](rng, shape, bound)
     return np.where(

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UsageError
-from ..core.formats import FORMATS, Array, Shape, widened
+from ..core.formats import FORMATS, QUANTISED, SMALL_FLOATS, Array, Shape, dtype_name, widened
 from ..core.op import Op
 from ..core.seam import Buffer, Tiling
 from .case import ONCE, REFILLED, REPEATED, Case, Space, attrs_text
 from .operand import Operand, shape_text
 
 _DTYPES_BY_ROLE = {
-    "storage": tuple(FORMATS),
+    "storage": (*FORMATS, *SMALL_FLOATS),
+    "quantised": QUANTISED,
     "accumulator": tuple(FORMATS),
     "mask": (*FORMATS, "bool"),
     "index": ("int32", "int64"),
@@ -61,11 +62,18 @@ def given_sample(op: Op, inputs: Sequence[Buffer | None], attrs: Mapping[str, An
     if missing := [name for name, buffer in named.items() if buffer is None and name not in op.optional]:
         raise UsageError(f"{op.name} needs the input {', '.join(missing)}")
     for name, buffer in named.items():
-        if buffer and buffer.dtype not in (allowed := _DTYPES_BY_ROLE.get(op.role(name), (buffer.dtype,))):
+        if not buffer:
+            continue
+        allowed = _DTYPES_BY_ROLE.get(op.role(name), (buffer.dtype,))
+        if buffer.dtype not in (allowed := allowed + op.exact_dtypes * (op.role(name) == "storage")):
             raise UsageError(f"input {name} is {buffer.dtype}, not one of {', '.join(allowed)}")
-    leading = [b.dtype for role in _SETS_DTYPE for n, b in named.items() if b and op.role(n) == role]
-    dtype = next((name for name in leading if name in FORMATS), "float64")
-    return Sample(dtype, tuple(named.values()), op.complete_attrs(attrs))
+    attrs = op.complete_attrs(attrs)
+    if "dtype" in attrs and not isinstance(attrs["dtype"], str | None):
+        attrs["dtype"] = dtype_name(attrs["dtype"])
+    stored, wide = ([b.dtype for n, b in named.items() if b and op.role(n) == role] for role in _SETS_DTYPE)
+    # An op whose operands are all quantised is told the type of its result.
+    asked = [attrs["dtype"]] if attrs.get("dtype") in FORMATS else []
+    return Sample([*stored, *asked, *wide, "float64"][0], tuple(named.values()), attrs)
 
 
 def expand(op: Op, case: Case) -> Sample:

@@ -13,7 +13,7 @@ from simpleeval import SimpleEval  # type: ignore[import-untyped]
 
 from ..core.errors import UsageError, require_one_of
 from ..core.finding import Facts
-from ..core.formats import DTYPES, float_name
+from ..core.formats import dtype_name
 from ..inputs.layouts import LAYOUTS
 from .facts import ARRAY_FACTS, Vocabulary, along, mean_over_spread, vocabulary_of
 
@@ -219,7 +219,7 @@ def _is_string(node: ast.expr) -> bool:
 
 def _spelt(name: str, string: str, vocabularies: Sequence[Vocabulary]) -> str:
     if name.endswith("dtype"):
-        return string if string in DTYPES else float_name(string)
+        return dtype_name(string)
     if name == "layout":
         return require_one_of(name, string, LAYOUTS)
     listed = [vocabulary.strings[name] for vocabulary in vocabularies if name in vocabulary.strings]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..core.errors import UsageError, require_one_of
 from ..core.files import blaming, content_of, parsed, text_at, with_plain_keys, words_at
 from ..core.finding import Facts, Finding, Wrong
-from ..core.formats import float_name
+from ..core.formats import dtype_name
 from ..core.seam import COTANGENT, GRADIENT, OUTPUT, STATE
 from ..core.toml_limits import require_cheap_to_parse
 from ..places.lookup import known_place
@@ -149,7 +149,7 @@ def _entry(table: Mapping[str, Any], source: str) -> Entry:
             parse_condition(text_at(table, "when"), ops),
             text_at(table, "fault").lower() or None,
             tuple(map(known_place, words_at(table, "places"))),
-            tuple(map(float_name, words_at(table, "dtypes"))),
+            tuple(map(dtype_name, words_at(table, "dtypes"))),
             text_at(table, "message").replace("\N{NO-BREAK SPACE}", " "),  # as pasted from a web page
             Limits(
                 _ranges(table, "got"),

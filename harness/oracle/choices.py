@@ -113,3 +113,20 @@ class Choices:
             order[...] = np.where(pick.allows(wanted)[:, None], wanted, order)
         self.made.append(pick)
         return order.reshape(shape)
+
+
+def ranked(rows: Estimate, margin: float, preferred: Array) -> Array:
+    """Each row's indices in rising order, with NaN last. It starts as `preferred` does, where that is valid."""
+    order = np.argsort(rows.value, stable=True)
+    if (
+        not preferred.size
+        or preferred.shape[:-1] != order.shape[:-1]
+        or preferred.shape[-1] > order.shape[-1]
+    ):
+        return order
+    count, choices = preferred.shape[-1], Choices({0: preferred.reshape(-1, preferred.shape[-1])})
+    falling = rows._replace(value=np.where(np.isnan(rows.value), -np.inf, -rows.value))
+    first = choices.largest(falling, margin, count, -1, is_sorted=True, is_stable=False)
+    places = np.argsort(order) + count
+    np.put_along_axis(places, first, np.arange(count), axis=-1)
+    return np.where((first == preferred).all(axis=-1, keepdims=True), np.argsort(places), order)

@@ -59,6 +59,24 @@ def _logaddexp(m: Constants, z: float, a: Element, b: Element) -> tuple[float, .
     return _share(m, z, a), _share(m, z, b), m.intrinsic * above
 
 
+def _arctan2(m: Constants, z: float, a: Element, b: Element) -> tuple[float, float]:
+    # It jumps across the negative axis.
+    if a.error > 0 and low(m, a) == 0 and b.value < m.k * b.error:
+        return math.inf, 0.0
+    radius = math.hypot(low(m, a), low(m, b))
+    if math.isinf(radius) or a.error + b.error == 0:
+        return 0.0, 0.0
+    return high(m, b) / radius * (a.error / radius), high(m, a) / radius * (b.error / radius)
+
+
+def _remainder(m: Constants, z: float, a: Element, b: Element) -> tuple[float, float]:
+    """Kernels also compute a − b·⌊a/b⌋, whose quotient may round across a whole number."""
+    of_the_product = (abs(a.value - z) / abs(b.value)) * (b.error + m.rounding * abs(b.value))
+    gap = min(abs(z), abs(b.value - z))
+    is_unsure = 0 < gap < m.k * (a.error + of_the_product) and (a.value != z or gap < abs(z))
+    return math.inf if is_unsure else a.error, of_the_product
+
+
 @helper
 def _share(m: Constants, z: float, a: Element) -> float:
     below = a.value + m.k * a.error - z
@@ -188,4 +206,6 @@ tanh_as_result = Rule(lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z)), li
 erf = Rule(lambda m, z, a: (_through_erf(m, a), m.intrinsic), library=True)
 tanh = Rule(lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z), m.intrinsic), library=True)
 arctan = Rule(lambda m, z, a: (a.error / (1 + low(m, a) ** 2),), library=True)
+arctan2 = Rule(_arctan2, library=True)
+remainder = Rule(_remainder)
 sinusoid = Rule(lambda m, z, a: (a.error, m.intrinsic), library=True)

@@ -67,6 +67,9 @@ class Constants(NamedTuple):
 class ErrorModel:
     is_noisy = is_recording = False
     meter: Meter | None = None
+    # These are facts of the op, and of the call.
+    rounds = settles = has_fp8 = False
+    ranking: Array | None = None  # the order that the kernel found, if it shows one
 
     def __init__(
         self, storage: Format, precision: str = "strict", *, float32_attributes: bool = False
@@ -102,7 +105,9 @@ class ErrorModel:
     def evaluate(
         self, name: str, row: "Primitive", operands: tuple[Estimate, ...], parameters: Mapping[str, Any]
     ) -> Estimate:
-        return self.as_declared(name, row.error(self, row.value, *operands, **parameters))
+        z = self.as_declared(name, row.error(self, row.value, *operands, **parameters))
+        is_arithmetic = self.rounds and name in ("add", "subtract", "multiply", "divide")
+        return _exact_where_held(self, name, z, *operands) if is_arithmetic else z
 
     def as_declared(self, name: str, z: Estimate) -> Estimate:
         """With the error that is declared for this function. It is a bound, and so counts twice."""
@@ -192,6 +197,23 @@ class ErrorModel:
     def sides(self, shape: Shape) -> Array | None:
         """Only a noisy run takes a side at a tie or a kink."""
         return None
+
+
+def _exact_where_held(model: ErrorModel, name: str, z: Estimate, a: Estimate, b: Estimate) -> Estimate:
+    """No kernel rounds a scaling by a power of two, or a small sum of whole numbers. So a tie stays one."""
+    sure_a, sure_b = (
+        (x.error == 0) | (x.exact & (x.size >= model.accumulator.floor) & (x.error < np.inf)) for x in (a, b)
+    )
+    if name in ("add", "subtract"):
+        is_held = (np.rint(a.value) == a.value) & (np.rint(b.value) == b.value) & (z.size <= 256)
+    else:
+        form = model.compute if z.stored else model.accumulator
+        # Its reciprocal must be held too.
+        is_power = (
+            (np.frexp(b.size)[0] == 0.5) & (b.size * form.smallest_normal <= 1) & (b.size * form.largest > 1)
+        )
+        is_held = is_power & (z.size >= form.smallest_normal) & (z.value.astype(form.dtype) == z.value)
+    return z.with_error(np.where(sure_a & sure_b & is_held & np.isfinite(z.value), 0, z.error))
 
 
 @cache

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from ..core.formats import EIGHT_BIT_FLOATS, Array
+from ..core.formats import SMALL_FLOATS, Array
 from . import elementwise, products, rounding, selection, summation
 from .elementwise import ERF_SLOPE
 from .model import ErrorModel, Estimate, Function
@@ -169,7 +169,28 @@ def _cast_back(g: Value, z: Value, a: Value, dtype: str, source: str = "") -> Va
 
 
 def _step_back(g: Value, z: Value, a: Value, to: str) -> Value:
-    return g.apply("step", to=to) if to in EIGHT_BIT_FLOATS else g.lift(np.zeros(g.shape))
+    return g.apply("step", to=to) if to in SMALL_FLOATS else g.lift(np.zeros(g.shape))
+
+
+def _cumprod(g: Value, z: Value, rows: Value) -> Value:
+    """The first zero of a row gets the product of the others, and what follows it gets nothing."""
+
+    def tails(products: Value) -> Value:
+        return (g * products)[..., ::-1].apply("cumsum")[..., ::-1]
+
+    is_zero = rows.estimate.is_exact_zero
+    if not np.count_nonzero(is_zero):
+        return tails(z) / rows
+    is_first = g.lift(is_zero & (is_zero.cumsum(axis=-1) == 1))
+    at_the_zero = tails(is_first.apply("where", 1, rows).apply("cumprod"))
+    return is_first.apply("where", at_the_zero, tails(z) / g.lift(is_zero).apply("where", 1, rows))
+
+
+def _angle(g: Value, a: Value, b: Value) -> Value:
+    """Kernels form a² + b², which may leave the range on its own."""
+    squares, form = a.apply("square") + b.apply("square"), g.model.compute
+    is_tiny = squares.estimate.value < form.smallest_normal
+    return Value(g.model, (g / squares).estimate.unjudged_where(is_tiny))
 
 
 def _assign(x: Array, new: Array, key: Any) -> Array:
@@ -194,7 +215,8 @@ _ERF = (lambda g, z, a: g * (ERF_SLOPE * (-a.apply("square")).apply("exp")),)
 _TANH = (lambda g, z, a: g * (1 - z.apply("square")),)
 _MEAN = (lambda g, z, rows: _spread(g / rows.shape[-1], rows),)
 _CUMSUM = (lambda g, z, rows: g[..., ::-1].apply("cumsum")[..., ::-1],)
-_CUMPROD = (lambda g, z, rows: (g * z)[..., ::-1].apply("cumsum")[..., ::-1] / rows,)
+_ARCTAN2 = (lambda g, z, a, b: _angle(g * b, a, b), lambda g, z, a, b: _angle(-g * a, a, b))
+_REMAINDER = (lambda g, z, a, b: g, lambda g, z, a, b: -g * (a / b).apply("step", to="floor"))
 
 SUMS = ("sum", "mean", "cumsum", "scatter_add")
 PRIMITIVES = {
@@ -217,6 +239,8 @@ PRIMITIVES = {
     "sin": Primitive(np.sin, elementwise.sinusoid, (lambda g, z, a: g * a.apply("cos"),)),
     "cos": Primitive(np.cos, elementwise.sinusoid, (lambda g, z, a: -g * a.apply("sin"),)),
     "arctan": Primitive(np.arctan, elementwise.arctan, (lambda g, z, a: g / (1 + a.apply("square")),)),
+    "arctan2": Primitive(np.arctan2, elementwise.arctan2, _ARCTAN2),
+    "remainder": Primitive(np.remainder, elementwise.remainder, _REMAINDER),
     "negative": Primitive(np.negative, selection.unrounded, (lambda g, z, a: -g,)),
     "cast": Primitive(np.asarray, rounding.converted, (_cast_back,)),
     "step": Primitive(rounding.step, rounding.stepped, (_step_back,)),
@@ -233,7 +257,7 @@ PRIMITIVES = {
     "sum": Primitive(np.add.reduce, summation.total, (lambda g, z, rows: _spread(g, rows),)),
     "mean": Primitive(lambda x, axis: np.add.reduce(x, axis) / x.shape[axis], summation.mean, _MEAN),
     "cumsum": Primitive(np.cumsum, summation.running_total, _CUMSUM),
-    "cumprod": Primitive(np.cumprod, summation.running_product, _CUMPROD),
+    "cumprod": Primitive(np.cumprod, summation.running_product, (_cumprod,)),
     "scatter_add": Primitive(np.add.reduce, summation.scattered, (lambda g, *_, targets, size: g[targets],)),
     "max": Primitive(np.maximum.reduce, selection.largest, (_max,)),
     "sort": Primitive(np.sort, selection.in_order, (_unsort,)),

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..core.formats import Array
+from .arithmetic import PRECISIONS
 from .elementwise import multiply
 from .fusion import Element, Row, fused
 from .model import Constants, ErrorModel, Estimate, Function, rounded
@@ -29,6 +30,7 @@ _CUTS_OF_THE_SUM = 1 / 4
 # What a transform makes of a rounding: in the accumulator for 4 × 4 tiles, and in a narrow type for 2 × 2.
 _GROWTH, _GROWTH_IF_NARROW, _HEADROOM = 16, 2, 256
 _FAR_FROM_DATA = 1 / 8
+_PROMOTED_EVERY = 128  # terms of an fp8 product
 
 
 def matmul(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
@@ -148,7 +150,9 @@ def _product(model: ErrorModel, a: Estimate, b: Estimate, *, may_be_split: bool)
         share = _SCATTER_IN_A_CHAIN if model.is_chain else 1.0
         own = _estimated_order_error(model.constants, share, depth, sums.peak, sums.squares, *sums.profiles)
     if has_unit:
-        own = np.hypot(own, _truncation(model, sums, magnitude))
+        own = np.hypot(own, _truncation(model, sums, magnitude, arithmetic.sum_bits))
+    if model.has_fp8 and not arithmetic.sum_bits and is_fp8(a) and is_fp8(b):
+        own = np.hypot(own, _promoted(model, left.value, right.value))
     if arithmetic.mixes_tiles:
         own = own + (_mixed(model, left.size, right.size) if is_ordinary else math.inf)
     if arithmetic.product_bits and not model.is_noisy:
@@ -223,10 +227,10 @@ def _product_error(
     return rounded(m, z, (from_left, from_right, own, underflow, partial))
 
 
-def _truncation(model: ErrorModel, sums: _Sums, magnitude: Array) -> Array:
+def _truncation(model: ErrorModel, sums: _Sums, magnitude: Array, bits: int | None) -> Array:
     """A matrix unit cuts towards zero, so terms of one sign drift, in proportion to their number."""
     of_one_sign = np.fmin(2 * sums.peak / magnitude, 1)
-    if bits := model.arithmetic.sum_bits:
+    if bits:
         # With so few bits it matters that scattered terms lose half a step, and only equal ones a whole.
         are_equal = np.sqrt(sums.profiles[0] * sums.profiles[3]) / max(sums.depth, 1) ** 2
         steps = of_one_sign * np.minimum(0.55 + 2 * are_equal, 1) + 1 / model.arithmetic.sum_terms
@@ -234,6 +238,27 @@ def _truncation(model: ErrorModel, sums: _Sums, magnitude: Array) -> Array:
         steps = of_one_sign + _CUTS_OF_THE_SUM
     step = 2.0 ** -(bits or _UNIT_BITS) * np.maximum(sums.usual, np.sqrt(sums.squares))
     return np.asarray(min(sums.depth, LONGEST_SERIAL_SUM) * steps * step / model.k)
+
+
+def _promoted(model: ErrorModel, a: Array, b: Array) -> Array:
+    """An fp8 unit may keep few bits of a sum, provided that it hands each short run to a float32 one."""
+    squares = drift = np.zeros(())
+    # Runs that are formed together become a batch axis.
+    at_once = max(MOST_PRODUCTS_FORMED // max(a[..., :1].size * b[..., :1, :].size, 1), 1) * _PROMOTED_EVERY
+    whole = a.shape[-1] // _PROMOTED_EVERY * _PROMOTED_EVERY
+    for start, stop in pairwise(dict.fromkeys([*range(0, whole, at_once), whole, a.shape[-1]])):
+        length = min(stop - start, _PROMOTED_EVERY)
+        runs = (stop - start) // length
+        left = a[..., start:stop].reshape(*a.shape[:-1], runs, length).swapaxes(-2, -3)
+        right = b[..., start:stop, :].reshape(*b.shape[:-2], runs, length, b.shape[-1])
+        sums, magnitude = (
+            _Sums(left, right, 2 if length == _PROMOTED_EVERY else 1),
+            np.abs(left) @ np.abs(right),
+        )
+        error = _truncation(model, sums, magnitude, PRECISIONS["fp8"].sum_bits)
+        squares = squares + (error**2).sum(axis=-3)
+        drift = drift + (error * np.nan_to_num(sums.z / magnitude)).sum(axis=-3)
+    return np.asarray(np.sqrt(squares + drift**2))
 
 
 def _mixed(model: ErrorModel, a: Array, b: Array) -> Array | float:

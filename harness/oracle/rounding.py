@@ -1,41 +1,70 @@
-"""Steps that a reference spells out: casts, roundings to whole numbers or 8 bits, and a softmax's guards."""
+"""Steps that a reference spells out: casts, roundings to integers or small floats, and a softmax's guards."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ..core.formats import DTYPES, EIGHT_BIT_FLOATS, FORMATS, Array, cast
+from ..core.formats import DTYPES, EIGHT_BIT_FLOATS, FORMATS, SMALL_FLOATS, Array, cast, integer_range
 from .model import ErrorModel, Estimate, Function
 from .selection import unrounded
 
 _TO_WHOLE: dict[str, Callable[[Array], Array]] = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
+_SETTLED_ROUNDINGS = 16
 
 
 def converted(model: ErrorModel, function: Function, a: Estimate, dtype: str, source: str = "") -> Estimate:
     """With a `source` dtype, the reference goes on in the new one, and so rounds as that does."""
     held = model.narrowed(unrounded(model, function, a), FORMATS[dtype])
+    if model.settles and not (model.is_noisy or held.exact) and held.value.size:
+        # Only a first guess: noisy runs must confirm a rejection, and they show what a round really inherits.
+        size = np.maximum(held.size, np.sqrt(np.mean(held.value**2)))
+        guess = _SETTLED_ROUNDINGS * FORMATS[dtype].unit_roundoff / model.k * size
+        held = held.with_error(np.where(held.error < np.inf, np.fmin(held.error, guess), np.inf))
     return held._replace(stored=dtype == model.storage.name) if source else held
 
 
 def step(x: Array, to: str) -> Array:
     """`to` is floor, ceil, round, trunc or a dtype. Past an integer type's range the result is NaN."""
-    if to in EIGHT_BIT_FLOATS:
+    if to in SMALL_FLOATS:
         return cast(x, to).astype(np.float64)
     whole = np.asarray(_TO_WHOLE.get(to, np.trunc)(x), np.float64)
     if to not in DTYPES:
         return whole
-    limits = np.iinfo(DTYPES[to])
-    return np.where((whole >= limits.min) & (whole <= limits.max), whole, np.nan)
+    low, high = integer_range(to)
+    return np.where((whole >= low) & (whole <= high), whole, np.nan)
 
 
 def stepped(model: ErrorModel, function: Function, a: Estimate, to: str) -> Estimate:
     """Near a boundary either neighbour is right, so the value lies between them."""
+    model.has_fp8 |= to in EIGHT_BIT_FLOATS
     reach = 0.0 if a.exact else model.k * a.error
-    low, high = function(a.value - reach, to), function(a.value + reach, to)
+    # A subnormal may be flushed, and float64 reaches a small float by way of float32.
+    other = (
+        a.value.astype(np.float32)
+        if to in SMALL_FLOATS
+        else np.where(a.size < model.accumulator.floor, 0, a.value)
+    )
+    low, high = (
+        function(np.minimum(a.value - reach, other), to),
+        function(np.maximum(a.value + reach, other), to),
+    )
     is_sure = low == high
+    if to in SMALL_FLOATS:
+        is_sure |= np.isnan(low) & np.isnan(high)
+        is_sure &= ~_libraries_differ(a.value, low, to)
+        high = np.where(is_sure | (low != high), high, np.nan)
     error = np.where(is_sure, 0, np.nan_to_num((high - low) / (2 * model.k), nan=np.inf, posinf=np.inf))
     value = np.where(is_sure | np.isinf(error), function(a.value, to), (low + high) / 2)
     return Estimate(value, np.where(np.isinf(a.error), np.inf, error), a.stored, not np.count_nonzero(error))
+
+
+def _libraries_differ(x: Array, rounded: Array, to: str) -> Array:
+    """Where a format has no such value: one gives NaN, and another the nearest value."""
+    if to == "float4_e2m1fn":
+        return np.asarray(np.isnan(x))
+    if to == "float8_e8m0fnu":
+        return np.asarray(x < 2.0**-126) & (x != 2.0**-127)
+    return np.asarray(np.isnan(rounded) & ~np.isnan(x) & (to == "float8_e4m3fn"))
 
 
 def masked(x: Array, below: float) -> Array:

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..core.errors import UsageError
-from ..core.formats import FORMATS, Array, Format, name_of, widened
+from ..core.formats import (
+    EIGHT_BIT_FLOATS,
+    FORMATS,
+    INTEGERS,
+    QUANTISED,
+    SMALL_FLOATS,
+    Array,
+    Format,
+    integer_range,
+    name_of,
+    widened,
+)
 from ..core.op import Op
 from . import tape
 from .graph import Node, Step, replayed, steps_to
@@ -50,11 +61,18 @@ class Trace:
         wanted: Collection[int] = (),
         *,
         records: bool | None = None,
+        dtypes: Sequence[str] = (),
     ) -> None:
         """`inputs` are in the kernel's dtypes, and `wanted` holds the positions that need a gradient.
 
         A trace that `records` computes nothing until it is asked. By default, a large forward call does.
+        An output that has a small format or an integer type among `dtypes` is rounded to it.
         """
+        self._dtypes, model.settles = dtypes, op.settles
+        model.rounds |= op.rounds or any(name in QUANTISED for name in dtypes)
+        model.has_fp8 = any(x is not None and name_of(x.dtype) in EIGHT_BIT_FLOATS for x in inputs)
+        if op.ranking and model.ranking is None:
+            model.ranking = np.zeros(0, int)
         if records is None:
             records = not wanted and any(x is not None and x.size >= _MAY_BE_LARGE for x in inputs)
         self.op, self._arrays, self._wanted, self._attrs = op, inputs, wanted, attrs
@@ -105,7 +123,10 @@ class Trace:
         attrs = {name: self._track_attribute(name, value) for name, value in self._attrs.items()}
         # A reference may change an operand in place, and then its array no longer stands for the input.
         kept = [Tracked(x.model, x.estimate, x.step) if isinstance(x, Tracked) else x for x in inputs]
-        return _Formula(kept, attrs, list(map(self._lift, self._evaluate(op, inputs, attrs))))
+        outputs = list(map(self._lift, self._evaluate(op, inputs, attrs)))
+        for i, name in enumerate(self._dtypes[: len(outputs)]):
+            outputs[i] = outputs[i].apply("step", to=name) if name in SMALL_FLOATS else outputs[i]
+        return _Formula(kept, attrs, outputs)
 
     def _evaluate(self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Any]:
         return op.evaluate(inputs, attrs)
@@ -149,9 +170,12 @@ class Trace:
             return {at: model.loaded(gradient).value for at, gradient in found.items()}
 
     def _track(self, position: int, array: Array | None) -> Any:
-        if array is None or name_of(array.dtype) not in FORMATS:
-            return array
-        name = self.op.inputs[position]
+        if array is None:
+            return None
+        name, dtype = self.op.inputs[position], name_of(array.dtype)
+        is_storage = dtype in self.op.exact_dtypes and self.op.role(name) == "storage"
+        if not (dtype in FORMATS or dtype in SMALL_FLOATS or is_storage):
+            return widened(array)  # in their own dtype, arithmetic on small integers would wrap
         unjudged = self._unspecified.get(name)
         unjudged = None if unjudged is None else np.broadcast_to(unjudged, array.shape)
         if isinstance(self.model, Recorder):
@@ -162,7 +186,7 @@ class Trace:
         )
 
     def _input(self, name: str, array: Array, unjudged: Array | None) -> Estimate:
-        stored = array.dtype == self.model.storage.dtype
+        stored = array.dtype == self.model.storage.dtype or name_of(array.dtype) in SMALL_FLOATS
         estimate = self._as_held(name, self.model.tensor(array, stored=stored), self.model.ua)
         for point in self.op.unspecified if self.op.role(name) != "mask" else ():
             estimate.error[self._near(point, estimate.value)] = np.inf
@@ -218,9 +242,12 @@ class Trace:
                 estimate = estimate.unjudged_where(np.isnan(estimate.value))
             if self.op.bounds and position == 0:
                 estimate = self._bounded(estimate, box)
-            if self.op.is_cast(name):
-                target = FORMATS[self.op.dtype_of(name, model.storage.name, self._attrs)]
+            if self.op.is_cast(name) and (
+                target := FORMATS.get(self.op.dtype_of(name, model.storage.name, self._attrs))
+            ):
                 return _correctly_rounded(estimate.value, model.storage, target)
+            if position < len(self._dtypes) and self._dtypes[position] in INTEGERS:
+                estimate = _within_range(estimate, self._dtypes[position])
             if np.inf in self.op.unspecified:
                 is_large = self._near(math.inf, estimate.value) | self._near(-math.inf, estimate.value)
                 estimate = estimate.unjudged_where(is_large & np.isfinite(estimate.value))
@@ -290,6 +317,12 @@ def expected(model: ErrorModel, estimate: Estimate, runs: Runs | None = None) ->
         is_coarse=model.rounds_narrow,
         may_be_regrouped=model.is_loose and not (model.is_chain or model.splits),
     )
+
+
+def _within_range(a: Estimate, dtype: str) -> Estimate:
+    """What an integer type cannot hold is wrapped or clamped. Past 2⁵³, float64 cannot tell integers apart."""
+    low, high = integer_range(dtype)
+    return a.unjudged_where(~((a.value >= low) & (a.value <= high) & (a.size <= 2.0**53)))
 
 
 def _correctly_rounded(values: Array, source: Format, target: Format) -> Expected:

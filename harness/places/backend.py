@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..core.formats import Array, Shape, name_of
+from ..core.formats import DEFAULT_DTYPES, Array, Shape, name_of
 from ..core.seam import Request
 from .hardware import CUDA, HOST, PLUG_IN, Device, cpu_model, kind_of
 from .settings import Setting
@@ -93,6 +93,8 @@ class Backend(ABC):
     # By mode and op, the inputs that the kernel may use as working memory.
     scratch: ClassVar[Mapping[tuple[str, str], tuple[str, ...]]] = {}
     float32_attributes: ClassVar[bool] = False  # it holds float attributes in float32, even for float64
+    storage_dtypes: ClassVar[Collection[str]] = DEFAULT_DTYPES  # in which its own ops may be asked to run
+    packs_four_bits: ClassVar[bool] = False  # its arrays hold such values two to a byte
     has_strides: ClassVar[bool] = True  # if not, cases that differ only in layout are left out
     # `upload` gives a CPU device the very memory, and touches none of it. Operands may then lie far apart.
     uploads_in_place: ClassVar[bool] = False
@@ -263,6 +265,10 @@ class Backend(ABC):
     @abstractmethod
     def download(self, array: Any) -> Array | None:
         """The values, once the device has finished. None for anything but this framework's arrays."""
+
+    def as_pairs(self, array: Any, dtype: str) -> Any:
+        """An array of bytes, as the framework's type for two four-bit values. By default it has none."""
+        return array
 
     def synchronize(self) -> None:
         """Wait for the whole device. It raises if a kernel has left the device unusable."""

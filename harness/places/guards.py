@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.formats import DTYPES, FORMATS, Array, cast, name_of
+from ..core.formats import DTYPES, FORMATS, FOUR_BITS, SMALL_FLOATS, Array, cast, name_of, packed
 from ..core.seam import FALLS_BACK, INT32_REACH, Buffer, Foreign, Raised, untouched
 from .backend import Backend
 
@@ -28,10 +28,19 @@ def has_nan_filler(inputs: Iterable[Buffer | None]) -> bool:
     return sum(zlib.crc32(buffer.data[:64]) for buffer in inputs if buffer) % 2 == 0
 
 
+def _as_held(backend: Backend, buffer: Buffer) -> Buffer:
+    if not (backend.packs_four_bits and buffer.dtype in FOUR_BITS):
+        return buffer
+    if not buffer.shape or buffer.shape[-1] % 2:
+        raise NotImplementedError(f"{buffer.dtype} comes in pairs along the last axis")
+    return Buffer.of(np.ascontiguousarray(packed(buffer.values())))
+
+
 class Guarded:
     """One operand on a device. Around and between its elements lies a filler that spoils any result."""
 
     def __init__(self, backend: Backend, buffer: Buffer, *, writable: bool, nan_filler: bool) -> None:
+        self._dtype, buffer = buffer.dtype, _as_held(backend, buffer)
         if backend.is_dense:
             buffer = Buffer.of(buffer.values())
         self._backend, self._buffer = backend, buffer
@@ -39,21 +48,22 @@ class Guarded:
         band = 0 if backend.is_dense else _GUARD_BYTES // dtype.itemsize
         self._guard = 0 if backend.shares_storage else band  # the one in front
         size = self._guard + buffer.span + band
-        if writable or buffer.dtype not in FORMATS:
+        if writable or not (form := FORMATS.get(buffer.dtype) or SMALL_FLOATS.get(buffer.dtype)):
             self._image = np.resize(_noise(buffer.dtype), size)
         else:
             # Both fillers are needed: fmax swallows NaN, and a zero weight swallows a finite value.
-            self._image = np.full(size, np.nan if nan_filler else FORMATS[buffer.dtype].largest, dtype)
+            self._image = np.full(size, np.nan if nan_filler else form.largest, dtype)
         self._elements(self._image)[...] = buffer.values()
         self._memory = backend.upload(_aligned_copy(self._image))
 
     def array(self) -> Any:
         buffer = self._buffer
-        return self._backend.view(self._memory, self._guard, buffer.shape, buffer.strides, buffer.offset)
+        array = self._backend.view(self._memory, self._guard, buffer.shape, buffer.strides, buffer.offset)
+        return array if buffer.dtype == self._dtype else self._backend.as_pairs(array, self._dtype)
 
     def refill(self, buffer: Buffer) -> None:
         """New values of the same layout, at the same address."""
-        self._elements(self._image)[...] = buffer.values()
+        self._elements(self._image)[...] = _as_held(self._backend, buffer).values()
         self._backend.overwrite(self._memory, self._image)
 
     def scramble(self) -> None:

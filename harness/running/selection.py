@@ -11,7 +11,7 @@ import msgspec
 from ..api.places import checked_pair
 from ..core.catalogue import AUTOCAST_SUITE, catalogue, suite_names
 from ..core.errors import UsageError, require_one_of
-from ..core.formats import DEFAULT_DTYPES, HALVES, float_name
+from ..core.formats import DEFAULT_DTYPES, HALVES, dtype_name
 from ..places.lookup import DEFAULT_PLACE, check_place, known_place, require_use_for_python
 
 Target = tuple[str, str, str]  # a place, an op or a suite, and a dtype
@@ -52,7 +52,7 @@ class Selection:
         chosen = (
             places or [DEFAULT_PLACE],
             [require_one_of("op", op, known) for op in ops] or known,
-            [float_name(dtype) for dtype in dtypes] or DEFAULT_DTYPES,
+            [dtype_name(dtype) for dtype in dtypes] or DEFAULT_DTYPES,
         )
         places, ops, dtypes = (tuple(dict.fromkeys(names)) for names in chosen)
         selection = cls(places, ops, dtypes, against, huge, forward_only)

@@ -174,12 +174,12 @@ def _readers(folder: Path) -> dict[str, Callable[[Table, str], Any]]:
 
 def _names(table: Table, key: str) -> tuple[str, ...]:
     # These load NumPy, which must wait until the number of its threads is set.
-    from ..core.formats import float_name
+    from ..core.formats import dtype_name
     from ..known.facts import checkable_names
     from ..places.lookup import known_place, place_names
 
     if key == "dtypes":
-        return tuple(map(float_name, words_at(table, key)))
+        return tuple(map(dtype_name, words_at(table, key)))
     spelt = {name.lower(): name for name in (place_names() if key == "places" else checkable_names())}
     if key == "places":
         return tuple(spelt.get(word) or known_place(word) for word in words_at(table, key))

@@ -13,6 +13,7 @@ from ..definition import Arrays, Namespace, Op
 from ..dispatch import dispatch
 from ..dtypes import Array
 from ..tensor import Tensor
+from ._adaptive_rules import FORMULAS, nadam_momentum
 from ._batch import Batch, Rule, Update, apply_rule, unless_skipped
 from ._rules import adam_rule, adam_scalars, momentum_rule, sgd_rule
 
@@ -78,6 +79,35 @@ def adam_update(
     return _run(xp, adam_rule, 2, scalars, skip, clip_factor, rows, *tensors, **attrs)
 
 
+def formula_update(
+    xp: Namespace,
+    lr: Array,
+    skip: Array | None,
+    clip_factor: Array | None,
+    rows: Array | None,
+    counts: Array,
+    *tensors: Array,
+    kind: str,
+    settings: tuple[tuple[str, Any], ...],
+    slots: int,
+    count_rows: tuple[int, ...],
+    lr_ratio: float,
+    decoupled_decay: float,
+    **attrs: Any,
+) -> Arrays:
+    """Parameter k has its counts in row `count_rows[k]`."""
+    formula, numbers, lr = FORMULAS[kind], dict(settings), lr * lr_ratio
+    options = {name: numbers.pop(name) for name in formula.options}
+
+    def rule(xp: Namespace, scalars: Array, param: Array, *others: Array) -> tuple[Array, ...]:
+        return formula.rule(xp, scalars[1:], scalars[0] * param, *others, **options)
+
+    scalars = formula.scalars(xp, lr, counts[xp.asarray(count_rows)].T, **numbers)
+    return _run(
+        xp, rule, slots, (1 - lr * decoupled_decay, *scalars), skip, clip_factor, rows, *tensors, **attrs
+    )
+
+
 def _run(
     xp: Namespace,
     rule: Rule,
@@ -126,3 +156,23 @@ def _advance(
 
 
 _ADVANCE = Op("advance_powers", _advance, writes=(0,), native=True)
+
+
+def advance_counts(
+    counts: Tensor, skip: Tensor | None, *, count_rows: tuple[int, ...], **schedule: float
+) -> None:
+    dispatch(_COUNT, counts, skip, count_rows=count_rows, **schedule)
+
+
+def _count(
+    xp: Namespace, counts: Array, skip: Array | None, *, count_rows: tuple[int, ...], **schedule: float
+) -> Arrays:
+    listed = xp.asarray(count_rows)
+    old = counts[listed]
+    step = old[:, :1] + 1
+    new = xp.concatenate([step, old[:, 1:] * nadam_momentum(step, **schedule)], axis=1)
+    counts[listed] = unless_skipped(xp, skip, old, new)
+    return (counts,)
+
+
+_COUNT = Op("advance_counts", _count, writes=(0,), native=True)

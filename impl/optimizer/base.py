@@ -296,7 +296,7 @@ class Optimizer(ABC):
         self._lr = Constant(state["learning_rate"])
         self._state.load(entries)
 
-    # Adam extends these three, and `_tensors_for_run`, for its powers.
+    # An optimizer that counts its steps extends these three, and `_tensors_for_run`.
 
     def _entry(self, position: int) -> dict[str, Tensor]:
         return self._state.entries[position]

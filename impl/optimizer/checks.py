@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..ops._checks import check_non_negative
+from ..ops._checks import check_flag, check_non_negative
 
 
 def amount(name: str, value: float) -> float:
@@ -15,6 +15,11 @@ def amount(name: str, value: float) -> float:
     if math.isinf(value):
         raise ValueError(f"{name} must be finite, not {value}")
     return float(value)
+
+
+def flag(name: str, value: bool) -> bool:
+    check_flag(name, value)
+    return bool(value)
 
 
 def positive(name: str, value: float) -> float:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Unpack
 
-from ..ops._checks import check_flag
 from ..ops.updates import Controls, dispatch_update, momentum_update, sgd_update
 from ..parameter import Regularizer
 from ..tensor import Tensor
 from .base import Optimizer, Options
-from .checks import amount
+from .checks import amount, flag
 from .groups import Parameters, Parser
 from .plan import Bucket
 from .schedules import LRScheduler
@@ -34,11 +33,6 @@ class SGD(Optimizer):
         dispatch_update(sgd_update, controls, (), columns, **attrs)
 
 
-def _flag(name: str, value: bool) -> bool:
-    check_flag(name, value)
-    return bool(value)
-
-
 class Momentum(Optimizer):
     """v ← μv + g,  p ← p − lr·v, or with `use_nesterov` p ← p − lr·(g + μv)"""
 
@@ -47,7 +41,7 @@ class Momentum(Optimizer):
     _PARSERS: ClassVar[Mapping[str, Parser]] = {
         **Optimizer._PARSERS,
         "momentum": amount,
-        "use_nesterov": _flag,
+        "use_nesterov": flag,
     }
 
     def __init__(

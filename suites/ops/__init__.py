@@ -2,6 +2,7 @@
 
 from . import (
     activations,
+    adaptive_steps,
     binary,
     elementary,
     gradient_lists,
@@ -11,7 +12,13 @@ from . import (
     optimizers,
     pooling,
     projections,
+    quantisation,
+    quantised_products,
+    ranking,
+    recurrences,
     reductions,
+    resampling,
+    serving,
     transformer,
 )
 
@@ -19,13 +26,19 @@ FAMILIES = {
     "elementary": elementary.OPS,
     "activations": activations.OPS,
     "broadcasting": binary.OPS,
+    "comparisons": binary.COMPARISONS,
     "along axes": reductions.OPS,
     "shape and index": movement.OPS,
     "norms": normalization.OPS,
     "losses": losses.OPS,
     "products and windows": (*projections.OPS, *pooling.OPS),
     "transformer": transformer.OPS,
-    "optimizer steps": optimizers.OPS,
+    "resampling": resampling.OPS,
+    "recurrences": recurrences.OPS,
+    "serving": serving.OPS,
+    "experts and sampling": ranking.OPS,
+    "quantised": (*quantisation.OPS, *quantised_products.OPS),
+    "optimizer steps": (*optimizers.OPS, *adaptive_steps.OPS),
     "gradient lists": gradient_lists.OPS,
 }
 

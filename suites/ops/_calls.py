@@ -9,6 +9,8 @@ from opproof.harness import Picker
 
 ANY_RANK = (3, 0, 1, 2, 4)
 INFINITIES = (math.inf, -math.inf)
+INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
+EXACT = (*INTEGERS, "bool")
 # Of a list of tensors: whole batches of 32, 64 and 128, one more, and a few more.
 LONG_LISTS = (32, 33, 64, 65, 128, 129, 133)
 # For the plain call, whose rank is 3.
@@ -22,6 +24,10 @@ def elementwise(pick: Picker) -> dict[str, Any]:
 def along_an_axis(pick: Picker) -> dict[str, Any]:
     shape = pick.shape("x", ranks=(3, 1, 2, 4))
     return {"x": shape, "axis": pick.axis(len(shape))}
+
+
+def with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    return tuple(length if i == axis % len(shape) else size for i, size in enumerate(shape))
 
 
 def ending_in(index: int, *shape: int) -> Any:

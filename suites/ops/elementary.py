@@ -7,15 +7,22 @@ import numpy as np
 from opproof import reference
 from opproof.harness import Op, Picker
 
-from ._calls import activations_of_models, elementwise
+from ._calls import INTEGERS, activations_of_models, elementwise
 
 
 def _cast(pick: Picker) -> dict[str, Any]:
     return {**elementwise(pick), "dtype": pick.one_of("dtype", "bfloat16", "float16", "float32", "float64")}
 
 
+def _clamp(pick: Picker) -> dict[str, Any]:
+    ends = pick.one_of("ends", (-0.5, 1.0), (None, 0.25), (0.0, None), (0.0, 6.0), (1.0, -1.0), (-0.3, 100.1))
+    return {**elementwise(pick), "min": ends[0], "max": ends[1]}
+
+
 _unary = partial(Op, draw=elementwise, models=activations_of_models())
 _of_positives = partial(_unary, domains={"x": (0, math.inf)}, nan_outside_domain=True)
+_of_a_cosine = partial(_of_positives, domains={"x": (-1, 1)})
+_staircase = partial(_unary, rounds=True, differentiable=())
 
 OPS = (
     _unary(reference.exp),
@@ -31,7 +38,22 @@ OPS = (
         reference.rsqrt, backward_from_output=lambda cotangent, y, x: -0.5 * cotangent * (y * y * y)
     ),
     _unary(reference.erf),
-    _unary(reference.abs),
+    _unary(reference.abs, exact_dtypes=INTEGERS),
     _unary(reference.tanh),
     _unary(reference.cast, draw=_cast, roles={"y": "dtype"}),
+    *map(_unary, (reference.sin, reference.cos, reference.tan, reference.atan, reference.reciprocal)),
+    *map(_of_a_cosine, (reference.asin, reference.acos)),
+    *map(_staircase, (reference.floor, reference.ceil, reference.trunc)),
+    _staircase(
+        reference.round,
+        lookalikes={"ties away from zero": lambda x: np.trunc(x + np.where(x < 0, -0.5, 0.5))},
+    ),
+    # Of a NaN, NumPy gives NaN and PyTorch 0.
+    _unary(
+        reference.sign,
+        differentiable=(),
+        exact_dtypes=INTEGERS,
+        unspecified_where=lambda x: {"x": np.isnan(x)},
+    ),
+    _unary(reference.clamp, draw=_clamp),
 )

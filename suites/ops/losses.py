@@ -46,6 +46,43 @@ def _against_target(name: str, pick: Picker) -> dict[str, Any]:
     return {name: shape, "target": shape, "reduction": pick.one_of("reduction", *_REDUCTIONS)}
 
 
+def _kl_div(pick: Picker) -> dict[str, Any]:
+    shape, reduction = (
+        pick.shape("x", ranks=(2, 1, 3), least=1),
+        pick.one_of("reduction", "batchmean", *_REDUCTIONS),
+    )
+    return {
+        "x": shape,
+        "target": shape,
+        "reduction": reduction,
+        "log_target": pick.one_of("log_target", False, True),
+    }
+
+
+def _linear_cross_entropy(pick: Picker) -> dict[str, Any]:
+    tokens, classes, features = (
+        pick.size("tokens", 5),
+        pick.size("classes", 7, least=1),
+        pick.size("features", 4, least=1),
+    )
+    ignored = pick.one_of("ignore_index", -100, 0)
+    tensors = {
+        "x": (tokens, features),
+        "weight": (classes, features),
+        "labels": pick.indices((tokens,), classes, ignored=ignored),
+    }
+    return tensors | {"ignore_index": ignored, "reduction": pick.one_of("reduction", *_REDUCTIONS)}
+
+
+def _nonfinite_factors(x: Any, weight: Any, labels: Any, **attrs: Any) -> dict[str, Any]:
+    """As for cross_entropy, an ignored token is skipped or scaled by 0."""
+    is_any_ignored = np.any(labels == attrs["ignore_index"])
+    nonfinite = not (np.isfinite(x).all() and np.isfinite(weight).all())
+    return _mean_of_nothing(x, labels, **attrs) | dict.fromkeys(
+        ("y", "dx", "dweight") * bool(nonfinite and is_any_ignored), True
+    )
+
+
 def _bce_as_usually_computed(logits: Any, target: Any, *, reduction: str) -> Any:
     """With one logarithm. It cancels where the loss is small beside the logit."""
     losses = (1 - target) * logits + reference.softplus(-logits)
@@ -87,5 +124,26 @@ OPS = (
             cotangent * (reference.sigmoid(logits) - target) / (logits.size if reduction == "mean" else 1)
         ),
         unspecified=INFINITIES,
+    ),
+    _elementwise(
+        reference.kl_div,
+        _kl_div,
+        invalid={"a target of another shape": {"target": (3, 4)}},
+        models={"distillation": shaped("x", 32, 32000)},
+        unspecified=INFINITIES,
+        domains={"target": (0, 1)},
+        unspecified_results=lambda x, target, log_target, **attrs: {
+            "dtarget": (target == 0) & (not log_target)
+        },
+    ),
+    Op(
+        reference.linear_cross_entropy,
+        _linear_cross_entropy,
+        roles={"labels": "index"},
+        unspecified=INFINITIES,
+        unspecified_results=_nonfinite_factors,
+        is_composite=True,
+        invalid={"a label equal to the number of classes": {"labels": ending_in(7, 5)}},
+        models={"GPT-2": {"tokens": 16, "classes": 50257, "features": 64}},
     ),
 )

@@ -58,6 +58,16 @@ def _layer_norm(pick: Picker) -> dict[str, Any]:
     return call | {"bias": call["scale"]}
 
 
+def _add_norm(pick: Picker, *weights: str) -> dict[str, Any]:
+    x = pick.shape("rows", ranks=(2, 0, 1)) + pick.shape("features", ranks=(1,), least=1)
+    return {
+        "x": x,
+        "residual": x,
+        **dict.fromkeys(weights, x[-1:]),
+        "epsilon": pick.one_of("epsilon", *_EPSILONS),
+    }
+
+
 def _other_denominators(norm: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     """Each is `norm` with an epsilon for every group, chosen to make √(variance + ε) the other formula."""
 
@@ -111,6 +121,7 @@ _norm = partial(Op, mixed=("scale", "bias"), unspecified=INFINITIES, invalid=_SH
 _with_statistics = partial(
     _norm, outputs=("y", "mean", "variance"), roles={"mean": "accumulator", "variance": "accumulator"}
 )
+_with_residual = partial(_norm, outputs=("y", "total"), models=_ROWS)
 
 OPS = (
     _with_statistics(
@@ -154,4 +165,6 @@ OPS = (
         },
         models=_RESNET,
     ),
+    _with_residual(reference.add_rms_norm, lambda pick: _add_norm(pick, "scale"), mixed=("scale",)),
+    _with_residual(reference.add_layer_norm, lambda pick: _add_norm(pick, "scale", "bias")),
 )

@@ -108,7 +108,7 @@ def _coupled_decay(param: Any, grad: Any, *moments: Any, weight_decay: Any, **at
 
 
 _HAT = "the hat form, with epsilon beside the corrected root"
-_step = partial(
+step_op = partial(
     Op,
     differentiable=(),
     # Interpolating a moment, m + (1 − β)(g − m), or skipping a decay of 0, changes what an infinity gives.
@@ -121,7 +121,7 @@ _step = partial(
     },
 )
 _adam_step = partial(
-    _step,
+    step_op,
     outputs=_STATE,
     updated=_STATE,
     domains={"moment2": (0, math.inf)},
@@ -129,8 +129,8 @@ _adam_step = partial(
 )
 
 OPS = (
-    _step(reference.sgd, _sgd, outputs=("param",), updated=("param",)),
-    _step(
+    step_op(reference.sgd, _sgd, outputs=("param",), updated=("param",)),
+    step_op(
         reference.momentum,
         _momentum,
         outputs=("param", "velocity"),

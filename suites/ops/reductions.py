@@ -7,13 +7,14 @@ import numpy as np
 from opproof import reference
 from opproof.harness import Op, Picker
 
-from ._calls import ANY_RANK, AXIS_OUT_OF_RANGE, INFINITIES, along_an_axis, shaped
+from ._calls import ANY_RANK, AXIS_OUT_OF_RANGE, INFINITIES, INTEGERS, along_an_axis, shaped
 
 _MODELS: dict[str, dict[str, Any]] = {
     "ResNet-50, global pooling": {**shaped("x", 8, 2048, 7, 7), "axis": (-1, -2)},
     "GPT-2, vocabulary": shaped("x", 16, 50257),
     "Llama, hidden state": shaped("x", 1, 256, 4096),
 }
+_RANGE = 80  # of float32, as a natural logarithm
 _ONE_AXIS_MODELS = {name: call for name, call in _MODELS.items() if "axis" not in call}
 _OF_NOTHING = {**AXIS_OUT_OF_RANGE, "an empty axis, which has no extreme": {"x": (2, 3, 0)}}
 
@@ -48,6 +49,18 @@ def _argmax(pick: Picker) -> dict[str, Any]:
     return _not_empty({"x": shape, "axis": axis, "keepdims": pick.one_of("keepdims", False, True)})
 
 
+def _vector_norm(pick: Picker) -> dict[str, Any]:
+    call = {**_reduction(pick), "ord": pick.one_of("ord", 2, 1, math.inf, 3)}
+    return _not_empty(call) if call["ord"] == math.inf else call
+
+
+def _where_order_matters(x: Any, *, axis: Any, **attrs: Any) -> dict[str, Any]:
+    """Some of the factors may leave the range together, and a kernel may take just those first."""
+    logs = np.log(np.where(np.isfinite(x) & (x != 0), np.abs(x), 1))
+    up, down = (np.sum(np.maximum(way * logs, 0), axis=axis, keepdims=True) for way in (1, -1))
+    return {"x": (up > _RANGE) | ((down > _RANGE) & ((up > 1) | np.isinf(x).any(axis=axis, keepdims=True)))}
+
+
 def _as_kept(reduced: Any, x: Any, axis: Any) -> Any:
     """With the axes that `keepdims` would have kept."""
     axes = _reduced_axes(axis, x.ndim)
@@ -56,14 +69,26 @@ def _as_kept(reduced: Any, x: Any, axis: Any) -> Any:
 
 _over_axes = partial(Op, draw=_reduction, invalid=AXIS_OUT_OF_RANGE, models=_MODELS)
 _extreme = partial(
-    _over_axes, draw=lambda pick: _not_empty(_reduction(pick)), selects=True, invalid=_OF_NOTHING
+    _over_axes,
+    draw=lambda pick: _not_empty(_reduction(pick)),
+    selects=True,
+    invalid=_OF_NOTHING,
+    exact_dtypes=INTEGERS,
 )
 _along_an_axis = partial(_over_axes, draw=along_an_axis, models=_ONE_AXIS_MODELS)
+_position = partial(
+    _along_an_axis,
+    draw=_argmax,
+    roles={"y": "index"},
+    differentiable=(),
+    invalid=_OF_NOTHING,
+    exact_dtypes=INTEGERS,
+)
 # At +∞, subtracting the peak makes the whole row NaN, and subtracting the log-sum only that element.
 _of_logits = partial(_along_an_axis, unspecified_where=lambda x, axis: {"x": x == np.inf})
 
 OPS = (
-    _over_axes(reference.sum),
+    _over_axes(reference.sum, exact_dtypes=INTEGERS, widens=True),
     _over_axes(reference.mean),
     _extreme(reference.max),
     _extreme(reference.min),
@@ -84,10 +109,8 @@ OPS = (
             "the unbiased variance": lambda x, correction, **attrs: reference.var(x, correction=1, **attrs),
         },
     ),
-    _along_an_axis(
-        reference.argmax, draw=_argmax, roles={"y": "index"}, differentiable=(), invalid=_OF_NOTHING
-    ),
-    _along_an_axis(reference.cumsum),
+    _position(reference.argmax),
+    _along_an_axis(reference.cumsum, exact_dtypes=INTEGERS, widens=True),
     _of_logits(
         reference.softmax,
         backward_from_output=lambda cotangent, y, x, axis: reference.softmax_backward(
@@ -99,5 +122,14 @@ OPS = (
         backward_from_output=lambda cotangent, y, x, axis: (
             cotangent - np.exp(y) * np.sum(cotangent, axis=axis, keepdims=True)
         ),
+    ),
+    _position(reference.argmin),
+    _over_axes(reference.prod, unspecified_where=_where_order_matters),
+    _along_an_axis(reference.cumprod, unspecified_where=_where_order_matters),
+    _over_axes(reference.vector_norm, draw=_vector_norm, unspecified=INFINITIES),
+    _along_an_axis(
+        reference.normalize,
+        draw=lambda pick: along_an_axis(pick) | {"epsilon": pick.one_of("epsilon", 1e-12, 0.5)},
+        unspecified=INFINITIES,
     ),
 )

@@ -7,9 +7,9 @@ from opproof import reference
 from opproof.harness import Op, Picker
 from opproof.reference.transformer import scores_and_values
 
-from ._calls import ANY_RANK, activations_of_models
+from ._calls import ANY_RANK, INFINITIES, activations_of_models
 
-_MAY_OVERFLOW = math.sqrt(np.finfo(np.float32).max)
+MAY_OVERFLOW = math.sqrt(np.finfo(np.float32).max)
 
 
 def _attention(pick: Picker) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def _where_attention_differs(
     query: Any, key: Any, value: Any, mask: Any, *, causal: bool, scale: Any
 ) -> dict[str, Any]:
     """A query that sees no key gives NaN or 0. A hidden NaN or overflow is skipped, or multiplied by 0."""
-    differs = np.isinf if mask is None and not causal else lambda x: ~(np.abs(x) < _MAY_OVERFLOW)
+    differs = np.isinf if mask is None and not causal else lambda x: ~(np.abs(x) < MAY_OVERFLOW)
     marks = {"query": differs(query), "key": differs(key), "value": differs(value)}
     if mask is not None:
         seen = np.atleast_2d(mask if mask.dtype == bool else mask != -np.inf)
@@ -124,6 +124,18 @@ OPS = (
         # At −∞ the formula gives NaN and the limit is 0.
         unspecified=(-math.inf,),
         lookalikes={"silu of the other operand": lambda gate, up: reference.swiglu(up, gate)},
+        invalid={"operands of different shapes": {"up": (2, 3, 4)}},
+        models=activations_of_models(),
+    ),
+    Op(
+        reference.geglu,
+        lambda pick: _swiglu(pick) | {"approximate": pick.one_of("approximate", False, True)},
+        unspecified=INFINITIES,
+        lookalikes={
+            "the other form of gelu": lambda gate, up, approximate: reference.geglu(
+                gate, up, approximate=not approximate
+            )
+        },
         invalid={"operands of different shapes": {"up": (2, 3, 4)}},
         models=activations_of_models(),
     ),

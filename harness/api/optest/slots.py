@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ...core.catalogue import catalogue, registered
 from ...core.errors import UsageError, require_one_of, unknown
-from ...core.formats import DTYPES, FORMATS, Array, cast, float_name, name_of
+from ...core.formats import DTYPES, FORMATS, Array, cast, dtype_name, name_of
 from ...core.op import Op
 from ...core.seam import Buffer
 from ...inputs.sample import Sample, given_sample
@@ -197,7 +197,7 @@ def _in_dtype(op: Op, sample: Sample, dtype: object) -> Sample:
     """Round the tensors to the test's dtype if they have another, and scalars to its accumulator type."""
     name = sample.dtype
     if dtype is not None:
-        name = "bfloat16" if dtype in (np.uint16, "uint16") else float_name(dtype)
+        name = "bfloat16" if dtype in (np.uint16, "uint16") else dtype_name(dtype, FORMATS)
     return with_storage(op, sample, name, keep_mixed=name == sample.dtype)
 
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from opproof import impl
 from opproof.impl.recording import with_grad
 
-from ...places.training import Hyper, Make, Training, call_getters
+from ...places.training import Hyper, Make, Training, call_getters, respelled
 from .. import optimizer_keywords
 
 # The policy as documented, stated apart from the lists that carry it out.
@@ -24,6 +24,7 @@ _FLOAT32_AT_O1 = (
     "batch_norm", "group_norm", "instance_norm", "layer_norm", "log", "log1p", "log_softmax", "logsumexp",
     "mean", "rms_norm", "softmax",
 )  # fmt: skip
+_FURTHER = ("RMSProp", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam", "Lion", "Muon")
 
 
 class ImplTraining(Training):
@@ -54,6 +55,7 @@ class ImplTraining(Training):
             "adamw": classes.AdamW,
             "adam_raw": partial(classes.Adam, epsilon_form="raw"),
             "sparse_adam": partial(classes.Adam, epsilon_form="raw", lazy_mode=True),
+            **{kind.lower(): getattr(classes, kind) for kind in _FURTHER},
         }
 
     def parameter(self, array: impl.Tensor) -> impl.Parameter:
@@ -63,6 +65,10 @@ class ImplTraining(Training):
         param._array[...] = values._array
 
     def build(self, make: Make, groups: Sequence[tuple[list[Any], Hyper]], options: Hyper) -> Any:
+        if any(make is getattr(impl.optimizer, kind) for kind in _FURTHER):
+            groups = [
+                (params, respelled(hyper, {"eps": "epsilon", "alpha": "rho"})) for params, hyper in groups
+            ]
         optimizer = make(**optimizer_keywords(groups), **options)
         if self.backend.mode:
             is_decomposed = self.backend.mode == "decomposed"

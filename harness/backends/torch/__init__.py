@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from ...core.errors import UsageError
-from ...core.formats import DTYPES, EIGHT_BIT_FLOATS, Array, Shape, name_of
+from ...core.formats import DTYPES, FOUR_BITS, Array, Shape, is_foreign, name_of, unpacked
 from ...core.seam import Request
 from ...places.backend import NORM_IN_STORAGE_TYPE, RSTD, Backend, Kernel, as_tuple
 from ...places.hardware import CUDA, PLUG_IN, kind_of, why_no_driver
@@ -47,6 +47,20 @@ ROWS = Rows(
     Row("matmul multiply", "torch", BACKWARD),
     Row("adaptive_avg_pool2d avg_pool2d conv2d max_pool2d", _FUNCTIONAL, BACKWARD),
     Row("embedding", loose=BACKWARD),
+    Row(
+        "ceil clamp floor greater greater_equal less less_equal not_equal round sign trunc tril triu", "torch"
+    ),
+    Row("logical_and logical_not logical_or masked_fill", "torch"),
+    Row("equal", "torch:eq"),
+    Row("acos addmm asin atan atan2 cos reciprocal remainder sin tan", "torch", BACKWARD),
+    Row("avg_pool1d avg_pool3d conv1d conv3d conv_transpose2d max_pool1d max_pool3d", _FUNCTIONAL, BACKWARD),
+    Row("kl_div", _FUNCTIONAL, BOTH),
+    Row("adadelta adagrad adamax muon nadam radam rmsprop", loose=FORWARD),
+    Row(
+        "cumprod embedding_bag grid_sample index_add linear_cross_entropy lstm_cell normalize prod",
+        loose=BOTH,
+    ),
+    Row("grouped_matmul interpolate pad vector_norm", loose=BACKWARD),
 )
 
 
@@ -58,7 +72,8 @@ class TorchBackend(Backend):
     plug_in_modes = ("", "compile", "foreach", "fused")
     requires = "torch"
     oldest = (2, 6)
-    uploads_in_place = True
+    uploads_in_place = packs_four_bits = True
+    storage_dtypes = tuple(name for name in DTYPES if name not in FOUR_BITS)
     varied_settings: ClassVar[Mapping[str, tuple[str, Any]]] = {
         "under a default dtype of float64": ("default dtype", "float64"),
         "under deterministic algorithms": ("deterministic algorithms", 2),  # torch.empty then holds NaN
@@ -154,11 +169,15 @@ class TorchBackend(Backend):
 
     def _moved(self, memory: Array) -> Any:
         name = name_of(memory.dtype)
-        is_foreign = name in ("bfloat16", *EIGHT_BIT_FLOATS)  # to NumPy, and so it goes as its bits
-        tensor = self._torch.from_numpy(memory.view(f"i{memory.itemsize}") if is_foreign else memory)
-        tensor = (tensor.view(getattr(self._torch, name)) if is_foreign else tensor).to(self.device)
+        if name in FOUR_BITS or not hasattr(self._torch, name):
+            raise NotImplementedError(f"this PyTorch has no tensor of single {name} values")
+        tensor = self._torch.from_numpy(memory.view(f"i{memory.itemsize}") if is_foreign(name) else memory)
+        tensor = (tensor.view(getattr(self._torch, name)) if is_foreign(name) else tensor).to(self.device)
         self.synchronize()
         return tensor
+
+    def as_pairs(self, array: Any, dtype: str) -> Any:
+        return array.view(getattr(self._torch, f"{dtype}_x2", array.dtype))
 
     def overwrite(self, memory: Any, values: Array) -> None:
         memory.copy_(self.upload(values))
@@ -182,6 +201,8 @@ class TorchBackend(Backend):
             return host.view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
         if (name := str(host.dtype).removeprefix("torch.")).startswith("float8"):
             return host.view(self._torch.uint8).numpy(force=True).view(name)
+        if name.endswith("_x2"):
+            return unpacked(host.view(self._torch.uint8).numpy(force=True), name.removesuffix("_x2"))
         return host.numpy(force=True)
 
     def device_of(self, array: Any) -> str:

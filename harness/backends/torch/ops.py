@@ -162,8 +162,131 @@ def _require_float32(scale: Tensor) -> None:
         raise NotImplementedError("PyTorch's loss scale is always float32")
 
 
+def _stepper(kind: str, *keys: str) -> Kernel:
+    """One step of a new optimizer that is given this state, under these keys."""
+
+    def kernel(
+        param: Tensor, grad: Tensor, *state: Tensor, step: int = 1, **hyper: Any
+    ) -> tuple[Tensor, ...]:
+        held = {**dict(zip(keys, state, strict=True)), "step": torch.tensor(step - 1.0)}
+        if "momentum_decay" in hyper:
+            momenta = hyper["beta1"] * (
+                1 - 0.96 ** (torch.arange(1, step).double() * hyper["momentum_decay"]) / 2
+            )
+            held["mu_product"] = momenta.prod()
+        if "beta1" in hyper:
+            hyper["betas"], hyper["eps"] = (hyper.pop("beta1"), hyper.pop("beta2")), hyper.pop("epsilon")
+        optimizer = getattr(torch.optim, kind)([param], **hyper)
+        param.grad, optimizer.state[param] = grad, held
+        optimizer.step()
+        return param, *state
+
+    return kernel
+
+
+_STEP_KEYS = {
+    "RMSprop": ("square_avg", "grad_avg", "momentum_buffer"),
+    "Adagrad": ("sum",),
+    "Adadelta": ("square_avg", "acc_delta"),
+    "Adamax": ("exp_avg", "exp_inf"),
+    "NAdam": ("exp_avg", "exp_avg_sq"),
+    "RAdam": ("exp_avg", "exp_avg_sq"),
+    "Muon": ("momentum_buffer",),
+}
+
+
+def _prod(x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
+    if isinstance(axis, tuple) or (axis is None and keepdims):
+        raise NotImplementedError("PyTorch multiplies along one axis, or all of them to a scalar")
+    return torch.prod(x) if axis is None else torch.prod(x, axis, keepdims)
+
+
+def _interpolate(x: Tensor, *, size: Any, mode: str, align_corners: bool) -> Tensor:
+    y: Tensor = functional.interpolate(
+        x, size, mode=mode, align_corners=align_corners if mode == "bilinear" else None
+    )
+    return y
+
+
+def _lstm_cell(x: Tensor, hidden: Tensor, cell: Tensor, *weights: Any) -> tuple[Tensor, ...]:
+    bias = weights[2]
+    return tuple(
+        torch.lstm_cell(x, (hidden, cell), *weights, None if bias is None else torch.zeros_like(bias))
+    )
+
+
+def _linear_cross_entropy(x: Tensor, weight: Tensor, labels: Tensor, **attrs: Any) -> Tensor:
+    if labels.dtype != torch.int64 or not hasattr(functional, "linear_cross_entropy"):
+        raise NotImplementedError("PyTorch takes only int64 labels, and only lately")
+    return functional.linear_cross_entropy(x, weight, labels, **attrs)
+
+
+def _quantize(x: Tensor, scale: Tensor, zero_point: Tensor, *, dtype: str, axis: int) -> Tensor:
+    if dtype not in ("int8", "uint8") or x.dtype != torch.float32:
+        raise NotImplementedError("PyTorch quantises float32 to int8 or uint8")
+    kind = torch.qint8 if dtype == "int8" else torch.quint8
+    if scale.ndim:
+        return torch.quantize_per_channel(x, scale, zero_point, axis % x.ndim, kind).int_repr()
+    return torch.quantize_per_tensor(x, float(scale), int(zero_point), kind).int_repr()
+
+
+def _dequantize(x: Tensor, scale: Tensor, zero_point: Tensor, *, axis: int) -> Tensor:
+    if x.dtype not in (torch.int8, torch.uint8) or scale.dtype != torch.float32:
+        raise NotImplementedError("PyTorch dequantises int8 or uint8 to float32")
+    if scale.ndim:
+        return torch._make_per_channel_quantized_tensor(x, scale, zero_point, axis % x.ndim).dequantize()
+    return torch._make_per_tensor_quantized_tensor(x, float(scale), int(zero_point)).dequantize()
+
+
+def _scaled_matmul(a: Tensor, b: Tensor, *others: Any, dtype: str, block_size: int | None) -> Tensor:
+    if block_size or dtype == "float64" or a.dtype == torch.int8:
+        raise NotImplementedError("PyTorch scales fp8 by tensor or by row, and not to float64")
+    return torch._scaled_mm(a, b, *others, out_dtype=getattr(torch, dtype))
+
+
+def _grouped_matmul(x: Tensor, weight: Tensor, ends: Tensor) -> Tensor:
+    is_aligned = all(t.is_contiguous() and t.shape[-1] * t.itemsize % 16 == 0 for t in (x, weight))
+    if (
+        ends.dtype != torch.int32
+        or x.dtype == torch.float64
+        or not is_aligned
+        or x.requires_grad
+        or weight.requires_grad
+    ):
+        raise NotImplementedError("PyTorch takes int32 ends, and dense rows of whole 16 bytes")
+    return torch._grouped_mm(x, weight, ends)
+
+
 KERNELS: dict[str, Kernel] = {
     **ROWS.kernels(),
+    **{
+        kind.lower(): _stepper(kind, *keys) for kind, keys in _STEP_KEYS.items() if hasattr(torch.optim, kind)
+    },
+    "argmin": lambda x, *, axis, keepdims: torch.argmin(x, dim=axis, keepdim=keepdims),
+    "argsort": lambda x, *, axis, **attrs: torch.argsort(x, dim=axis, **attrs),
+    "cumprod": lambda x, *, axis: torch.cumprod(x, dim=axis),
+    "dequantize": _dequantize,
+    "embedding_bag": lambda weight, indices, offsets, sample_weights, *, mode: functional.embedding_bag(
+        indices, weight, offsets, mode=mode, per_sample_weights=sample_weights
+    ),
+    "grid_sample": functional.grid_sample,
+    "grouped_matmul": _grouped_matmul,
+    "index_add": lambda x, index, source, *, axis, alpha: torch.index_add(
+        x, axis, index, source, alpha=alpha
+    ),
+    "int8_matmul": torch._int_mm,
+    "interpolate": _interpolate,
+    "linear_cross_entropy": _linear_cross_entropy,
+    "lstm_cell": _lstm_cell,
+    "normalize": lambda x, *, axis, epsilon: functional.normalize(x, dim=axis, eps=epsilon),
+    "pad": lambda x, *, padding, **attrs: functional.pad(x, padding, **attrs),
+    "prod": _prod,
+    "quantize": _quantize,
+    "scaled_matmul": _scaled_matmul,
+    "scatter": lambda x, index, source, *, axis: torch.scatter(x, axis, index, source),
+    "sort": lambda x, *, axis, **attrs: tuple(torch.sort(x, dim=axis, **attrs)),
+    "topk": lambda x, *, k, axis, largest: tuple(torch.topk(x, k, axis, largest)),
+    "vector_norm": _over_axes(torch.linalg.vector_norm),
     **{name: _over_axes(getattr(torch, name)) for name in ("logsumexp", "mean", "sum", "var")},
     "argmax": lambda x, *, axis, keepdims: torch.argmax(x, dim=axis, keepdim=keepdims),
     "attention": _attention,

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from ...core.formats import is_foreign
 from ...core.seam import Buffer, Request
 from ...places.backend import Kernel
 from ...places.hardware import CUDA, kind_of
@@ -58,7 +59,8 @@ class Script(Dialect):
     def tensor(self, values: str, dtype: str) -> str:
         device = self.backend.device
         moved = "" if self.backend.traits(device).is_host else f", device={device!r}"
-        return f"torch.tensor({values}{moved}){'.bfloat16()' * (dtype == 'bfloat16')}"
+        rounded = ".bfloat16()" if dtype == "bfloat16" else f".to(torch.{dtype})" * is_foreign(dtype)
+        return f"torch.tensor({values}{moved}){rounded}"
 
     def strided(self, memory: str, layout: Buffer) -> str:
         return f"{memory}.as_strided({layout.shape}, {layout.strides}, {layout.offset})"

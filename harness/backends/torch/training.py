@@ -18,6 +18,7 @@ MODE_FLAGS: dict[str, dict[str, Any]] = {
     "foreach": {"foreach": True},
     "fused": {"fused": True},
 }
+UNFUSED = ("RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam")
 _AUTOCAST = {
     **dict.fromkeys(("attention", "conv2d", "linear", "matmul"), "low"),
     **dict.fromkeys(("bce_with_logits", "cross_entropy", "mse_loss"), "float32"),
@@ -65,7 +66,10 @@ class TorchTraining(Training):
         optim, mode = self._torch.optim, self.backend.mode
         dense = {"sgd": optim.SGD, "momentum": optim.SGD, "adam": optim.Adam, "adamw": optim.AdamW}
         own = {name: partial(make, **MODE_FLAGS[mode]) for name, make in dense.items() if mode in MODE_FLAGS}
-        return own if mode else {**own, "sparse_adam": optim.SparseAdam}
+        if mode in ("", "foreach"):
+            own |= {kind.lower(): partial(getattr(optim, kind), **MODE_FLAGS[mode]) for kind in UNFUSED}
+        muon = {"muon": optim.Muon} if hasattr(optim, "Muon") else {}
+        return own if mode else {**own, **muon, "sparse_adam": optim.SparseAdam}
 
     def parameter(self, array: Any) -> Any:
         return self._torch.nn.Parameter(array)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...core.errors import UsageError
 from ...core.finding import Finding, Wrong
-from ...core.formats import FORMATS
+from ...core.formats import EIGHT_BIT_FLOATS, FORMATS, computed_in
 from ...core.seam import COTANGENT, GRADIENT, INPUT, OUTPUT, STATE, Buffer, Request
 from ...engine.check import ScriptPlan
 from ...engine.failure import claim_for, found_again
@@ -44,7 +44,7 @@ def wider_precision(subject: KernelSubject, sample: Sample, only: str = "") -> s
 
 
 def _bearing_on(subject: KernelSubject, sample: Sample) -> Iterator[str]:
-    model = ErrorModel(FORMATS[sample.dtype])
+    model = ErrorModel(computed_in(sample.dtype))
     steps = Trace(subject.op, model, sample.arrays(), sample.attrs, records=True).steps()
     used = {step.primitive for step in steps}
     for name in wider_precisions(subject.dtype):
@@ -65,7 +65,11 @@ def _makes_windows(step: Step) -> bool:
 
 
 def _has_fp8(model: ErrorModel, sample: Sample) -> bool:
-    floats = (b.values().flat[:_ENOUGH_TO_TELL] for b in sample.inputs if b and b.dtype in FORMATS)
+    floats = (
+        b.values().flat[:_ENOUGH_TO_TELL]
+        for b in sample.inputs
+        if b and b.dtype in (*FORMATS, *EIGHT_BIT_FLOATS)
+    )
     return sum(is_fp8(model.tensor(values, stored=True)) for values in floats) >= 2
 
 
@@ -101,7 +105,7 @@ def matching_formulas(subject: KernelSubject, sample: Sample, finding: Finding) 
     names = []
     for name, formula in op.lookalikes.items():
         try:
-            if matches(Expectations(replace(subject, op=op.with_formula(formula)), sample)):
+            if matches(Expectations(replace(subject, op=op.with_formula(formula)), sample).following(reply)):
                 names.append(name)
         except UsageError as error:
             # The failure that was found matters more than its name.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core.finding import Comparison, Finding, Miss, Outcome, Wrong
-from ...core.formats import FORMATS, Array, Shape, cast, widened
+from ...core.formats import FORMATS, SMALL_FLOATS, Array, Shape, cast, widened
 from ...core.op import Op
 from ...core.seam import (
     COTANGENT,
@@ -109,7 +109,9 @@ def request_for(subject: KernelSubject, sample: Sample) -> Request:
 
 def _filled(shape: Shape, dtype: str, value: float) -> Buffer:
     """In place of NaN, integers hold −1 and booleans true."""
-    values = cast(np.full(shape, value if dtype in FORMATS else np.nan_to_num(value, nan=-1)), dtype)
+    values = cast(
+        np.full(shape, value if dtype in FORMATS | SMALL_FLOATS else np.nan_to_num(value, nan=-1)), dtype
+    )
     return Buffer.of(values, *arrange(shape, "contiguous"))
 
 
@@ -145,6 +147,7 @@ def _judge(subject: KernelSubject, sample: Sample, expectations: Expectations, r
     raised = reply.raised
     if raised and raised.unsupported and not raised.in_backward:
         return Outcome(declined=raised.message)
+    expectations = expectations.following(reply)
     if subject.op.listed and not raised and len(reply.outputs) != len(expectations.outputs()):
         detail = f"it returned {len(reply.outputs)}, and this call has {len(expectations.outputs())}"
         return Outcome(findings=(Finding(Wrong.COUNT, OUTPUT, "outputs", detail),))
@@ -278,7 +281,7 @@ def _describe_damage(subject: KernelSubject, damage: Damage) -> Finding:
 def _unshared_cotangent(subject: KernelSubject, sample: Sample, reply: Reply) -> Iterator[Finding]:
     """At a tie each rival may take any share, but the shares make a whole."""
     op = subject.op
-    if not op.selects or len(sample.wanted) < len(op.gradient_inputs):
+    if not (op.selects and sample.wanted) or len(sample.wanted) < len(op.gradient_inputs):
         return
     returned = (reply.gradients or {}).values()
     gradients, cotangents = _flat(returned), _flat(sample.cotangents)

@@ -1,6 +1,9 @@
 """What a subject's outputs and gradients should be for one sample."""
 
-from ...core.formats import FORMATS, is_half
+import numpy as np
+
+from ...core.formats import QUANTISED, Array, computed_in, is_half, widened
+from ...core.seam import Buffer, Reply
 from ...inputs.sample import Sample
 from ...oracle.model import ErrorModel
 from ...oracle.screening import LargeResult
@@ -17,6 +20,19 @@ class Expectations:
         self._traces: dict[str, Trace] = {}
         self._outputs: list[Expected] | list[LargeResult] | None = None
         self._gradients: dict[int, dict[int, Expected]] = {}
+        self._ranking: Array | None = None
+
+    def following(self, reply: Reply) -> "Expectations":
+        """With the order that the kernel found, if the op leaves ties to it."""
+        op, sample = self._subject.op, self._sample
+        outputs = [widened(got.values()) for got in reply.outputs if isinstance(got, Buffer)]
+        if not op.ranking or [y.shape for y in outputs] != [y.shape for y in self.outputs()]:
+            return self
+        followed = Expectations(self._subject, sample)
+        inputs = [x if x is None else widened(x) for x in sample.arrays()]
+        with np.errstate(all="ignore"):
+            followed._ranking = np.asarray(op.ranking(outputs, *inputs, **sample.attrs)).astype(np.int64)
+        return followed
 
     def outputs(self) -> list[Expected] | list[LargeResult]:
         if self._outputs is None:
@@ -37,12 +53,18 @@ class Expectations:
         if precision not in self._traces:
             sample, model = self._sample, self._model(precision)
             wanted = sample.wanted if precision == self._subject.backward_precision else ()
-            self._traces[precision] = Trace(self._subject.op, model, sample.arrays(), sample.attrs, wanted)
+            op, model.ranking = self._subject.op, self._ranking
+            count = len(self._subject.output_dtypes or self._subject.outputs[: len(op.outputs)])
+            dtypes = [self._subject.dtypes_for(i, sample)[0] for i in range(0 if op.listed else count)]
+            self._traces[precision] = Trace(op, model, sample.arrays(), sample.attrs, wanted, dtypes=dtypes)
         return self._traces[precision]
 
     def _model(self, precision: str) -> ErrorModel:
         subject, sample = self._subject, self._sample
-        model = ErrorModel(FORMATS[sample.dtype], precision, float32_attributes=subject.float32_attributes)
+        model = ErrorModel(
+            computed_in(sample.dtype), precision, float32_attributes=subject.float32_attributes
+        )
+        model.rounds = any(dtypes[0] in QUANTISED for dtypes in subject.output_dtypes or ())
         is_for_backward = sample.wanted and precision == subject.backward_precision
         if subject.output_dtypes and not (model.is_loose or is_for_backward):
             # A library stores partial sums in the type of its result.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import UsageError
-from ...core.formats import FORMATS, Array
+from ...core.formats import DTYPES, Array
 from ...core.op import Op
 from ...core.seam import COTANGENT, Buffer, Tiling
 from ...engine.saved import (
@@ -76,7 +76,7 @@ def _case(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> SavedCase:
         for group in _GROUPS
     )
     sample = Sample(
-        FORMATS[header["dtype"]].name,
+        DTYPES[header["dtype"]].name,
         inputs,
         attrs={name: _tuples(value) for name, value in dict(header["attrs"]).items()},
         output_shapes=_tuples(header["output_shapes"]),

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from ...core.choices import Choices, Kind
 from ...core.errors import UsageError, require_one_of
+from ...core.formats import FORMATS
 from ...core.op import Op, require_valid_draw
 from ...core.seam import FALLS_BACK, Raised, Reply
 from ...engine.check import REFUSED_BY_WHERE
@@ -178,7 +179,7 @@ def _with_gradients(scope: Scope, asked: tuple[str, ...] | None) -> Scope:
         notes = [f"gradients{which} not checked: {reason}"] * (kept != op.gradient_inputs)
         return replace(scope, space=replace(scope.space, gradients=kept), notes=(*scope.notes, *notes))
 
-    if not op.gradient_inputs or scope.is_lacking:
+    if not op.gradient_inputs or scope.is_lacking or subject.dtype not in FORMATS:
         return scope
     if not subject.has_backward:
         if asked:

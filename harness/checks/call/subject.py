@@ -6,7 +6,7 @@ from functools import partial
 
 from ...core.catalogue import catalogue
 from ...core.errors import UsageError
-from ...core.formats import is_half
+from ...core.formats import DTYPES, FORMATS, SMALL_FLOATS, is_half
 from ...core.op import Op
 from ...core.seam import Reply, Request
 from ...engine.declared import declared_for
@@ -76,15 +76,19 @@ class KernelSubject(Subject):
             # A user's own operands may differ in dtype, and frameworks then promote.
             operands = zip(op.inputs, sample.inputs, strict=False)
             peers = [b.dtype for n, b in operands if b and op.role(n) == "storage" and n not in op.mixed]
-            return tuple(dict.fromkeys((usual, *peers)))
+            # And a sum of integers is often widened.
+            wider = () if usual in FORMATS | SMALL_FLOATS else ("int64", "int32") * op.widens
+            return tuple(dict.fromkeys((usual, *peers, *wider)))
         return (usual,)
 
 
 def place_subject(
     op: Op, dtype: str, place: str, *, in_place: bool = False, beside: Collection[str] = ()
 ) -> KernelSubject | None:
-    """None if the place does not have the op. The workers of the places in `beside` keep running."""
+    """None if the place does not have the op in this dtype. The workers of the places in `beside` keep running."""
     backend, device, mode = parsed(check_place(place))
+    if not (op.takes(dtype) and dtype in backend.storage_dtypes):
+        return None
     kernel = op.name + "_" * in_place
     caller = None if device in backend.in_process else Caller(worker_for(place, beside))
     names = caller.worker.kernel_names() if caller else open_place(place).kernels()
@@ -144,6 +148,8 @@ def kernel_subject(
 ) -> KernelSubject:
     """A function runs in this process. One that is given by its address runs in a worker."""
     names_in(precision)
+    if not op.takes(dtype):
+        raise UsageError(f"{op.name} takes no {dtype}; its dtypes are {', '.join(filter(op.takes, DTYPES))}")
     functions = {"kernel": kernel, **({} if vjp is None else {"vjp": vjp})}
     if isinstance(kernel, Address):
         addresses = {role: address for role, address in functions.items() if isinstance(address, Address)}

@@ -36,6 +36,14 @@ class LeavesPyTorch(UsageError):
 
 
 class _Trace(Trace):
+    def _track(self, position: int, array: Array | None) -> Any:
+        """PyTorch's reference needs any other input in its own dtype."""
+        return (
+            super()._track(position, array)
+            if array is not None and name_of(array.dtype) in FORMATS
+            else array
+        )
+
     def _evaluate(self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Any]:
         results: Sequence[Any] = op.reference(self.model, inputs)
         return results

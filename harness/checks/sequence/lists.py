@@ -24,6 +24,8 @@ def optimizer_lists(profile: Profile, effort: str) -> Iterator[CallSequence]:
     plain = _listed(profile, many)
     # The first stands alone, since some frameworks decline a missing gradient.
     yield plain.then(Event(times=2))
+    if profile.model.takes_matrices:  # those are stepped one by one
+        return
     yield plain.then(*[Event(), _without([1])] * (effort != "quick"), *map(_without, gaps))
     yield from (sequence.then(Event()) for sequence in _with_odd_ones(profile, effort))
 

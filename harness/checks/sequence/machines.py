@@ -100,7 +100,7 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
 
     def _parameter(self, position: int, groups: int) -> Parameter:
         profile, shape = self._profile, self._one((*self._profile.shapes, *_SHAPES))
-        layouts = layouts_for(len(shape), writable=True)
+        layouts = layouts_for(2 if profile.model.takes_matrices else len(shape), writable=True)
         layout = self._rarely(layouts, 2)
         # A user's dense optimizer may take sparse gradients by accident, so it gets them on plain tables.
         is_plain_table = layout == layouts[0] and 0 not in shape

@@ -168,7 +168,7 @@ def _loops(profile: Profile) -> Iterator[CallSequence]:
 
 
 def _layouts(profile: Profile, is_thorough: bool) -> Iterator[CallSequence]:
-    for layout in layouts_for(4, writable=True)[1:]:
+    for layout in layouts_for(2 if profile.model.takes_matrices else 4, writable=True)[1:]:
         both = {"layout": layout, "gradient_layout": layout}
         for traits in (
             (both, *({name: layout} for name in both)) if is_thorough else (both, {"layout": layout})

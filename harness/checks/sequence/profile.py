@@ -1,6 +1,7 @@
 """Getting to know an optimizer: what it accepts, and under which keys it keeps its state."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,6 +26,7 @@ _PROBE = (Event(), Event(gradients={"p0": "values around ±1e-3"}))
 _PROBE_HYPER = {"beta1": 0.75, "beta2": 0.5, "momentum": 0.5, "epsilon": 1e-3}
 # Only for telling entries apart, and never for a verdict.
 _MATCH = 0.05
+_LARGEST_SQUARE = 64 * 64
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Profile:
     def parameter(self, position: int, **traits: Any) -> Parameter:
         plain = {"shape": self.shapes[position % len(self.shapes)], "dtype": self.dtype}
         parameter = Parameter(f"p{position}", **{**plain, "is_sparse": self.model.is_sparse, **traits})
+        if self.model.takes_matrices:
+            return replace(parameter, shape=_as_matrix(parameter.shape))
         return replace(parameter, shape=parameter.shape or (1,)) if parameter.is_sparse else parameter
 
     def sequence(self, *parameters: Parameter, **traits: Any) -> CallSequence:
@@ -55,7 +59,17 @@ class Profile:
 
     @property
     def unseen_slots(self) -> list[str]:
-        return [slot for slot in self.model.slots if slot not in self.keys]
+        unused = [slot for slot, name in self.model.slots_need.items() if not self.hyper.get(name)]
+        return [slot for slot in self.model.slots if slot not in (*self.keys, *unused)]
+
+
+def _as_matrix(shape: Shape) -> Shape:
+    """A large one is thin, since a step's work grows with the square of the shorter side."""
+    size = math.prod(shape)
+    if len(shape) == 2 and size <= _LARGEST_SQUARE:
+        return shape
+    rows = min(math.isqrt(size // 2), 8) or 1
+    return rows, -(-size // rows)
 
 
 def allowed(sequence: CallSequence, where: Where | None) -> CallSequence:
@@ -99,6 +113,7 @@ def probe_sequence(profile: Profile, where: Where | None) -> CallSequence:
     # Another rule may use these names for anything, so a value is replaced only by one of its kind.
     others = {name: v for name, v in _PROBE_HYPER.items() if _is_fraction(profile.hyper.get(name))}
     hyper = model.neutralised({**profile.hyper, **others})
+    hyper |= {name: profile.hyper[name] for name in model.slots_need.values() if name in hyper}
     telling = replace(sequence, hypers=(hyper,))
     return telling if allowed(telling, where).parameters else sequence
 
@@ -120,8 +135,8 @@ def probed(subject: OptimizerSubject, profile: Profile, where: Where | None) -> 
         other = replace(profile, dtype=profile.companion)
         profile = replace(profile, keys=_inferred_keys(subject, probe_sequence(other, where)) | keys)
     profile = _with_optional_calls(subject, profile, sequence)
-    if profile.model.is_sparse:
-        return replace(profile, takes_sparse=True)
+    if profile.model.is_sparse or profile.model.takes_matrices:
+        return replace(profile, takes_sparse=profile.model.is_sparse)
     seen = _observations(
         subject, replace(sequence, parameters=(replace(sequence.parameters[0], is_sparse=True),))
     )[-1]
@@ -218,7 +233,8 @@ def _inferred_keys(subject: OptimizerSubject, sequence: CallSequence) -> dict[st
         ]
 
     keys: dict[str, str] = {}
-    candidates = {slot: holding(slot) for slot in model.slots if slot not in given}
+    unused = [slot for slot, name in model.slots_need.items() if not sequence.hypers[0].get(name)]
+    candidates = {slot: holding(slot) for slot in model.slots if slot not in (*given, *unused)}
     for slot, found in candidates.items():
         # Beside a slot that nothing holds, a twin is likelier a fault: two slots in one tensor.
         if len(found) > 1 and all(candidates.values()):

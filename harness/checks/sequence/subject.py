@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...core.catalogue import SCALER_SUITE
-from ...core.errors import UsageError
+from ...core.errors import UsageError, require_one_of
+from ...core.formats import FORMATS
 from ...engine.naming import address_of
 from ...engine.subject import Subject, backends_precision, declared_precision, on_place
 from ...oracle.arithmetic import names_in
@@ -32,7 +33,7 @@ class OptimizerSubject(Subject):
 def place_optimizers(suite: str, dtype: str, place: str) -> OptimizerSubject | None:
     """None if its backend has none."""
     backend, device, mode = parsed(check_place(place))
-    if backend.training is None or mode in backend.training.absent_modes:
+    if backend.training is None or mode in backend.training.absent_modes or dtype not in FORMATS:
         return None
     caller = None if device in backend.in_process else Caller(worker_for(place))
     return OptimizerSubject(
@@ -58,6 +59,7 @@ def class_subject(
 ) -> OptimizerSubject:
     """A class runs in this process. One that is given by its address runs in a worker."""
     names_in(precision)
+    require_one_of("dtype of a parameter", dtype, FORMATS)
     is_scaler, caller = suite == SCALER_SUITE, None
     role = "make_scaler" if is_scaler else "make"
     drive: Callable[[Start | Call], Observation]

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ...core.formats import DTYPES, EIGHT_BIT_FLOATS, FORMATS, is_half
+from ...core.formats import DTYPES, FORMATS, SMALL_FLOATS, is_half
 from ..choices import Choices
 from ..model import ErrorModel
 from ..numpy import Tracked, now
@@ -272,12 +272,12 @@ class Recording:
             refuse(f"a tensor of {dtype}")
         elif value.dtype == bool:
             value = value.apply("cast", dtype="float64")
-        elif dtype in EIGHT_BIT_FLOATS or (dtype not in FORMATS and name_of(op) in ("_to_copy", "copy")):
+        elif dtype in SMALL_FLOATS or (dtype not in FORMATS and name_of(op) in ("_to_copy", "copy")):
             value = value.apply("step", to=dtype)
         self._memory.write(
             tensor, Held(value, held.is_unrounded and is_half(dtype), is_constant or held.is_constant)
         )
-        if dtype not in (*FORMATS, *EIGHT_BIT_FLOATS, "bool"):
+        if dtype not in (*FORMATS, *SMALL_FLOATS, "bool"):
             self._settle(tensor, only_if_sure=True)
 
     def _settle(self, tensor: Tensor, *, only_if_sure: bool = False) -> None:

@@ -25,10 +25,6 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     return (a / b).apply("step", to=rounding_mode) if rounding_mode else a / b
 
 
-def _round(x: Any, decimals: int = 0) -> Any:
-    return np.rint(x * 10.0**decimals) / 10.0**decimals if decimals else np.rint(x)
-
-
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     return np.clip(x, min, max)
 
@@ -46,11 +42,6 @@ def _softplus(x: Any, beta: Any = 1, threshold: Any = 20) -> Any:
 
 def _elu(x: Any, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Any:
     return np.where(x > 0, scaled(x, scale), scaled(np.expm1(scaled(x, input_scale)), alpha * scale))
-
-
-def _arctan2(y: Any, x: Any) -> Any:
-    angle = 2 * np.arctan(y / (np.sqrt(x * x + y * y) + np.where(x < 0, -x, x)))
-    return np.where(x < 0, np.where(y < 0, -math.pi, math.pi) - angle, angle)
 
 
 def _progression(lift: Callable[[Any], Any], count: int, start: Any, step: Any) -> Any:
@@ -82,10 +73,10 @@ ARITHMETIC: Rules = {
     "fmod": lambda a, b: a - b * _divide(a, b, "trunc"),
     "pow": np.power,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "round": _round,
+    "round": np.round,
     "logaddexp": np.logaddexp,
-    "tan": lambda x: np.sin(x) / np.cos(x),
-    "atan2": _arctan2,
+    "tan": np.tan,
+    "atan2": np.arctan2,
     "asin": lambda x: 2 * np.arctan(x / (1 + np.sqrt((1 - x) * (1 + x)))),
     "acos": lambda x: 2 * np.arctan(np.sqrt((1 - x) / (1 + x))),
     "sinh": lambda x: (np.expm1(x) - np.expm1(-x)) / 2,

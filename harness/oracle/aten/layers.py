@@ -26,8 +26,7 @@ def _along(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _product(x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
-    rows = x.reshape(-1) if dim is None or not x.ndim else np.moveaxis(x, dim, -1)
-    return np.cumprod(rows, axis=-1)[..., -1]
+    return np.prod(x, axis=dim if x.ndim else None)
 
 
 def _var(x: Any, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> Any:

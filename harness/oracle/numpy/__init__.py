@@ -12,8 +12,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from ...core.formats import FORMATS, name_of
+from ...core.formats import DTYPES, FORMATS, Array, name_of
 from ..blocks import estimate_of, in_runs
+from ..choices import ranked
 from ..graph import Node
 from ..model import Estimate
 from ..recording import Layout, Recorder
@@ -25,7 +26,7 @@ _UFUNCS = {
     np.negative: "negative", np.power: "power", np.float_power: "power", np.square: "square", np.sqrt: "sqrt",
     np.exp: "exp", np.expm1: "expm1", np.log: "log", np.log1p: "log1p", np.logaddexp: "logaddexp",
     special.expit: "sigmoid", np.tanh: "tanh", special.erf: "erf", np.sin: "sin", np.cos: "cos",
-    np.arctan: "arctan", np.maximum: "maximum",
+    np.arctan: "arctan", np.arctan2: "arctan2", np.remainder: "remainder", np.maximum: "maximum",
     np.less: "less", np.less_equal: "less_equal", np.equal: "equal",
     np.logical_not: "not", np.logical_and: "and", np.logical_or: "or", np.logical_xor: "xor",
     np.invert: "not", np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor",
@@ -33,8 +34,8 @@ _UFUNCS = {
 }  # fmt: skip
 _STEPS = {np.floor: "floor", np.ceil: "ceil", np.rint: "round", np.trunc: "trunc"}
 _METHODS = {
-    "all", "any", "argmax", "argmin", "clip", "copy", "cumsum", "dot", "max", "mean", "min", "ravel",
-    "repeat", "squeeze", "std", "sum", "swapaxes", "take", "var",
+    "all", "any", "argmax", "argmin", "argsort", "clip", "copy", "cumprod", "cumsum", "dot", "max", "mean",
+    "min", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "var",
 }  # fmt: skip
 
 
@@ -55,9 +56,20 @@ class Tracked(Node, NDArrayOperatorsMixin):
         return self.apply("reshape", shape=-1, copy=True)
 
     def astype(self, dtype: Any, copy: bool = True) -> "Tracked":
-        if name_of(np.dtype(dtype)) not in FORMATS:
-            refuse(f"astype({np.dtype(dtype)})")
-        return self.apply("cast", dtype=name_of(np.dtype(dtype)))
+        name = name_of(np.dtype(dtype))
+        if name not in DTYPES:
+            refuse(f"astype({name})")
+        if name in FORMATS:
+            return self.apply("cast", dtype=name)
+        return self.lift(self != 0) if name == "bool" else self.apply("step", to=name)  # type: ignore[no-any-return]
+
+    def stored(self, dtype: str | None) -> "Tracked":
+        """Where a kernel may round it, by default to the storage type."""
+        return self.apply("cast", dtype=dtype or self.model.storage.name)
+
+    def untracked(self) -> Array:
+        """Its values alone, for a choice that rounding has no part in."""
+        return now(self).value
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
@@ -205,6 +217,22 @@ def _along(name: str, x: Tracked, axis: int | None, options: dict[str, Any]) -> 
     return x.flatten().apply(name) if axis is None else x.swapaxes(axis, -1).apply(name).swapaxes(axis, -1)
 
 
+def _argsort(
+    x: Tracked, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Array:
+    rows = now(x.flatten() if axis is None else x.swapaxes(axis, -1))
+    if (stable or kind == "stable") and rows.exact:
+        order = np.argsort(rows.value, stable=True)
+    elif x.model.ranking is not None:
+        order = ranked(rows, x.model.k, x.model.ranking)
+    else:
+        refuse(
+            "an argsort whose ties a kernel may break its own way",
+            "make it stable, or declare the op's ranking",
+        )
+    return order if axis is None else order.swapaxes(axis, -1)
+
+
 def _reduce(name: str, x: Tracked, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Tracked:
     initial = options.pop("initial", None) if name == "max" else None
     _refuse_options(name, options)
@@ -270,6 +298,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.cumsum: lambda x, axis=None, **options: _along("cumsum", x, axis, options),
     np.cumprod: lambda x, axis=None, **options: _along("cumprod", x, axis, options),
     np.sort: lambda x, axis=-1, **options: _along("sort", x, axis, options),
+    np.argsort: _argsort,
     np.copy: lambda x, order="K", subok=False: x.apply("copy", order=order),
     np.broadcast_to: lambda x, shape, subok=False: x._move("broadcast", shape=shape),
     sliding_window_view: lambda x, window_shape, axis=None, **_: x._move(

@@ -30,6 +30,17 @@ def _min(x: Any, axis: Any = None, *, keepdims: bool = False, initial: float | N
     return -np.max(-x, axis=axis, keepdims=keepdims, **start)
 
 
+def _prod(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    axes = range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim))
+    rows = x.as_rows(axes)
+    product = np.cumprod(rows, axis=-1)[..., -1] if rows.shape[-1] else np.sum(rows, axis=-1) + 1
+    return product.reshape([1 if i in axes else n for i, n in enumerate(x.shape)]) if keepdims else product
+
+
+def _round(x: Any, decimals: int = 0) -> Any:
+    return np.rint(x * 10.0**decimals) / 10.0**decimals if decimals else np.rint(x)
+
+
 def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
     x = x if a_min is None else np.maximum(x, a_min)
     return x if a_max is None else np.minimum(x, a_max)
@@ -170,6 +181,11 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     np.log2: lambda x: np.log(x) / math.log(2),
     np.log10: lambda x: np.log(x) / math.log(10),
     special.erfc: lambda x: 1 - special.erf(x),
+    np.tan: lambda x: np.sin(x) / np.cos(x),
+    np.arcsin: lambda x: np.arctan2(x, np.sqrt((1 - x) * (1 + x))),
+    np.arccos: lambda x: np.arctan2(np.sqrt((1 - x) * (1 + x)), x),
+    np.round: _round,
+    np.prod: _prod,
     np.argmin: lambda x, *args, **kwargs: np.argmax(-x, *args, **kwargs),
     np.all: lambda x, *args, **kwargs: np.logical_not(np.any(np.logical_not(x), *args, **kwargs)),
     np.min: _min,

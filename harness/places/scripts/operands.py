@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.formats import FORMATS, Array, cast
+from ...core.formats import FORMATS, FOUR_BITS, Array, cast, is_foreign
 from ...core.seam import Buffer
 from ..guards import has_nan_filler
 from .dialect import Dialect
+from .orders import CannotWrite
 
 _MOST_SPELLED = 64
 _FENCE, _FENCE_LENGTH = 144, 16  # a value that every dtype of numbers holds
@@ -69,8 +70,10 @@ class Operands:
         return memory
 
     def _array(self, name: str, values: Array) -> str:
-        """NumPy has no bfloat16, and float32 holds it exactly."""
-        values = values.astype(np.float32) if values.dtype == FORMATS["bfloat16"].dtype else values
+        """NumPy has no bfloat16 and no small floats, and float32 holds them exactly."""
+        if values.dtype.name in FOUR_BITS:
+            raise CannotWrite("a script holds no four-bit operand")
+        values = values.astype(np.float32) if is_foreign(values.dtype.name) else values
         dtype = repr(values.dtype.name)
         if not values.size:
             return f"np.zeros({values.shape}, {dtype})"
