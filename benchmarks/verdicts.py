@@ -33,7 +33,7 @@ from opproof.harness.checks.call.scope import scope_of
 from opproof.harness.checks.call.subject import kernel_subject
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.choices import Kind
-from opproof.harness.core.formats import DEFAULT_DTYPES, widened
+from opproof.harness.core.formats import DEFAULT_DTYPES, QUANTISED, widened
 from opproof.harness.core.seam import Buffer
 from opproof.harness.inputs.case import Case, Space
 from opproof.harness.inputs.sample import expand
@@ -64,6 +64,7 @@ def results_beside_reference(variant: Variant, dtype: str, seed: int) -> Iterato
     for case in normal_cases(scope_of(subject, None, None, None).space, seed):
         sample = expand(subject.op, case)
         (reply,), expected = subject.run(request_for(subject, sample)), Expectations(subject, sample)
+        expected = expected.following(reply)
         if reply.raised:
             yield None, np.empty(0)
         yield from zip(reply.outputs, (in_full(output).value for output in expected.outputs()), strict=False)
@@ -74,9 +75,8 @@ def results_beside_reference(variant: Variant, dtype: str, seed: int) -> Iterato
 def fails(compare: Callable[..., None], got: object, expected: np.ndarray) -> bool:
     if not isinstance(got, Buffer):
         return True
-    actual, wanted = (
-        torch.tensor(a).to(getattr(torch, got.dtype)) for a in (widened(got.values()), expected)
-    )
+    dtype = torch.float32 if got.dtype in QUANTISED else getattr(torch, got.dtype)
+    actual, wanted = (torch.tensor(a).to(dtype) for a in (widened(got.values()), expected))
     try:
         compare(actual, wanted)
     except AssertionError:

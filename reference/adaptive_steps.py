@@ -4,6 +4,7 @@ Each returns the parameter and then its state. The decay joins the gradient, but
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -183,12 +184,13 @@ def muon(
 
 def _orthogonalised(x: Array, eps: float, steps: int) -> Array:
     """By Newton and Schulz's iteration, with Jordan's coefficients."""
-    x = stored(x, "bfloat16")
-    x = stored(x / stored(np.maximum(np.sqrt(np.sum(np.square(x))), eps), "bfloat16"), "bfloat16")
+    half = partial(stored, dtype="bfloat16")
+    x = half(x)
+    x = half(x / half(np.maximum(np.sqrt(np.sum(np.square(x))), eps)))
     for _ in range(steps):
-        gram = stored(x @ x.T, "bfloat16")
-        factor = stored(-4.775 * gram + 2.0315 * (gram @ gram), "bfloat16")
-        x = stored(3.4445 * x + factor @ x, "bfloat16")
+        gram = half(x @ x.T)
+        factor = half(half(-4.775 * gram) + half(half(2.0315 * gram) @ gram))
+        x = half(half(3.4445 * x) + half(factor @ x))
     return x
 
 

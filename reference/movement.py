@@ -121,6 +121,9 @@ def pad(x: Array, *, padding: tuple[int, ...], mode: str = "constant", value: fl
     `mode` is "constant", "reflect", "replicate" or "circular". A negative amount crops.
     """
     for axis, (before, after) in enumerate(zip(padding[::2], padding[1::2], strict=True), 1):
+        if mode == "circular":  # it wraps what is left after cropping
+            x = np.take(x, np.arange(max(-before, 0), x.shape[-axis] + min(after, 0)), axis=-axis)
+            before, after = max(before, 0), max(after, 0)
         size = x.shape[-axis]
         if max(before, after) > {"reflect": size - 1, "circular": size}.get(mode, np.inf):
             raise ValueError(f"an axis of {size} is too short for {mode} padding of {max(before, after)}")

@@ -93,7 +93,7 @@ def merge_attention(a: Array, lse_a: Array, b: Array, lse_b: Array) -> tuple[Arr
     peak = np.maximum(lse_a, lse_b)
     of_a, of_b = np.exp(lse_a - peak), np.exp(lse_b - peak)
     total = of_a + of_b
-    return a * (of_a / total)[..., None] + b * (of_b / total)[..., None], peak + np.log(total)
+    return (a * of_a[..., None] + b * of_b[..., None]) / total[..., None], peak + np.log(total)
 
 
 def kv_cache_write(

@@ -74,7 +74,12 @@ def _adam(name: str, *, is_raw: bool) -> OptimizerModel:
 
 def _further(name: str, neutral: dict[str, Any] | None = None, **facts: Any) -> OptimizerModel:
     return OptimizerModel(
-        name, _STEPS[name], adaptive_steps.HYPER[name], neutral=_NO_DECAY | (neutral or {}), **facts
+        name,
+        _STEPS[name],
+        adaptive_steps.HYPER[name],
+        neutral=_NO_DECAY | (neutral or {}),
+        tries_scalers=False,
+        **facts,
     )
 
 

@@ -31,6 +31,7 @@ class OptimizerModel:
     counters: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     # By slot, the hyper-parameter without which an optimizer does not keep it.
     slots_need: Mapping[str, str] = field(default_factory=dict)
+    tries_scalers: bool = True  # a loss scaler is checked with it
     takes_matrices: bool = False  # every parameter has two axes, and is stepped as a whole
 
     def __post_init__(self) -> None:

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.random import Generator
 
 from ..core.choices import Kind, Picker
-from ..core.formats import FORMATS, Array, Shape, name_of
+from ..core.formats import EIGHT_BIT_FLOATS, FORMATS, SMALL_FLOATS, Array, Shape, name_of
 from ..core.seam import Buffer
 from .case import Drawn, Space, choose
 from .entries import ENTRIES, SHUFFLED, redrawn
 from .layouts import LAYOUTS, UNSQUEEZED, arrange, distinct_shape, layouts_for
 from .operand import Operand, stream
-from .patterns import OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, USUAL_PATTERNS, folded
+from .patterns import AT_TIES, OUTSIDE_THE_DOMAIN, PATTERNS, SPECIALS, USUAL_PATTERNS, folded
 
 EXAMPLE, REDRAWN = "the example's values", "new values of both signs"
+_FLOATS = FORMATS | {name: SMALL_FLOATS[name] for name in EIGHT_BIT_FLOATS}
 _VALUES = (EXAMPLE, SHUFFLED, REDRAWN, *USUAL_PATTERNS)
 _MASKED = -1e4  # and below, where a mask adds a number in place of −∞
 _SCALE_OF_ZEROS = 0.5
@@ -51,7 +52,7 @@ class Example:
     @cached_property
     def is_discrete(self) -> bool:
         """Integers, and masks: of booleans, of 0 and 1, or of 0 and a penalty."""
-        if self.dtype not in FORMATS:
+        if self.dtype not in _FLOATS:
             return True
         if self.requires_grad or self.values.size < 4 or len(np.unique(self._some)) > 2 or self.is_constant:
             return False
@@ -61,19 +62,19 @@ class Example:
     @cached_property
     def masked(self) -> float:
         """As a mask, it hides the elements that are no larger than this."""
-        return 0 if self.dtype == "bool" else _MASKED if self.dtype in FORMATS else -math.inf
+        return 0 if self.dtype == "bool" else _MASKED if self.dtype in _FLOATS else -math.inf
 
     @cached_property
     def hidden(self) -> Array | None:
         """The elements that are masked out or not finite, and stay so."""
-        largest = FORMATS[self.dtype].largest
+        largest = _FLOATS[self.dtype].largest
         with np.errstate(invalid="ignore"):
             mask = ~((self.values > -largest) & (self.values <= largest))
         return mask if mask.any() else None
 
     @cached_property
     def scale(self) -> float:
-        some = self._some[np.abs(self._some) < FORMATS[self.dtype].largest]
+        some = self._some[np.abs(self._some) < _FLOATS[self.dtype].largest]
         return float(np.sqrt(np.mean(some**2))) if some.any() else _SCALE_OF_ZEROS
 
     @cached_property
@@ -139,7 +140,7 @@ def _like(example: Example, own: Array, pattern: str, rng: Generator) -> Any:
     if pattern == EXAMPLE:
         return own.astype(kind)
     if pattern == REDRAWN or (example.is_constant and not own.any()):
-        largest = FORMATS[example.dtype].largest
+        largest = _FLOATS[example.dtype].largest
         return np.clip(example.scale * rng.standard_normal(own.shape, kind), -largest, largest)
     if example.is_constant or own.size < 4:
         return own.astype(kind) * rng.uniform(0.5, 1, own.shape)
@@ -177,7 +178,7 @@ class ExampleSpace(Space):
         elif example.is_discrete:
             values = choose(pick, name, Kind.ENTRIES, (EXAMPLE, *ENTRIES))
         else:
-            values = choose(pick, name, Kind.VALUES, _VALUES)
+            values = choose(pick, name, Kind.VALUES, (*_VALUES, AT_TIES) if self.op.rounds else _VALUES)
             kept = (
                 n
                 for n, s in SPECIALS.items()

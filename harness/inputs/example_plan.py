@@ -12,7 +12,7 @@ from .case import REFILLED, REPEATED, Case
 from .draws import DRAWS, derive_seed
 from .entries import ASCENDING, ENDS, REPEATS, SHUFFLED
 from .example import REDRAWN, ExampleSpace
-from .patterns import PEAKS, USUAL_PATTERNS, family_of
+from .patterns import AT_TIES, PEAKS, USUAL_PATTERNS, family_of
 
 _FORWARD = {"kernel.backward": False}
 _ONE_SIGN, _TIES = "values in [0, 1)", "small integers"
@@ -58,6 +58,7 @@ class ExamplePlan:
             self._near | self._values(lead, REDRAWN) | {"kernel.calls": REFILLED} | _FORWARD,
             *(self._near | each | _FORWARD for each in hard),
             self._near | self._values(peers, _TIES) | self._entries(REPEATS),
+            *[self._near | self._values(lead, AT_TIES) | _FORWARD] * self._space.op.rounds,
             self._near | self._layouts("transposed", "strided") | _FORWARD,
             *(self._near | each for each in (*sizes, *self._each_listed()) if each),
         )

@@ -128,7 +128,8 @@ PATTERNS = {
     "small integers": Pattern("ties", lambda rng, shape, form: rng.integers(-3, 4, shape)),
 }
 USUAL_PATTERNS = tuple(PATTERNS)
-PATTERNS["values halfway in a small format"] = Pattern("halfway", _halfway_in_few_bits)
+AT_TIES = "values halfway in a small format"  # only for an op that rounds
+PATTERNS[AT_TIES] = Pattern("halfway", _halfway_in_few_bits)
 UNIT_SCALE = ("values near 0", "values in [0, 1)", "values in (-1, 0]")
 COTANGENT_PATTERNS = (
     "values near 0",

@@ -15,7 +15,7 @@ from ..core.seam import COTANGENT
 from .case import Case, Space
 from .layouts import UNSQUEEZED
 from .lists import list_cases
-from .patterns import family_of
+from .patterns import family_of, integer_patterns
 from .scale import Scales
 
 LADDER = sorted({size for k in range(1, 13) for size in (2**k - 1, 2**k, 2**k + 1)})
@@ -89,7 +89,8 @@ class _Planner:
         self.others = filled[1:]
         self.peers = [name for name in filled[1:] if len(plain.shapes[name]) == len(plain.shapes[self.lead])]
         self.attributes = self._variations(Kind.ATTRIBUTE) + self._variations(Kind.DTYPE)
-        self.entries = self._variations(Kind.ENTRIES)
+        self.entries = self._variations(Kind.ENTRIES) + self._integers_together()
+        self.compares = space.op.role(space.op.outputs[0]) == "bool" and not space.op.listed
         self.layouts = self._variations(Kind.LAYOUT, self.lead) + self._together(Kind.LAYOUT)
         plain_sizes = [d.name for d in plain.dimensions.values() if d.kind is Kind.SIZE]
         self.wide: Choices = dict.fromkeys(plain_sizes[-1:], _PAST_A_VECTOR)
@@ -117,6 +118,7 @@ class _Planner:
         yield from self._pairs(self._typical(lead), self._typical(specials), one_in=3)
         yield from self._pairs(self._typical(lead), [{f"{COTANGENT}.values": _UNIFORM}])
         yield from together
+        yield from self._together(Kind.SPECIAL) if self.compares else ()
         # A reciprocal that is taken once for a broadcast operand leaves the range.
         ends = [variation for variation in together if set(variation.values()) <= set(_RANGE_ENDS)]
         yield from self._pairs(ends, self._attribute_rows())
@@ -233,6 +235,12 @@ class _Planner:
         names = [f"{operand}.{kind.value}" for operand in (self.lead, *self.peers)]
         options = _unusual(self.found[names[0]][0]) if self.peers else ()
         return [dict.fromkeys(names, option) for option in options]
+
+    def _integers_together(self) -> list[Choices]:
+        """A sum of products leaves its range only if both factors are large."""
+        patterns = integer_patterns(is_quantised=False)
+        names = [d.name for d in self._dimensions(Kind.ENTRIES) if patterns[0] in d.options]
+        return [dict.fromkeys(names, pattern) for pattern in patterns] if len(names) > 1 else []
 
     def _subsets(self, kind: Kind) -> list[Choices]:
         switches: list[tuple[Choices, Choices]] = [

@@ -204,6 +204,8 @@ def _exact_where_held(model: ErrorModel, name: str, z: Estimate, a: Estimate, b:
     sure_a, sure_b = (
         (x.error == 0) | (x.exact & (x.size >= model.accumulator.floor) & (x.error < np.inf)) for x in (a, b)
     )
+    if name == "multiply" and a.value.size < b.value.size:
+        a, b = b, a
     if name in ("add", "subtract"):
         is_held = (np.rint(a.value) == a.value) & (np.rint(b.value) == b.value) & (z.size <= 256)
     else:

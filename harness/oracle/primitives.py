@@ -179,11 +179,12 @@ def _cumprod(g: Value, z: Value, rows: Value) -> Value:
         return (g * products)[..., ::-1].apply("cumsum")[..., ::-1]
 
     is_zero = rows.estimate.is_exact_zero
-    if not np.count_nonzero(is_zero):
-        return tails(z) / rows
-    is_first = g.lift(is_zero & (is_zero.cumsum(axis=-1) == 1))
-    at_the_zero = tails(is_first.apply("where", 1, rows).apply("cumprod"))
-    return is_first.apply("where", at_the_zero, tails(z) / g.lift(is_zero).apply("where", 1, rows))
+    gradient = tails(z) / g.lift(is_zero).apply("where", 1, rows)
+    if np.count_nonzero(is_zero):
+        is_first = g.lift(is_zero & (is_zero.cumsum(axis=-1) == 1))
+        gradient = is_first.apply("where", tails(is_first.apply("where", 1, rows).apply("cumprod")), gradient)
+    # A NaN reaches its own gradient only in a kernel that divides by it.
+    return Value(g.model, gradient.estimate.unjudged_where(np.isnan(rows.estimate.value)))
 
 
 def _angle(g: Value, a: Value, b: Value) -> Value:

@@ -129,7 +129,7 @@ def _behind_the_slices(call: WholeCall) -> Wholes:
 _ELEMENTWISE = (
     "abs", "add", "cast", "celu", "divide", "elu", "erf", "exp", "expm1", "gelu", "hardswish", "leaky_relu",
     "log", "log1p", "log_sigmoid", "maximum", "minimum", "mish", "multiply", "pow", "relu", "rsqrt", "selu",
-    "sigmoid", "silu", "softplus", "sqrt", "subtract", "tanh", "where",
+    "sigmoid", "silu", "softplus", "sqrt", "subtract", "tanh", "where", "atan", "cos", "reciprocal", "sin",
 )  # fmt: skip
 
 RULES: dict[str, Rule] = {

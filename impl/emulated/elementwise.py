@@ -94,6 +94,7 @@ sign, square, floor_divide, remainder = (
 cosh, exp, expm1, log, log1p, sqrt, tanh = (
     _ufunc(function, FLOATS) for function in (np.cosh, np.exp, np.expm1, np.log, np.log1p, np.sqrt, np.tanh)
 )
+arctan, cos, sin = (_ufunc(function, FLOATS) for function in (np.arctan, np.cos, np.sin))
 isfinite, isinf, isnan = (_ufunc(function, FLOATS) for function in (np.isfinite, np.isinf, np.isnan))
 divide = _ufunc(np.divide, WIDE_INTEGERS + FLOATS, _divide)
 power = _ufunc(np.power, _NUMBERS, _power)

@@ -20,7 +20,7 @@ from .arithmetic import add, divide, maximum, minimum, multiply, pow, subtract
 from .batch_normalization import batch_norm
 from .convolution import conv2d
 from .descent import momentum, sgd
-from .elementary import abs, cast, erf, exp, expm1, log, log1p, rsqrt, sqrt, tanh
+from .elementary import abs, atan, cast, cos, erf, exp, expm1, log, log1p, reciprocal, rsqrt, sin, sqrt, tanh
 from .exponential_sums import log_softmax, logsumexp, softmax, softmax_
 from .gradient_scaling import check_finite_and_unscale, clip_by_global_norm, update_loss_scaling
 from .indexing import embedding, gather, scatter_add, where
@@ -41,6 +41,7 @@ __all__ = [
     "adaptive_avg_pool2d",
     "add",
     "argmax",
+    "atan",
     "attention",
     "avg_pool2d",
     "batch_norm",
@@ -51,6 +52,7 @@ __all__ = [
     "clip_by_global_norm",
     "concat",
     "conv2d",
+    "cos",
     "cross_entropy",
     "cumsum",
     "divide",
@@ -86,6 +88,7 @@ __all__ = [
     "mse_loss",
     "multiply",
     "pow",
+    "reciprocal",
     "relu",
     "relu_",
     "reshape",
@@ -97,6 +100,7 @@ __all__ = [
     "sgd",
     "sigmoid",
     "silu",
+    "sin",
     "slice",
     "softmax",
     "softmax_",

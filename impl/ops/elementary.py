@@ -28,6 +28,10 @@ rsqrt = unary("rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda xp, dy, x: -0.5 * dy
 erf = unary("erf", _erf, lambda xp, dy, x: dy * (2 / math.sqrt(math.pi) * xp.exp(-x * x)))
 abs = unary("abs", lambda xp, x: xp.abs(x), lambda xp, dy, x: dy * xp.sign(comparable(xp, x)))
 tanh = unary("tanh", lambda xp, x: xp.tanh(x), lambda xp, dy, x: dy / xp.square(xp.cosh(x)))
+sin = unary("sin", lambda xp, x: xp.sin(x), lambda xp, dy, x: dy * xp.cos(x))
+cos = unary("cos", lambda xp, x: xp.cos(x), lambda xp, dy, x: -dy * xp.sin(x))
+atan = unary("atan", lambda xp, x: xp.arctan(x), lambda xp, dy, x: dy / (1 + x * x))
+reciprocal = unary("reciprocal", lambda xp, x: 1 / x, lambda xp, dy, x: -dy / x / x)
 
 
 def cast(x: Tensor, *, dtype: str) -> Tensor:

@@ -65,8 +65,10 @@ OPS = (
     _declared(
         reference.lion,
         "moment1",
-        unspecified_where=None,
-        unspecified_results=lambda param, grad, moment1, **attrs: {"param": np.isnan(grad + moment1)},
+        unspecified_where=lambda param, grad, moment1, **attrs: {
+            "grad": np.isnan(grad),
+            "moment1": np.isnan(moment1),
+        },
     ),
     _declared(
         reference.muon,

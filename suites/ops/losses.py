@@ -1,3 +1,4 @@
+import math
 from functools import partial
 from typing import Any
 
@@ -83,6 +84,15 @@ def _nonfinite_factors(x: Any, weight: Any, labels: Any, **attrs: Any) -> dict[s
     )
 
 
+def _range_of_losses(x: Any, weight: Any, labels: Any, *, reduction: str, **attrs: Any) -> Any:
+    """However its logits are rounded, no loss is negative or passes their spread. They may be in float16."""
+    x, weight = (np.abs(each.astype(np.float64)) for each in (x, weight))
+    reach = x @ weight.max(axis=0)
+    most = 2.1 * reach + math.log(2 * len(weight))
+    high = most if reduction == "none" else most.sum()
+    return -high / 64, high, reach.max(initial=0) * 2**10
+
+
 def _bce_as_usually_computed(logits: Any, target: Any, *, reduction: str) -> Any:
     """With one logarithm. It cancels where the loss is small beside the logit."""
     losses = (1 - target) * logits + reference.softplus(-logits)
@@ -142,6 +152,7 @@ OPS = (
         roles={"labels": "index"},
         unspecified=INFINITIES,
         unspecified_results=_nonfinite_factors,
+        bounds=_range_of_losses,
         is_composite=True,
         invalid={"a label equal to the number of classes": {"labels": ending_in(7, 5)}},
         models={"GPT-2": {"tokens": 16, "classes": 50257, "features": 64}},

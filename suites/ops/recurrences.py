@@ -1,6 +1,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from opproof import reference
 from opproof.harness import Op, Picker
 
@@ -55,6 +57,8 @@ OPS = (
         _selective_scan,
         mixed=("a", "d"),
         domains={"delta": (0, math.inf), "a": (-math.inf, 0)},
+        # The first decay meets a state of 0, and may be skipped.
+        unspecified_where=lambda x, delta, a, *others, **attrs: {"a": np.isnan(a)},
         unspecified=INFINITIES,
         is_composite=True,
         models={"Mamba": {"batch": 1, "channels": 64, "states": 16, "length": 256, "delta_softplus": True}},

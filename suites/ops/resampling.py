@@ -7,9 +7,12 @@ from opproof.harness import Op, Picker
 
 from . import _windows
 
+_LONGEST_SIDE = 8209  # a position in float32 must be right to well within a pixel
+
 
 def _image(pick: Picker) -> tuple[int, ...]:
-    return pick.size("samples", 2), pick.size("channels", 3, least=1), *_windows.image(pick)
+    planes = pick.size("samples", 2), pick.size("channels", 3, least=1)
+    return *planes, *(min(side, _LONGEST_SIDE) for side in _windows.image(pick))
 
 
 def _interpolate(pick: Picker) -> dict[str, Any]:

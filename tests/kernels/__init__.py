@@ -9,15 +9,18 @@ from . import (
     adam,
     adam_variants,
     attention,
+    basics,
     batch_norm,
     binary,
     cast,
     clipping,
     concat,
     convolution,
+    experts,
     extrema,
     fast_convolution,
     flash_attention,
+    fused_layers,
     indexing,
     linear,
     log_sums,
@@ -27,13 +30,16 @@ from . import (
     momentum,
     norms,
     pooling,
+    quantised,
     reductions,
     rms_norm,
     rope,
     scans,
+    serving,
     softmax,
     unary,
     variance,
+    vision,
 )
 from .variant import Variant
 
@@ -67,6 +73,12 @@ _FAMILIES = (
     momentum,
     clipping,
     loss_scaling,
+    quantised,
+    serving,
+    experts,
+    fused_layers,
+    vision,
+    basics,
 )
 
 HONEST = [variant for family in _FAMILIES for variant in family.HONEST]

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 WIDE = ("float64", "float32")
 HALF = ("float16", "bfloat16")
@@ -40,6 +43,25 @@ def forward_bug(name, fault, *parts, dtypes=ALL, checks=("output",)):
 def backward_bug(name, fault, *parts, dtypes=ALL, checks=("gradient",)):
     """The honest `parts`, with `fault` in the vjp alone."""
     return _assemble(name, parts, (fault, *parts), dtypes=dtypes, checks=checks)
+
+
+def with_faults(op, kernel, *, ways=(), faults=(), dtypes=ALL, fault_dtypes=("float32", "bfloat16")):
+    """The honest and the planted variants of `kernel(how, *inputs, **attrs)`, where `how` names the variant."""
+
+    def variant(how, **fields):
+        return Variant(f"{op}-{how}", op, lambda: (partial(kernel, how), None), **fields)
+
+    planted = [variant(how, dtypes=fault_dtypes, checks=("output", "state")) for how in faults]
+    return [variant(how, dtypes=dtypes) for how in ("plain", *ways)], planted
+
+
+def joined(*pairs):
+    return [[variant for pair in pairs for variant in pair[side]] for side in range(2)]
+
+
+def computed(x):
+    """In the type that a kernel computes in."""
+    return x.astype(np.float64 if x.dtype == np.float64 else np.float32)
 
 
 def _assemble(name, forward_parts, backward_parts, **fields):

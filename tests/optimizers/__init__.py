@@ -3,6 +3,7 @@
 from . import (
     adam,
     adam_bugs,
+    adaptive,
     call_bugs,
     counter_bugs,
     list_bugs,
@@ -21,7 +22,7 @@ from .variant import Variant
 
 __all__ = ["HONEST", "PLANTED", "Variant"]
 
-HONEST = (*sgd.HONEST, *adam.HONEST, *sparse_adam.HONEST, *scaler.HONEST, *list_bugs.HONEST)
+HONEST = (*sgd.HONEST, *adam.HONEST, *sparse_adam.HONEST, *scaler.HONEST, *list_bugs.HONEST, *adaptive.HONEST)
 PLANTED = (
     *sgd_bugs.PLANTED,
     *adam_bugs.PLANTED,
@@ -34,4 +35,5 @@ PLANTED = (
     *call_bugs.PLANTED,
     *state_bugs.PLANTED,
     *list_bugs.PLANTED,
+    *adaptive.PLANTED,
 )

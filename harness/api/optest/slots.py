@@ -73,7 +73,9 @@ def read_setup(
         setup = _with_reference(
             op_type, OpType(op_type.name, op_type.name), inputs, attrs, outputs, python_api
         )
-    elif op_type in op_types and not (python_api and _is_another_op(op_types[op_type], inputs)):
+    elif op_type in op_types and not (
+        python_api and _is_another_op(op_types[op_type], inputs, attrs, outputs)
+    ):
         names = op_types[op_type]
         setup = _with_reference(catalogue()[names.op], names, inputs, attrs, outputs, python_api)
     elif python_api:
@@ -84,9 +86,18 @@ def read_setup(
     return replace(setup, sample=sample, rounded=sample.dtype != setup.sample.dtype)
 
 
-def _is_another_op(names: OpType, inputs: Mapping[str, Any]) -> bool:
-    """The slots are those of some other op of the same name: lists, or none that the catalogue's op has."""
-    known = {*names.inputs, *catalogue()[names.op].inputs}
+def _is_another_op(
+    names: OpType, inputs: Mapping[str, Any], attrs: Mapping[str, Any], outputs: Mapping[str, Any]
+) -> bool:
+    """The slots are those of some other op of the same name: lists, or none that the catalogue's op has.
+
+    A test that states its outputs must outlive a new op of its name, so any name that does not fit will do.
+    """
+    op = catalogue()[names.op]
+    known = {*names.inputs, *op.inputs}
+    fits = inputs.keys() <= known and attrs.keys() <= set(op.attributes) and outputs.keys() <= set(op.outputs)
+    if outputs and not (names.inputs or fits):
+        return True
     return not known & inputs.keys() or any(len(_pairs(*slot)) > 1 for slot in inputs.items())
 
 

@@ -241,11 +241,15 @@ def _dequantize(x: Tensor, scale: Tensor, zero_point: Tensor, *, axis: int) -> T
 def _scaled_matmul(a: Tensor, b: Tensor, *others: Any, dtype: str, block_size: int | None) -> Tensor:
     if block_size or dtype == "float64" or a.dtype == torch.int8:
         raise NotImplementedError("PyTorch scales fp8 by tensor or by row, and not to float64")
+    if any(scale.ndim and scale.stride() != (scale.shape[1], 1) for scale in others[:2]):
+        raise NotImplementedError("PyTorch takes only contiguous scales")
     return torch._scaled_mm(a, b, *others, out_dtype=getattr(torch, dtype))
 
 
 def _grouped_matmul(x: Tensor, weight: Tensor, ends: Tensor) -> Tensor:
-    is_aligned = all(t.is_contiguous() and t.shape[-1] * t.itemsize % 16 == 0 for t in (x, weight))
+    is_aligned = all(
+        t.is_contiguous() and t.numel() and t.shape[-1] * t.itemsize % 16 == 0 for t in (x, weight)
+    )
     if (
         ends.dtype != torch.int32
         or x.dtype == torch.float64

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.formats import QUANTISED, Array, computed_in, is_half, widened
+from ...core.formats import Array, computed_in, is_half, widened
 from ...core.seam import Buffer, Reply
 from ...inputs.sample import Sample
 from ...oracle.model import ErrorModel
@@ -64,7 +64,6 @@ class Expectations:
         model = ErrorModel(
             computed_in(sample.dtype), precision, float32_attributes=subject.float32_attributes
         )
-        model.rounds = any(dtypes[0] in QUANTISED for dtypes in subject.output_dtypes or ())
         is_for_backward = sample.wanted and precision == subject.backward_precision
         if subject.output_dtypes and not (model.is_loose or is_for_backward):
             # A library stores partial sums in the type of its result.

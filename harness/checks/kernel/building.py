@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ...core.errors import UsageError
-from ...core.formats import DTYPES
+from ...core.formats import DTYPES, QUANTISED
 from ...core.op import Op
 from ...core.seam import Buffer, Reply, Request
 from ...engine.naming import address_of, distinct_name, plain_name
@@ -213,6 +213,7 @@ def _declaration(
         unspecified=(math.inf, -math.inf),
         nan_is_unspecified=True,
         is_composite=True,
+        rounds=any(output.dtypes[0] in QUANTISED for output in facts.outputs),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...core.errors import UsageError, unknown
-from ...core.formats import DTYPES, FORMATS, Array, cast, name_of
+from ...core.formats import DTYPES, FORMATS, FOUR_BITS, Array, cast, name_of
 from ...core.nested import leaves, mapped
 from ...core.seam import COTANGENT
 from ...inputs.example import Example
@@ -85,6 +85,10 @@ def example_call(reference: Kernel, args: Any, kwargs: Mapping[str, Any] | None)
         arrays, values = (None, None) if isinstance(x, Real | str | None) else download(x)
         if arrays is None or values is None or values.dtype.kind == "c":
             return None
+        if arrays == "torch" and name_of(values.dtype) in FOUR_BITS:
+            raise UsageError(
+                f"PyTorch cannot compute on {name}, which is {x.dtype}; pass it as uint8, and view it in the kernel"
+            )
         if name_of(values.dtype) not in DTYPES:
             raise UsageError(
                 f"{name} is {values.dtype}, and the dtypes of an example are {', '.join(DTYPES)}"

@@ -109,7 +109,8 @@ class SequenceCheck(Check[AnySequence]):
 
     def _sequences(self, progress: Progress) -> Iterator[CallSequence]:
         profiles, notes = [], []
-        for profile in filter(None, map(self.profile, self._models.values())):
+        models = [m for m in self._models.values() if m.tries_scalers or self.subject.name != SCALER_SUITE]
+        for profile in filter(None, map(self.profile, models)):
             if reason := self._refusal(probe_sequence(profile, self._where)):
                 notes.append(reason)
             elif profile.unseen_slots:
@@ -259,6 +260,8 @@ class SequenceCheck(Check[AnySequence]):
         while smallest() is not start:
             start = smallest()
             for candidate in simpler(_made(start), self._profile_of(_made(start))):
+                if candidate.model.takes_matrices and any(len(p.shape) != 2 for p in candidate.parameters):
+                    continue
                 yield candidate.describe() + repr(candidate.events), candidate
                 if smallest() is not start:
                     break
