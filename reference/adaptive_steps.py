@@ -129,7 +129,7 @@ def radam(
     epsilon: float = 1e-8,
     weight_decay: float = 0.0,
 ) -> tuple[Array, Array, Array]:
-    """Adam in the "raw" form times a rectifier, or plain momentum while the second moment rests on few steps."""
+    """Adam in the "raw" form times a rectifier, or plain momentum in the first few steps."""
     grad = grad + weight_decay * param
     moment1, moment2 = _average(moment1, grad, beta1), _average(moment2, np.square(grad), beta2)
     # This difference cancels, so in float32 it would take the wrong branch.
@@ -170,7 +170,7 @@ def muon(
     ns_steps: int = 5,
     adjust_lr_fn: str = "original",
 ) -> tuple[Array, Array]:
-    """The update of a matrix is its momentum, made nearly orthogonal by an iteration that may run in bfloat16."""
+    """A matrix moves along its momentum, made nearly orthogonal by an iteration that may run in bfloat16."""
     rows, columns = param.shape
     moment1 = _average(moment1, grad, momentum)
     x = _average(moment1, grad, momentum) if nesterov else moment1

@@ -1,6 +1,7 @@
 """Ops that rearrange, repeat, pick or scatter elements. An index lies in [0, size): none is negative."""
 
 import builtins
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -96,7 +97,8 @@ def index_add(x: Array, index: Array, source: Array, *, axis: int, alpha: float 
     if source.shape != (*x.shape[: len(before)], len(index), *x.shape[len(before) + 1 :]):
         raise ValueError(f"source {source.shape} does not fit x {x.shape} and {len(index)} indices")
     y = np.copy(x)
-    np.add.at(y, (*before, checked_indices(index, x.shape[axis])), alpha * source)
+    places: Array = (*before, checked_indices(index, x.shape[axis]))
+    np.add.at(y, places, alpha * source)
     return y
 
 
@@ -140,10 +142,10 @@ def pad(x: Array, *, padding: tuple[int, ...], mode: str = "constant", value: fl
 def embedding_bag(
     weight: Array, indices: Array, offsets: Array, sample_weights: Array | None = None, *, mode: str = "mean"
 ) -> Array:
-    """The "sum", "mean" or "max" of the rows in each bag. Bag i starts at offsets[i], and an empty one gives 0."""
+    """The "sum", "mean" or "max" of each bag of rows. Bag i starts at offsets[i]; an empty one gives 0."""
     rows = embedding(weight, indices)
     rows = rows if sample_weights is None else rows * sample_weights[:, None]
-    reduce = {"sum": np.sum, "mean": np.mean, "max": np.max}[mode]
+    reduce: Any = {"sum": np.sum, "mean": np.mean, "max": np.max}[mode]
     bags = (rows[start:stop] for start, stop in zip(offsets, [*offsets[1:], len(indices)], strict=True))
     return np.stack([(reduce if len(bag) else np.sum)(bag, axis=0) for bag in bags])
 

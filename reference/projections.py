@@ -98,7 +98,7 @@ def conv_transpose2d(
 def causal_conv1d(
     x: Array, weight: Array, bias: Array | None = None, *, activation: str | None = None
 ) -> Array:
-    """Each channel of x (N, C, L) meets its row of `weight`, whose last tap is the present. Then any "silu"."""
+    """Each channel of x (N, C, L) meets its row of `weight`, whose last tap is the present."""
     if activation not in (None, "silu"):
         raise ValueError(f"activation must be None or 'silu', not {activation!r}")
     past = np.arange(x.shape[2])[:, None] + np.arange(1 - weight.shape[1], 1)
@@ -107,7 +107,7 @@ def causal_conv1d(
 
 
 def addmm(bias: Array, a: Array, b: Array, *, beta: float = 1.0, alpha: float = 1.0) -> Array:
-    """beta·bias + alpha·a·b, for matrices and a bias that broadcasts. With a beta of 0, the bias is not read."""
+    """beta·bias + alpha·a·b, for matrices and a bias that broadcasts. A beta of 0 ignores the bias."""
     product = alpha * (a @ b)
     return product + beta * np.broadcast_to(bias, product.shape) if beta else product
 

@@ -9,9 +9,19 @@ import numpy as np
 from ._types import Array, untracked
 
 __all__ = [
-    "dequantize", "dequantize_per_block", "mx_dequantize", "mx_quantize", "nvfp4_dequantize", "nvfp4_quantize",
-    "pack_int4", "quantize", "quantize_per_block", "quantize_per_token", "saturating_cast", "unpack_int4",
-]  # fmt: skip
+    "dequantize",
+    "dequantize_per_block",
+    "mx_dequantize",
+    "mx_quantize",
+    "nvfp4_dequantize",
+    "nvfp4_quantize",
+    "pack_int4",
+    "quantize",
+    "quantize_per_block",
+    "quantize_per_token",
+    "saturating_cast",
+    "unpack_int4",
+]
 
 MX_BLOCK, NVFP4_BLOCK = 32, 16
 _FP4, _FP8 = "float4_e2m1fn", "float8_e4m3fn"
@@ -37,7 +47,7 @@ def dequantize(x: Array, scale: Array, zero_point: Array, *, axis: int = 1) -> A
 def quantize_per_block(
     x: Array, *, dtype: str, block_size: int = 128, epsilon: float = 1e-10
 ) -> tuple[Array, Array]:
-    """The values, and each block's scale: its largest magnitude, or at least ε, over the largest of `dtype`."""
+    """The values, and each block's scale: its peak magnitude, or at least ε, over the largest of `dtype`."""
     scale = np.maximum(peaks(x, block_size), epsilon) / limits(dtype)[1]
     return saturating_cast(x / spread(scale, x, block_size), dtype=dtype), scale
 
@@ -76,7 +86,7 @@ def mx_dequantize(x: Array, scale: Array, *, dtype: str = "float32") -> Array:
 
 
 def nvfp4_quantize(x: Array, global_scale: Array) -> tuple[Array, Array]:
-    """E2M1 values, and an E4M3 scale for each 16, which is no less than 2⁻⁶. `global_scale` multiplies those."""
+    """E2M1 values, and an E4M3 scale of at least 2⁻⁶ for each 16. `global_scale` multiplies those."""
     scale = saturating_cast(np.maximum(peaks(x, NVFP4_BLOCK) / (6 * global_scale), 2.0**-6), dtype=_FP8)
     return saturating_cast(x / spread(wide(scale) * global_scale, x, NVFP4_BLOCK), dtype=_FP4), scale
 

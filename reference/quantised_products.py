@@ -44,7 +44,7 @@ def int8_matmul(a: Array, b: Array) -> Array:
 def int4_matmul(
     x: Array, weight: Array, scale: Array, zero_point: Array | None = None, *, group_size: int = 128
 ) -> Array:
-    """x·wᵀ, where w = (q − zero_point)·scale, and `weight` (N, K / 2) packs q from 0 to 15 as `pack_int4` does.
+    """x·wᵀ, where w = (q − zero_point)·scale, and `weight` (N, K / 2) packs q, which is from 0 to 15.
 
     `scale` and `zero_point` are (N, K / group_size). Without the latter it is 8.
     """

@@ -34,7 +34,7 @@ def topk(x: Array, *, k: int, axis: int = -1, largest: bool = True) -> tuple[Arr
 
 
 def topk_routing(logits: Array, *, k: int, renormalize: bool = False) -> tuple[Array, Array]:
-    """The top k of each token's softmax over the experts. If `renormalize`, its weights then add up to 1."""
+    """The top k of each token's softmax over the experts. If `renormalize`, they add up to 1."""
     weights, experts = topk(softmax(logits), k=k)
     return weights / np.sum(weights, axis=-1, keepdims=True) if renormalize else weights, experts
 

@@ -12,7 +12,7 @@ __all__ = ["lstm_cell", "selective_scan"]
 def lstm_cell(
     x: Array, hidden: Array, cell: Array, input_weight: Array, hidden_weight: Array, bias: Array | None = None
 ) -> tuple[Array, Array]:
-    """The next hidden state and cell. The weights' rows are the input, forget, cell and output gates in turn."""
+    """The next hidden state and cell. The weights hold the input, forget, cell and output gates in turn."""
     gates = stored(stored(linear(x, input_weight, bias)) + stored(linear(hidden, hidden_weight)))
     admit, forget, candidate, show = np.split(gates, 4, axis=-1)
     cell = stored(sigmoid(forget) * cell + sigmoid(admit) * np.tanh(candidate))
@@ -31,7 +31,7 @@ def selective_scan(
 ) -> Array:
     """Mamba's scan: hₜ = exp(Δₜ·a)·hₜ₋₁ + Δₜ·bₜ·xₜ from h = 0, and yₜ = cₜ·hₜ + d·xₜ.
 
-    x and `delta` are (N, channels, L), a is (channels, states), b and c are (N, states, L), and d is (channels,).
+    x and `delta` are (N, C, L), a is (C, states), b and c are (N, states, L), and d is (C,).
     """
     delta = (softplus(delta) if delta_softplus else delta)[:, :, None]
     decay, state = np.exp(delta * a[..., None]), delta * x[:, :, None] * b[:, None]

@@ -11,7 +11,7 @@ __all__ = ["grid_sample", "interpolate"]
 
 
 def interpolate(x: Array, *, size: Pair, mode: str = "nearest", align_corners: bool = False) -> Array:
-    """`mode` is "nearest", "nearest-exact" or "bilinear", without antialiasing. Only the last can align corners."""
+    """`mode` is "nearest", "nearest-exact" or "bilinear", with no antialiasing."""
     require_rank(x, 4)
     if mode not in ("nearest", "nearest-exact", "bilinear"):
         raise ValueError(f"there is no mode {mode!r}")
@@ -28,7 +28,7 @@ def interpolate(x: Array, *, size: Pair, mode: str = "nearest", align_corners: b
 
 
 def grid_sample(x: Array, grid: Array, *, padding_mode: str = "zeros", align_corners: bool = False) -> Array:
-    """Bilinear samples at `grid` (N, rows, columns, 2), whose pairs (across, down) span the image from −1 to 1.
+    """Bilinear samples at `grid` (N, rows, columns, 2), whose pairs (across, down) run from −1 to 1.
 
     `padding_mode` is "zeros", "border" or "reflection".
     """

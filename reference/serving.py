@@ -53,7 +53,7 @@ def varlen_attention(
     causal: bool = False,
     scale: float | None = None,
 ) -> Array:
-    """Sequences that are packed as (tokens, heads, features). Sequence i runs from offsets[i] to offsets[i + 1]."""
+    """Sequences packed as (tokens, heads, features). Sequence i runs from offsets[i] to offsets[i + 1]."""
     if (query_offsets[-1], key_offsets[-1]) != (len(query), len(key)) or len(key) != len(value):
         raise ValueError("the offsets must end at the numbers of queries and of keys")
     parts = [query[:0, :, :1] * value[:0, :1]]
@@ -73,7 +73,7 @@ def paged_attention(
     *,
     scale: float | None = None,
 ) -> Array:
-    """One step of decoding, for `query` (batch, heads, features) and caches (pages, page size, heads, features).
+    """Decoding, for `query` (batch, heads, features) and caches (pages, page size, heads, features).
 
     Sequence i has lengths[i] tokens, in the pages that page_table[i] lists. No other slot or entry is read.
     """

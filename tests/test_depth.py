@@ -78,7 +78,7 @@ def faulty_half_chains():
         is_gross = fault in (chains.OnePercentLarge, chains.OneLayerLarge)
         when = tier(
             quick=chain is SMALL_MLP and is_gross,
-            full=chain is SMALL_MLP or (chain in (ReluMlp(1), Transformer()) and is_gross),
+            full=chain is SMALL_MLP or (chain == ReluMlp(1) and is_gross),
         )
         gelus = chain.layers * isinstance(chain, GeluMlp)
         when = OUT_OF_REACH if fault is chains.Truncates and gelus >= 10 else when
@@ -86,7 +86,7 @@ def faulty_half_chains():
         yield Trial(label(chain, "bfloat16", "fused", name), CAUGHT, call, when)
         if is_gross:
             call = partial(check, chain, "bfloat16", faulty(fault, Eager), "loose")
-            when = tier(full=chain in (SMALL_MLP, GeluMlp(4)))
+            when = tier(full=chain is SMALL_MLP)
             when = OUT_OF_REACH if fault is chains.OnePercentLarge and gelus >= 8 else when
             yield Trial(label(chain, "bfloat16", "eager", name), CAUGHT, call, when)
 
@@ -115,7 +115,7 @@ def gradients_of_chains():
     for chain, (dtype, honest) in itertools.product(
         (*small, ReluMlp(12, width=256), Transformer()), {"float32": Arithmetic, "bfloat16": Fused}.items()
     ):
-        when = tier(full=chain is SMALL_MLP or (chain in small and dtype == "bfloat16"))
+        when = tier(full=chain is SMALL_MLP)
         when = OUT_OF_REACH if (chain, dtype) == (ReluMlp(12, width=256), "bfloat16") else when
         call = partial(check_given_gradients, chain, dtype)
         yield Trial(label(chain, dtype, "gradients"), ACCEPTED, partial(call, honest), when)

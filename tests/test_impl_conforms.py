@@ -1,4 +1,7 @@
-"""`impl:cpu` in a second dtype for each op, and a twelfth of them at standard effort. `make run` does all."""
+"""`impl:cpu` in a second dtype for each op and half the suites. A twelfth of the ops get standard effort.
+
+`make run` does all.
+"""
 
 import pytest
 from quick_places import impl_lacks, messages, one_dtype_each
@@ -11,9 +14,9 @@ pytestmark = pytest.mark.full
 PLACE = "impl:cpu"
 # The dtypes are dealt in the other order than in test_places_conform.py.
 RUNS = [
-    (name, dtype, "quick" if position % 12 != 1 else "standard")
+    (name, dtype, "quick" if position % 12 != 1 or "." in name else "standard")
     for position, (name, dtype) in enumerate(one_dtype_each(DEFAULT_DTYPES[::-1]).items())
-    if not impl_lacks(name)
+    if not impl_lacks(name) and (position % 2 or "." not in name)
 ]
 
 

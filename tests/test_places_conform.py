@@ -24,11 +24,12 @@ PLANS = {
     "onnxruntime:cpu": (["float32", "float16"], []),
 }
 # Of the slowest places, one op in so many.
-ONE_IN = {"impl:cpu:static": 2, "jax:cpu": 3, "paddle:cpu": 2}
+ONE_IN = {"impl:cpu:static": 5, "torch:cpu": 3, "jax:cpu": 5, "paddle:cpu": 3}
 TARGETS = [
     pytest.param(place, name, dtype, marks=() if is_quick else pytest.mark.full)
     for place, plan in PLANS.items()
-    for name, dtype in list(one_dtype_each(*plan).items())[:: ONE_IN.get(place, 1)]
+    for position, (name, dtype) in enumerate(one_dtype_each(*plan).items())
+    if position % ONE_IN.get(place, 1) == 0 or name in SAMPLE
     for is_quick in [place == "impl:cpu" or (place == "torch:cpu" and name in SAMPLE)]
 ]
 

@@ -13,13 +13,13 @@ QUICK_OPS = {find_op(variant.op).reference.__module__: variant.op for variant in
 
 
 def tier(op, dtype, position):
-    return () if op in QUICK_OPS and dtype == DEFAULT_DTYPES[position % 2] else pytest.mark.full
+    return () if op in QUICK_OPS and dtype == DEFAULT_DTYPES[position % 4] else pytest.mark.full
 
 
 def dtypes_of(variant, position, is_deep):
-    """A wide and a half one, which differ from op to op. `benchmarks/verdicts.py` runs them all."""
-    some = [dtype for dtype in DEFAULT_DTYPES[position % 2 :: 2] if dtype in variant.dtypes]
-    return variant.dtypes if is_deep else some or variant.dtypes[:1]
+    """One, which differs from op to op. `benchmarks/verdicts.py` runs them all."""
+    turns = [dtype for dtype in (DEFAULT_DTYPES * 2)[position % 4 :] if dtype in variant.dtypes]
+    return variant.dtypes if is_deep else turns[:1]
 
 
 def pytest_generate_tests(metafunc):

@@ -116,7 +116,7 @@ class Choices:
 
 
 def ranked(rows: Estimate, margin: float, preferred: Array) -> Array:
-    """Each row's indices in rising order, with NaN last. It starts as `preferred` does, where that is valid."""
+    """Each row's rising order, with NaN last. It starts as `preferred` does, where that is valid."""
     order = np.argsort(rows.value, stable=True)
     if (
         not preferred.size

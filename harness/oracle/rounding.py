@@ -63,7 +63,7 @@ def _libraries_differ(x: Array, rounded: Array, to: str) -> Array:
     if to == "float4_e2m1fn":
         return np.asarray(np.isnan(x))
     if to == "float8_e8m0fnu":
-        return np.asarray(x < 2.0**-126) & (x != 2.0**-127)
+        return np.asarray((x < 2.0**-126) & (x != 2.0**-127))
     return np.asarray(np.isnan(rounded) & ~np.isnan(x) & (to == "float8_e4m3fn"))
 
 

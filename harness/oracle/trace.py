@@ -320,7 +320,7 @@ def expected(model: ErrorModel, estimate: Estimate, runs: Runs | None = None) ->
 
 
 def _within_range(a: Estimate, dtype: str) -> Estimate:
-    """What an integer type cannot hold is wrapped or clamped. Past 2⁵³, float64 cannot tell integers apart."""
+    """What an integer type cannot hold is wrapped or clamped. Past 2⁵³, float64 skips integers."""
     low, high = integer_range(dtype)
     return a.unjudged_where(~((a.value >= low) & (a.value <= high) & (a.size <= 2.0**53)))
 

@@ -45,7 +45,7 @@ def _declared(step: Callable[..., Any], *slots: str, **facts: Any) -> Op:
         attrs = {name: pick.one_of(name, *options) for name, options in hyper.items()}
         return dict.fromkeys((*state, "grad"), shape) | attrs | counted
 
-    usual = {
+    usual: dict[str, Any] = {
         "domains": {name: (0, math.inf) for name in slots if name in _SQUARES},
         "interpolation_weights": tuple(name for name in hyper if name in _WEIGHTS),
         "unspecified_where": nan_without_decay,

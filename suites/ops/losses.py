@@ -75,7 +75,7 @@ def _linear_cross_entropy(pick: Picker) -> dict[str, Any]:
     return tensors | {"ignore_index": ignored, "reduction": pick.one_of("reduction", *_REDUCTIONS)}
 
 
-def _nonfinite_factors(x: Any, weight: Any, labels: Any, **attrs: Any) -> dict[str, Any]:
+def _nonfinite_factors(x: Any, weight: Any, labels: Any, **attrs: Any) -> Any:
     """As for cross_entropy, an ignored token is skipped or scaled by 0."""
     is_any_ignored = np.any(labels == attrs["ignore_index"])
     nonfinite = not (np.isfinite(x).all() and np.isfinite(weight).all())

@@ -13,6 +13,10 @@ FUSED = (
     "sparse_adam", "check_finite_and_unscale", "optimizer.adam", "optimizer.adamw", "optimizer.adam_raw",
     "optimizer.sparse_adam", "amp.grad_scaler",
 )  # fmt: skip
+# They share all but their formulas with radam's.
+SLOW_SUITES = [
+    f"optimizer.{name}" for name in ("rmsprop", "adagrad", "adadelta", "adamax", "nadam", "lion", "muon")
+]
 
 
 def pytest_generate_tests(metafunc):
@@ -24,7 +28,7 @@ def pytest_generate_tests(metafunc):
         if metafunc.config.getoption("deep")
         or name == AUTOCAST_SUITE
         or (name in FUSED and "." not in name and dtype == opposite[name])
-        or dtype == turns[name]
+        or (dtype == turns[name] and (name in FUSED or name not in SLOW_SUITES))
     ]
     metafunc.parametrize(("name", "dtype"), [each for each in kept if not impl_lacks(each[0])])
 

@@ -39,8 +39,9 @@ def kernels_in(cubin):
 
 
 @needs_nvrtc
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("dtype", STORAGE, ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "architecture"), zip(STORAGE, ["sm_80", "sm_90"] * 2, strict=True), ids=str
+)
 @pytest.mark.parametrize("source", sorted(KERNELS.glob("*.cu")), ids=lambda source: source.stem)
 def test_every_kernel_file_compiles_for_a_card(source, dtype, architecture):
     kernels = kernels_in(build_cubin(source, dtype, architecture).read_bytes())

@@ -242,6 +242,7 @@ def test_a_provider_that_has_no_operator_is_no_pass(site):
 @pytest.mark.skipif(not SWIFTSHADER.exists(), reason="it needs Chromium's Vulkan driver")
 def test_a_provider_from_a_plug_in_runs_its_own_kernels(site):
     site.variables |= {"VK_ICD_FILENAMES": str(SWIFTSHADER), "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
+    site.variables["LD_LIBRARY_PATH"] = str(SWIFTSHADER.parent)  # which has Vulkan's loader too
     found = site.run("onnxruntime:WebGPU", "relu softsign")
     # The CPU's relu keeps a NaN.
     assert "y is 0, expected nan" in found["relu"]["failures"][0]["message"]

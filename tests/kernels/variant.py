@@ -46,7 +46,7 @@ def backward_bug(name, fault, *parts, dtypes=ALL, checks=("gradient",)):
 
 
 def with_faults(op, kernel, *, ways=(), faults=(), dtypes=ALL, fault_dtypes=("float32", "bfloat16")):
-    """The honest and the planted variants of `kernel(how, *inputs, **attrs)`, where `how` names the variant."""
+    """The honest and the planted variants of `kernel(how, *inputs, **attrs)`, where `how` names one."""
 
     def variant(how, **fields):
         return Variant(f"{op}-{how}", op, lambda: (partial(kernel, how), None), **fields)

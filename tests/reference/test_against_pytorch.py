@@ -16,11 +16,13 @@ from opproof.harness.core.choices import Kind
 from opproof.harness.core.formats import widened
 from opproof.harness.inputs.case import Space
 
-OWN = """acos adadelta adagrad adamax addmm argmin argsort asin atan atan2 avg_pool1d avg_pool3d ceil clamp conv1d
+OWN = """
+acos adadelta adagrad adamax addmm argmin argsort asin atan atan2 avg_pool1d avg_pool3d ceil clamp conv1d
 conv3d conv_transpose2d cos cumprod embedding_bag equal floor greater greater_equal grid_sample index_add
-interpolate kl_div less less_equal logical_and logical_not logical_or lstm_cell masked_fill max_pool1d max_pool3d
-normalize not_equal pad prod radam reciprocal remainder rmsprop round scatter sign sin sort tan topk tril triu
-trunc vector_norm nadam muon"""
+interpolate kl_div less less_equal logical_and logical_not logical_or lstm_cell masked_fill max_pool1d
+max_pool3d muon nadam normalize not_equal pad prod radam reciprocal remainder rmsprop round scatter sign sin
+sort tan topk tril triu trunc vector_norm
+"""
 # PyTorch keeps NAdam's momenta in float32, and runs Muon's iteration in bfloat16.
 TOLERANCES = {"nadam": 1e-6, "muon": 0.15}
 
@@ -130,20 +132,35 @@ FORMULAS = {
     **{
         f.__name__: f
         for f in (
-            causal_conv1d, selective_scan, flash_attention, varlen_attention, paged_attention, merge_attention,
-            kv_cache_write, topk_routing, top_p_mask, lion, scaled_matmul, int4_matmul, linear_cross_entropy,
+            causal_conv1d,
+            selective_scan,
+            flash_attention,
+            varlen_attention,
+            paged_attention,
+            merge_attention,
+            kv_cache_write,
+            topk_routing,
+            top_p_mask,
+            lion,
+            scaled_matmul,
+            int4_matmul,
+            linear_cross_entropy,
         )
     },
     "add_rms_norm": add_norm(functional.rms_norm),
     "add_layer_norm": add_norm(functional.layer_norm),
     "geglu": lambda gate, up, *, approximate: KERNELS["gelu"](gate, approximate=approximate) * up,
-    "grouped_matmul": lambda x, weight, ends: torch.cat(list(map(torch.mm, x.tensor_split(ends[:-1]), weight))),
+    "grouped_matmul": lambda x, weight, ends: torch.cat(
+        list(map(torch.mm, x.tensor_split(ends[:-1]), weight))
+    ),
     "int8_matmul": torch.mm,
     "dequantize_per_block": lambda x, scale, *, block_size: x * repeated(scale, block_size, x),
     "mx_dequantize": lambda x, scale, *, dtype: x * repeated(scale, 32, x),
     "nvfp4_dequantize": lambda x, scale, global_scale, *, dtype: x * repeated(scale, 16, x) * global_scale,
-    "mx_matmul": lambda a, b, scale_a, scale_b, *, dtype: (a * repeated(scale_a, 32, a)) @ (b * repeated(scale_b, 32, b, 0)),
-}  # fmt: skip
+    "mx_matmul": lambda a, b, scale_a, scale_b, *, dtype: (
+        (a * repeated(scale_a, 32, a)) @ (b * repeated(scale_b, 32, b, 0))
+    ),
+}
 
 
 @pytest.mark.parametrize("name", FORMULAS)

@@ -125,7 +125,7 @@ def selected_rows(rows: Tensor, values: Tensor, height: int) -> Tensor:
     held = sparse.value().get_selected_rows()
     held.set_rows(rows.tolist())
     held.set_height(height)
-    held.get_tensor().set(values.numpy(), values.place)
+    held.get_tensor()._copy_from(values.contiguous().get_tensor(), values.place)
     return sparse
 
 

@@ -55,9 +55,10 @@ ROWS = Rows(
     Row("acos addmm asin atan atan2 cos reciprocal remainder sin tan", "torch", BACKWARD),
     Row("avg_pool1d avg_pool3d conv1d conv3d max_pool1d max_pool3d", _FUNCTIONAL, BACKWARD),
     Row("conv_transpose2d kl_div", _FUNCTIONAL, BOTH),
+    Row("linear_cross_entropy", loose=BOTH),
     Row("adadelta adagrad adamax muon nadam radam rmsprop", loose=FORWARD),
     Row(
-        "cumprod embedding_bag grid_sample index_add interpolate linear_cross_entropy lstm_cell normalize prod",
+        "cumprod embedding_bag grid_sample index_add interpolate lstm_cell normalize prod",
         loose=BOTH,
     ),
     Row("grouped_matmul pad vector_norm", loose=BACKWARD),

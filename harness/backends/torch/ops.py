@@ -208,10 +208,13 @@ def _interpolate(x: Tensor, *, size: Any, mode: str, align_corners: bool) -> Ten
     return y
 
 
-def _lstm_cell(x: Tensor, hidden: Tensor, cell: Tensor, *weights: Any) -> tuple[Tensor, ...]:
-    bias = weights[2]
+def _lstm_cell(
+    x: Tensor, hidden: Tensor, cell: Tensor, first: Tensor, second: Tensor, bias: Any
+) -> tuple[Tensor, ...]:
     return tuple(
-        torch.lstm_cell(x, (hidden, cell), *weights, None if bias is None else torch.zeros_like(bias))
+        torch.lstm_cell(
+            x, (hidden, cell), first, second, bias, None if bias is None else torch.zeros_like(bias)
+        )
     )
 
 
@@ -238,12 +241,14 @@ def _dequantize(x: Tensor, scale: Tensor, zero_point: Tensor, *, axis: int) -> T
     return torch._make_per_tensor_quantized_tensor(x, float(scale), int(zero_point)).dequantize()
 
 
-def _scaled_matmul(a: Tensor, b: Tensor, *others: Any, dtype: str, block_size: int | None) -> Tensor:
+def _scaled_matmul(
+    a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Any, *, dtype: str, block_size: int | None
+) -> Tensor:
     if block_size or dtype == "float64" or a.dtype == torch.int8:
         raise NotImplementedError("PyTorch scales fp8 by tensor or by row, and not to float64")
-    if any(scale.ndim and scale.stride() != (scale.shape[1], 1) for scale in others[:2]):
+    if any(scale.ndim and scale.stride() != (scale.shape[1], 1) for scale in (scale_a, scale_b)):
         raise NotImplementedError("PyTorch takes only contiguous scales")
-    return torch._scaled_mm(a, b, *others, out_dtype=getattr(torch, dtype))
+    return torch._scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=getattr(torch, dtype))
 
 
 def _grouped_matmul(x: Tensor, weight: Tensor, ends: Tensor) -> Tensor:

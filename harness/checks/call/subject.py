@@ -85,7 +85,7 @@ class KernelSubject(Subject):
 def place_subject(
     op: Op, dtype: str, place: str, *, in_place: bool = False, beside: Collection[str] = ()
 ) -> KernelSubject | None:
-    """None if the place does not have the op in this dtype. The workers of the places in `beside` keep running."""
+    """None if the place lacks the op or the dtype. The workers of the places in `beside` keep running."""
     backend, device, mode = parsed(check_place(place))
     if not (op.takes(dtype) and dtype in backend.storage_dtypes):
         return None

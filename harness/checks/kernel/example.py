@@ -86,9 +86,7 @@ def example_call(reference: Kernel, args: Any, kwargs: Mapping[str, Any] | None)
         if arrays is None or values is None or values.dtype.kind == "c":
             return None
         if arrays == "torch" and name_of(values.dtype) in FOUR_BITS:
-            raise UsageError(
-                f"PyTorch cannot compute on {name}, which is {x.dtype}; pass it as uint8, and view it in the kernel"
-            )
+            raise UsageError(f"PyTorch cannot compute on {name}, which is {x.dtype}; pass its bytes as uint8")
         if name_of(values.dtype) not in DTYPES:
             raise UsageError(
                 f"{name} is {values.dtype}, and the dtypes of an example are {', '.join(DTYPES)}"

@@ -61,7 +61,7 @@ class Tracked(Node, NDArrayOperatorsMixin):
             refuse(f"astype({name})")
         if name in FORMATS:
             return self.apply("cast", dtype=name)
-        return self.lift(self != 0) if name == "bool" else self.apply("step", to=name)  # type: ignore[no-any-return]
+        return self.lift(self != 0) if name == "bool" else self.apply("step", to=name)
 
     def stored(self, dtype: str | None) -> "Tracked":
         """Where a kernel may round it, by default to the storage type."""
