@@ -31,3 +31,8 @@ def untracked(x: Array) -> Array:
 def stored(x: Array, dtype: str | None = None) -> Array:
     """x, where a kernel may round it to `dtype`, or else to the type of its operands. The maths is exact."""
     return x.stored(dtype) if hasattr(x, "stored") else x
+
+
+def as_start(x: Array, terms: int) -> Array:
+    """x, where a kernel may start from it the accumulator of a sum of so many terms."""
+    return x.apply("start", terms=terms) if hasattr(x, "apply") else x

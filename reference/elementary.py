@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from ._types import Array
+from ._types import Array, stored
 
 __all__ = [
     "abs",
@@ -130,5 +130,5 @@ def trunc(x: Array) -> Array:
 
 def clamp(x: Array, *, min: float | None = None, max: float | None = None) -> Array:
     """NaN stays NaN. If `min` is above `max`, the result is `max`."""
-    x = x if min is None else np.maximum(x, min)
-    return x if max is None else np.minimum(x, max)
+    x = x if min is None else np.maximum(x, stored(min))
+    return x if max is None else np.minimum(x, stored(max))

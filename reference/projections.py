@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from ._types import Array, Pair, Sizes
+from ._types import Array, Pair, Sizes, as_start
 from ._windows import at_taps, each, require_rank, windows
 from .activations import silu
 
@@ -109,7 +109,7 @@ def causal_conv1d(
 def addmm(bias: Array, a: Array, b: Array, *, beta: float = 1.0, alpha: float = 1.0) -> Array:
     """beta·bias + alpha·a·b, for matrices and a bias that broadcasts. A beta of 0 ignores the bias."""
     product = alpha * (a @ b)
-    return product + beta * np.broadcast_to(bias, product.shape) if beta else product
+    return product + as_start(beta * np.broadcast_to(bias, product.shape), len(b)) if beta else product
 
 
 def _correlate(patches: Array, weight: Array, bias: Array | None, groups: int) -> Array:

@@ -40,7 +40,7 @@ def topk_routing(logits: Array, *, k: int, renormalize: bool = False) -> tuple[A
 
 
 def grouped_matmul(x: Array, weight: Array, ends: Array) -> Array:
-    """The rows of x from ends[g − 1] up to ends[g] are multiplied by weight[g], which is (inputs, outputs)."""
+    """The rows of x from ends[g − 1] up to ends[g] times weight[g], which is (inputs, outputs)."""
     if len(ends) != len(weight) or ends[-1] != len(x) or np.any(np.diff(ends, prepend=0) < 0):
         raise ValueError(f"each of {len(weight)} groups needs an end, and they must rise to {len(x)}")
     return np.concatenate([x[start:stop] @ weight[g] for g, (start, stop) in enumerate(pairwise([0, *ends]))])

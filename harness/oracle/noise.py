@@ -72,11 +72,9 @@ class NoisyModel(ErrorModel):
     def narrowed(self, a: Estimate, form: Format) -> Estimate:
         held = super().narrowed(a, form)
         if self.settles and not held.exact:
-            # Nearly equal values seldom round apart, and the iteration magnifies just that.
-            noise = form.half_ulp(held.value) * (held.value != 0)
-            return a._replace(
-                value=_perturbed(held.value, noise, 3**-0.5, 0.0, 0.0, self._random.normal()), exact=False
-            )
+            # Equal values may have parted in a kernel's earlier rounding, which the iteration magnifies.
+            noise = self._random.uniform(-1, 1, held.value.shape) * form.half_ulp(held.value)
+            return a._replace(value=held.value + noise * (held.value != 0), exact=False)
         return held if held.exact else a._replace(value=self.rounded(held.value, form.dtype), exact=False)
 
     def as_factor(self, a: Estimate, unit: Array | float) -> Estimate:

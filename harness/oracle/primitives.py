@@ -187,6 +187,12 @@ def _cumprod(g: Value, z: Value, rows: Value) -> Value:
     return Value(g.model, gradient.estimate.unjudged_where(np.isnan(rows.estimate.value)))
 
 
+def _modulus(g: Value, z: Value, a: Value, b: Value) -> Value:
+    """At a jump there is no derivative."""
+    times = (a / b).apply("step", to="floor")
+    return Value(g.model, (-g * times).estimate.unjudged_where(times.estimate.error > 0))
+
+
 def _angle(g: Value, a: Value, b: Value) -> Value:
     """Kernels form a² + b², which may leave the range on its own."""
     squares, form = a.apply("square") + b.apply("square"), g.model.compute
@@ -217,7 +223,6 @@ _TANH = (lambda g, z, a: g * (1 - z.apply("square")),)
 _MEAN = (lambda g, z, rows: _spread(g / rows.shape[-1], rows),)
 _CUMSUM = (lambda g, z, rows: g[..., ::-1].apply("cumsum")[..., ::-1],)
 _ARCTAN2 = (lambda g, z, a, b: _angle(g * b, a, b), lambda g, z, a, b: _angle(-g * a, a, b))
-_REMAINDER = (lambda g, z, a, b: g, lambda g, z, a, b: -g * (a / b).apply("step", to="floor"))
 
 SUMS = ("sum", "mean", "cumsum", "scatter_add")
 PRIMITIVES = {
@@ -241,7 +246,7 @@ PRIMITIVES = {
     "cos": Primitive(np.cos, elementwise.sinusoid, (lambda g, z, a: -g * a.apply("sin"),)),
     "arctan": Primitive(np.arctan, elementwise.arctan, (lambda g, z, a: g / (1 + a.apply("square")),)),
     "arctan2": Primitive(np.arctan2, elementwise.arctan2, _ARCTAN2),
-    "remainder": Primitive(np.remainder, elementwise.remainder, _REMAINDER),
+    "remainder": Primitive(np.remainder, elementwise.remainder, (lambda g, z, a, b: g, _modulus)),
     "negative": Primitive(np.negative, selection.unrounded, (lambda g, z, a: -g,)),
     "cast": Primitive(np.asarray, rounding.converted, (_cast_back,)),
     "step": Primitive(rounding.step, rounding.stepped, (_step_back,)),

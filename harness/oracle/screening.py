@@ -67,7 +67,9 @@ class _Screen:
         least, most = np.quantile(own, [_QUANTILE, 1 - _QUANTILE]) if own.size else (0.0, 0.0)
         self._own = min(least, loosest)
         # Where nothing cancels, even the smallest element is held to its own size.
-        self._usual = min(np.quantile(usual, _QUANTILE), loosest) if most > _CANCELS * least else 0.0
+        self._usual = (
+            min(np.quantile(usual, _QUANTILE), loosest) if usual.size and most > _CANCELS * least else 0.0
+        )
 
     def fits(self, traits: Array) -> bool:
         """Another scale or offset may need a tighter tolerance."""

@@ -42,7 +42,11 @@ OPS = (
     _unary(reference.tanh),
     _unary(reference.cast, draw=_cast, roles={"y": "dtype"}),
     *map(_unary, (reference.sin, reference.cos, reference.tan, reference.atan, reference.reciprocal)),
-    *map(_of_a_cosine, (reference.asin, reference.acos)),
+    # Kernels form 1 − x², which cancels near the ends.
+    _of_a_cosine(reference.asin, backward_from_output=lambda cotangent, y, x: cotangent / np.sqrt(1 - x * x)),
+    _of_a_cosine(
+        reference.acos, backward_from_output=lambda cotangent, y, x: -cotangent / np.sqrt(1 - x * x)
+    ),
     *map(_staircase, (reference.floor, reference.ceil, reference.trunc)),
     _staircase(
         reference.round,

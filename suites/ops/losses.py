@@ -93,6 +93,11 @@ def _range_of_losses(x: Any, weight: Any, labels: Any, *, reduction: str, **attr
     return -high / 64, high, reach.max(initial=0) * 2**10
 
 
+def _through_log_probabilities(x: Any, weight: Any, labels: Any, **attrs: Any) -> Any:
+    """They are stored, and backward starts from them."""
+    return reference.cross_entropy(reference.log_softmax(x @ weight.T), labels, **attrs)
+
+
 def _bce_as_usually_computed(logits: Any, target: Any, *, reduction: str) -> Any:
     """With one logarithm. It cancels where the loss is small beside the logit."""
     losses = (1 - target) * logits + reference.softplus(-logits)
@@ -153,6 +158,7 @@ OPS = (
         unspecified=INFINITIES,
         unspecified_results=_nonfinite_factors,
         bounds=_range_of_losses,
+        also_right_if_loose=(_through_log_probabilities,),
         is_composite=True,
         invalid={"a label equal to the number of classes": {"labels": ending_in(7, 5)}},
         models={"GPT-2": {"tokens": 16, "classes": 50257, "features": 64}},

@@ -58,6 +58,7 @@ def _conv(pick: Picker, rank: int = 2) -> dict[str, Any]:
 def _conv_transpose2d(pick: Picker) -> dict[str, Any]:
     call = _conv(pick)
     (samples, channels, *image), (filters, _, *kernel) = call["x"], call["weight"]
+    kernel = [min(size, 4) for size in kernel]  # as decoders have it
     further = pick.one_of("output_padding", (1, 0), (0, 0), (1, 2))
     # The input grows until the padding leaves an output.
     least = [
@@ -189,6 +190,7 @@ OPS = (
     Op(
         reference.addmm,
         _addmm,
+        unspecified=INFINITIES,  # alpha may go on an operand first, and overflow there
         invalid={"inner sizes that differ": {"b": (4, 4)}},
         models={
             "GPT-2, feed-forward": {"M": 128, "K": 768, "N": 3072, "bias": "row", "beta": 1.0, "alpha": 1.0}

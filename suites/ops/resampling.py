@@ -61,14 +61,16 @@ def _grid_sample(pick: Picker) -> dict[str, Any]:
     }
 
 
-def _beside_nonfinite(x: Any, grid: Any, **attrs: Any) -> dict[str, Any]:
+def _beside_nonfinite(x: Any, grid: Any, *, padding_mode: str, **attrs: Any) -> dict[str, Any]:
     """A kernel may skip a pixel whose weight is 0, or multiply it in. A NaN is no place at all."""
     planes, is_lost = ~np.isfinite(x).all(axis=(2, 3), keepdims=True), ~np.isfinite(grid).all(axis=-1)
+    # The slope at a clipped position may overflow float16 before it is multiplied by 0.
+    is_steep = ~(np.abs(x).sum(axis=1, keepdims=True) < 2**12) & (padding_mode != "zeros")
     samples = is_lost.any(axis=(1, 2)).reshape(-1, 1, 1, 1)
     return {
         "y": planes | is_lost[:, None],
         "dx": samples,
-        "dgrid": planes.any(axis=1, keepdims=True) | is_lost[..., None],
+        "dgrid": (planes | is_steep).any(axis=(1, 2, 3), keepdims=True) | is_lost[..., None],
     }
 
 

@@ -178,7 +178,7 @@ class TorchBackend(Backend):
         return tensor
 
     def as_pairs(self, array: Any, dtype: str) -> Any:
-        return array.view(getattr(self._torch, f"{dtype}_x2", array.dtype))
+        return array.view(getattr(self._torch, dtype + "_x2" * dtype.startswith("float")))
 
     def overwrite(self, memory: Any, values: Array) -> None:
         memory.copy_(self.upload(values))
@@ -202,7 +202,7 @@ class TorchBackend(Backend):
             return host.view(self._torch.int16).numpy(force=True).view(DTYPES["bfloat16"])
         if (name := str(host.dtype).removeprefix("torch.")).startswith("float8"):
             return host.view(self._torch.uint8).numpy(force=True).view(name)
-        if name.endswith("_x2"):
+        if name.removesuffix("_x2") in FOUR_BITS:
             return unpacked(host.view(self._torch.uint8).numpy(force=True), name.removesuffix("_x2"))
         return host.numpy(force=True)
 

@@ -227,6 +227,13 @@ def _linear_cross_entropy(x: Tensor, weight: Tensor, labels: Tensor, **attrs: An
 def _quantize(x: Tensor, scale: Tensor, zero_point: Tensor, *, dtype: str, axis: int) -> Tensor:
     if dtype not in ("int8", "uint8") or x.dtype != torch.float32:
         raise NotImplementedError("PyTorch quantises float32 to int8 or uint8")
+    if (
+        scale.ndim
+        and axis % x.ndim > 1
+        and x.ndim == 4
+        and x.is_contiguous(memory_format=torch.channels_last)
+    ):
+        raise NotImplementedError("PyTorch quantises a channels-last tensor only along its first two axes")
     kind = torch.qint8 if dtype == "int8" else torch.quint8
     if scale.ndim:
         return torch.quantize_per_channel(x, scale, zero_point, axis % x.ndim, kind).int_repr()
@@ -253,7 +260,8 @@ def _scaled_matmul(
 
 def _grouped_matmul(x: Tensor, weight: Tensor, ends: Tensor) -> Tensor:
     is_aligned = all(
-        t.is_contiguous() and t.numel() and t.shape[-1] * t.itemsize % 16 == 0 for t in (x, weight)
+        0 not in (*t.shape, *t.stride()) and t.is_contiguous() and t.shape[-1] * t.itemsize % 16 == 0
+        for t in (x, weight)
     )
     if (
         ends.dtype != torch.int32
