@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api.kernels import accuracy_check, check_kernel
+    from .api.models import check_model
     from .api.ops import check_op, check_result
     from .api.optest import OpTest, skip_check_grad_ci
     from .api.optest.slots import (
@@ -48,6 +49,7 @@ __all__ = [
     "accuracy_check",
     "cases",
     "check_kernel",
+    "check_model",
     "check_op",
     "check_optimizer",
     "check_result",
@@ -68,6 +70,7 @@ _HOMES = {
         "convert_uint16_to_float",
     ),
     "api.kernels": ("accuracy_check", "check_kernel"),
+    "api.models": ("check_model",),
     "api.ops": ("check_op", "check_result"),
     "api.places": ("compare_places",),
     "core.catalogue": ("OptimizerModel",),

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..checks.autocast import AutocastCheck
 from ..checks.call import CallCheck
+from ..checks.call.at_shapes import AtShapes
 from ..checks.call.scope import Gradients, Where, checked_gradients
 from ..checks.call.subject import place_subject
 from ..checks.pair import Pair
@@ -27,6 +28,7 @@ from ..core.result import Report, Result
 from ..engine.check import Check
 from ..engine.search import Retried, compare, search, unsupported
 from ..engine.subject import on_place
+from ..inputs.model_calls import ModelCall, with_only
 from ..known.lists import Known
 from ..oracle.arithmetic import names_in
 from ..places.lookup import check_place
@@ -93,14 +95,25 @@ def compare_on(
 
 
 def check_on(
-    place: str, name: str, dtype: str, *, effort: str, seed: int, **of_an_op: Any
+    place: str,
+    name: str,
+    dtype: str,
+    *,
+    effort: str,
+    seed: int,
+    calls: Sequence[ModelCall] = (),
+    **of_an_op: Any,
 ) -> Check[Any] | None:
-    """That of an op or a suite. None if the place lacks it."""
+    """That of an op or a suite. None if the place lacks it. With `calls`, only their shapes are tried."""
     if name == AUTOCAST_SUITE:
         return AutocastCheck(check_place(place), dtype, seed)
     if name not in suite_names():
-        subject = place_subject(find_op(name), dtype, place)
-        return CallCheck(subject, effort=effort, seed=seed, **of_an_op) if subject else None
+        subject = place_subject(with_only(find_op(name), calls) if calls else find_op(name), dtype, place)
+        return (
+            (AtShapes if calls else CallCheck)(subject, effort=effort, seed=seed, **of_an_op)
+            if subject
+            else None
+        )
     models = [m for m in optimizer_models().values() if name in (SCALER_SUITE, OPTIMIZER_PREFIX + m.name)]
     optimizers = place_optimizers(name, dtype, place)
     return (

@@ -8,7 +8,7 @@ from ..checks.call import Call, CallCheck, Given
 from ..checks.call import saved as cases
 from ..checks.call.subject import kernel_subject, place_subject
 from ..checks.kernel.building import Options, kernel_check
-from ..checks.kernel.saving import saved_example
+from ..checks.kernel.saving import ATEN, saved_example
 from ..checks.sequence import SequenceCheck
 from ..checks.sequence import saved as sequences
 from ..checks.sequence.profile import plain_profile, probed
@@ -22,7 +22,7 @@ from ..engine.evidence import Totals
 from ..engine.saved import kind_of
 from ..engine.search import replay
 from ..places.backend import Kernel
-from ..places.lookup import open_arrays, place_names, require_use_for_python
+from ..places.lookup import check_place, open_arrays, parsed, place_names, require_use_for_python
 from ..places.user_code import Address
 from .own_op import declared, member_at
 
@@ -44,6 +44,8 @@ def replay_file(
         saved = cases.load(path)
         if forward_only:
             saved = replace(saved, sample=replace(saved.sample, wanted=(), cotangents=()))
+        if isinstance(saved.call, dict) and ATEN in saved.call:
+            return Report((_replay_op_call(path, saved, place, kernel or reference),))
         if saved.call is not None:
             return Report((_replay_example(path, saved, reference, kernel),))
         return Report((_replay_call(path, saved, place, kernel, vjp, reference),))
@@ -62,6 +64,17 @@ class _SavedCall(CallCheck):
         raised = outcome.reply and outcome.reply.raised
         if raised and raised.unsupported and raised.in_backward and not self._sample(case).invalid:
             totals.lacking[f"backward declines this case ({raised.message}); {_TO_LEAVE_OUT}"] = None
+
+
+def _replay_op_call(path: Path, saved: cases.SavedCase, place: str | None, code: Code) -> Result:
+    """One of a model's. It runs in this process, as it did then."""
+    place = place or f"torch:{saved.device}"
+    if code or not place.startswith("torch:") or parsed(check_place(place))[2]:
+        raise UsageError(f"{path} holds a call of a PyTorch op; pass only --place torch:DEVICE")
+    from ..checks.model.run import replay_call
+
+    with blaming(f"cannot replay {path}"):
+        return replay_call(path, saved, parsed(place)[1])
 
 
 def _replay_example(path: Path, saved: cases.SavedCase, reference: Address | None, kernel: Code) -> Result:

@@ -59,7 +59,7 @@ def _before_any(
 
 
 @app.command()
-@with_flags("places", "ops", *SEARCH, "huge", *SPLIT, *WORKER, "declared", *LISTS, *REPORTS)
+@with_flags("places", "ops", "shapes", *SEARCH, "huge", *SPLIT, *WORKER, "declared", *LISTS, *REPORTS)
 def run(flags: Flags, remotes: Remotes = None) -> None:
     """Run the conformance suite."""
     _run_suite(flags, remotes or [])
@@ -149,6 +149,33 @@ def verify(
     (_print_table if problem.is_dir() else print)(report)
     if report.inconclusive and not (problems or report.failures or report.missing):
         raise _Verdict(INCONCLUSIVE)  # even where no case could run
+    _finish(report, problems)
+
+
+@app.command()
+@with_flags(*REPORTS)
+def model(
+    flags: Flags,
+    function: Annotated[
+        str, Argument(metavar="FILE.py:FUNCTION", help="Returns (model, args), or check_model's keywords.")
+    ],
+    gradients: Annotated[bool, Option("--gradients", help="Run backward too.")] = False,
+    precision: Precision = "strict",
+    save_shapes: Annotated[
+        Path | None, Option(metavar="FILE", help="Write its distinct calls, for `run --shapes`.")
+    ] = None,
+) -> None:
+    """Judge each op call of a PyTorch model."""
+    from ..places.user_code import Address
+    from .model import checked_model
+
+    address = Address.parse(function)
+    files = Settings.of_flags(flags).report_files(filter(None, (address.file, save_shapes)))
+    report, problems = checked_model(address, gradients, precision, save_shapes)
+    problems += _write(report, files)
+    print(report)
+    if report.inconclusive and not problems:
+        raise _Verdict(INCONCLUSIVE)
     _finish(report, problems)
 
 
@@ -331,8 +358,8 @@ def _remove_earlier_reports(words: Sequence[str]) -> None:
     command = next((word for word in others if not word.startswith("-")), None)
     if "--help" in others or others == ["merge"]:  # which has perhaps been given its input as --json
         return
-    if command in ("run", "check", "compare", "replay", "merge", "verify", "optest"):
-        remove_earlier(paths, others, filed=command not in ("replay", "merge", "verify", "optest"))
+    if command in ("run", "check", "compare", "replay", "merge", "verify", "optest", "model"):
+        remove_earlier(paths, others, filed=command in ("run", "check", "compare"))
 
 
 def main() -> None:

@@ -28,6 +28,7 @@ def _switch(name: str, text: str) -> Any:
 _OPTIONS = {
     "places": _many("--place", "PLACE", "Where to run; repeatable.  [default: impl:cpu]"),
     "ops": _many("--op", "NAME", "What to check; repeatable.  [default: all]"),
+    "shapes": _one("--shapes", "FILE", "Only the calls that `opproof model --save-shapes` wrote."),
     "dtypes": _many("--dtype", "DTYPE", "A dtype to check; repeatable.  [default: the four wide floats]"),
     "effort": _one("--effort", "EFFORT", "quick, standard or deep.  [default: standard]"),
     "seed": _one("--seed", "N", "Fixes the generated inputs.  [default: 0]", int),

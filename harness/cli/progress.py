@@ -11,7 +11,7 @@ from ..core.text import inert_line
 
 
 @contextmanager
-def counting() -> Iterator[Callable[[str, int], None]]:
+def counting() -> Iterator[Callable[[str, int | None], None]]:
     """Call it at the start, and then for each thing that is done: with its name, and how many there are."""
     with progress_bar() as progress:
         task = progress.add_task("", total=None, completed=-1)

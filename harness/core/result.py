@@ -194,6 +194,18 @@ class Agreement:
 
 
 @dataclass(frozen=True)
+class Module:
+    """The calls that one module of a model made itself, forward and backward."""
+
+    path: str
+    kind: str  # its class
+    judged: int = 0
+    failed: int = 0  # of those
+    unjudged: int = 0
+    slack_used: float = 0.0  # the most, by a call that passed
+
+
+@dataclass(frozen=True)
 class Result:
     place: str
     op: str
@@ -218,6 +230,7 @@ class Result:
     versions: Mapping[str, str] = field(default_factory=dict)  # of opproof, Python, NumPy and the framework
     device: str | None = None  # the model of the CPU or the GPU
     lacking: tuple[str, ...] = ()  # why it is inconclusive: each says what was missing, and what to change
+    modules: tuple[Module, ...] = ()  # of a model, each before those that it holds
 
     @property
     def overall_agreement(self) -> Agreement:

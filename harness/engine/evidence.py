@@ -109,6 +109,11 @@ class Progress:
         for totals in self._totals:
             totals.rare.update(names)
 
+    def add_cases(self, count: int) -> None:
+        """Those that a search of their own has judged."""
+        for totals in self._totals:
+            totals.cases += count
+
     def leave_out(self, count: int, reason: str) -> None:
         for totals in self._totals if count else ():
             totals.left_out += count

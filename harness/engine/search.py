@@ -81,6 +81,24 @@ def judge(
     return [each.result() for each in searches]
 
 
+class Feed(Generic[C]):
+    """A search whose cases are handed to it, as a running model's calls are. Its check says what they lack."""
+
+    def __init__(self, check: Check[C]) -> None:
+        self._search = _Search(check, is_given=True, needs_evidence=False)
+        self.progress = Progress([self._search.totals])
+
+    def add(self, case: C) -> None:
+        _run([self._search], [case])
+
+    def result(self, further: Sequence[Failure] = ()) -> Result:
+        """`further` has the failures of the searches that are part of this one."""
+        result = self._search.result()
+        if not further:
+            return result
+        return replace(result, status="failed", lacking=(), failures=(*result.failures, *further))
+
+
 def replay(check: Check[C], case: C, path: Path) -> Result:
     """One saved case, which `path` holds already. That it once failed is its evidence."""
     one = _Search(check, is_given=True, saves=False, needs_evidence=False)
@@ -160,7 +178,7 @@ class _Search(Generic[C]):
             totals.add_varied(outcome, self._check.varied(case))
         if outcome.declined != LEFT_OUT and (signature := self._check.signature(case)) is not None:
             totals.add_signature(signature, outcome.declined)
-        if outcome.declined and self._is_given:
+        if outcome.declined and self._is_given and self._needs_evidence:
             totals.note(outcome.declined)
         if outcome.crashed and not self._subject.is_isolated:
             self._may_run, totals.is_over = False, True

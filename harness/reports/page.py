@@ -4,14 +4,17 @@ import base64
 import hashlib
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
 
 import jinja2
 
-from ..core.result import EMULATED, Failure, Picture, Report, Result
+from ..core.result import EMULATED, Failure, Module, Picture, Report, Result
 from ..core.text import inert
 from .matrix import OUTCOMES, Matrix
+
+_STEPS_OF_USE = (0.25, 0.5, 0.75)  # of the allowed error, at which a module's colour changes
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,13 @@ def html_page(report: Report) -> str:
         loader=jinja2.PackageLoader(__package__, "."),
     )
     environment.filters.update(
-        drawing=drawing_of, parts=_parts, used=_used, percent=_percent, counted=_counted, commas="{:,}".format
+        tree=_tree,
+        drawing=drawing_of,
+        parts=_parts,
+        used=_used,
+        percent=_percent,
+        counted=_counted,
+        commas="{:,}".format,
     )
     style = files(__package__).joinpath("page.css").read_text("utf-8")
     matrix = Matrix.of(report)
@@ -72,6 +81,40 @@ def _percent(share: float) -> str:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@dataclass
+class _Branch:
+    """A module, with the figures of all that it holds."""
+
+    name: str
+    own: Module
+    children: list["_Branch"] = field(default_factory=list)
+    judged: int = 0
+    failed: int = 0
+    unjudged: int = 0
+    used: float = 0.0
+
+    @property
+    def tone(self) -> str:
+        if self.failed or not self.judged:
+            return "failed" if self.failed else "unsupported"
+        return f"used-{sum(self.used >= step for step in _STEPS_OF_USE)}"
+
+
+def _tree(modules: Sequence[Module]) -> _Branch:
+    branches = {"": _Branch("", Module("", ""))}
+    for module in modules:
+        parts = module.path.split(".") if module.path else []
+        branches[module.path] = branch = _Branch(parts[-1] if parts else "", module)
+        paths = (".".join(parts[:count]) for count in range(len(parts)))
+        above = [branches[path] for path in paths if path in branches]
+        for each in above[-1:]:
+            each.children.append(branch)
+        for each in (*above, branch):
+            each.judged, each.failed = each.judged + module.judged, each.failed + module.failed
+            each.unjudged, each.used = each.unjudged + module.unjudged, max(each.used, module.slack_used)
+    return branches[""]
 
 
 def _origins(report: Report) -> list[tuple[Result, int]]:

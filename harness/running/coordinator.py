@@ -21,6 +21,7 @@ from ..core.result import INCONCLUSIVE, Report, Result
 from ..core.text import tell
 from ..engine.saved import FOLDER, saved_for
 from ..inputs.draws import DRAWS
+from ..inputs.model_calls import read_calls
 from ..known.lists import known_from, read_lists
 from ..reports.files import ReportFiles
 from .selection import Selection, Target, parse_shard, selection_text, targets_of
@@ -39,6 +40,15 @@ class Coordinator:
         if settings.against and "ops" in settings.from_file:
             ops = tuple(op for op in settings.ops if op not in suite_names())
             settings = replace(settings, ops=ops or settings.ops)
+        self._calls = read_calls(Path(settings.shapes)) if settings.shapes else []
+        if self._calls:
+            ops, dtypes = (
+                tuple(dict.fromkeys(getattr(x, key) for x in self._calls)) for key in ("op", "dtype")
+            )
+            if absent := [op for op in settings.ops if op not in ops and "ops" not in settings.from_file]:
+                raise UsageError(f"{settings.shapes} has no call of {absent[0]}")
+            ops = tuple(op for op in ops if op in settings.ops) or ops
+            settings = replace(settings, ops=ops, dtypes=settings.dtypes or dtypes, huge=False)
         self.settings, self.files = settings, settings.report_files()
         self.selection = Selection.of(
             settings.places,
@@ -53,7 +63,7 @@ class Coordinator:
         self._lists = read_lists(settings.known)
         known_from(self._lists, no_known=settings.no_known)
         # Once, so that files saved during the run alter nothing.
-        self._saved = {} if settings.against else saved_for(self.targets)
+        self._saved = {} if settings.against or self._calls else saved_for(self.targets)
         self._folder = Path.cwd() / FOLDER
         self._expected = self.targets
         self._results: dict[Target, Result] = {}
@@ -65,6 +75,7 @@ class Coordinator:
         plan = {
             "settings": asdict(self.settings),
             "selection": asdict(self.selection),
+            "calls": msgspec.to_builtins(self._calls),
             "targets": [(t, [path.name for path in self._saved.get(t, ())]) for t in self.targets],
         }
         return json.dumps(plan), self._lists

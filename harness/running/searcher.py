@@ -19,6 +19,7 @@ from ..core.text import inert
 from ..engine.declared import read_declared
 from ..engine.saved import FOLDER
 from ..engine.search import Retried, retry
+from ..inputs.model_calls import ModelCall
 from ..known.lists import known_from
 from ..places.lookup import parsed
 from .blame import own_error_text
@@ -38,6 +39,7 @@ class Searcher:
         self._known = known_from(lists, no_known=self.settings.no_known)
         self._options: dict[str, Any] = {"effort": self.settings.effort, "seed": self.settings.seed}
         self._options["gradients"] = () if self.settings.forward_only else None
+        self._calls = msgspec.convert(plan["calls"], list[ModelCall])
         self._retried: dict[Target, list[Retried]] = {}
 
     def retry(self, target: Target) -> None:
@@ -56,6 +58,7 @@ class Searcher:
             results = compare_on((place, settings.against), find_op(op), dtype, **how)
         else:
             retried = self._retried.pop((place, op, dtype), [])
+            how["calls"] = [call for call in self._calls if call.op == op]
             results = [search_on(place, op, dtype, retried=retried, huge=settings.huge, **how)]
         for result in results if self._is_remote else ():
             self._send_files(result)

@@ -23,6 +23,7 @@ class Settings:
     places: tuple[str, ...] = ()
     against: str | None = None
     ops: tuple[str, ...] = ()
+    shapes: str | None = None
     dtypes: tuple[str, ...] = ()
     effort: str = "standard"
     seed: int = 0
@@ -74,7 +75,9 @@ class Settings:
         paths = (self.json, self.write_known, self.html, self.junit)
         json, starting_list, html, junit = (None if path is None else Path(path) for path in paths)
         files = ReportFiles(json=json, starting_list=starting_list, html=html, junit=junit)
-        return files.checked([*map(Path, (*inputs, *self.known, *filter(None, [self.declared])))])
+        return files.checked(
+            [*map(Path, (*inputs, *self.known, *filter(None, [self.declared, self.shapes])))]
+        )
 
 
 def _declaring(file: str | None) -> dict[str, str]:

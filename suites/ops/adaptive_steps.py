@@ -3,6 +3,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from opproof import reference
 from opproof.harness import Op, Picker
@@ -54,8 +55,16 @@ def _declared(step: Callable[..., Any], *slots: str, **facts: Any) -> Op:
     return op
 
 
+def _lost_variance(*arrays: Any, centered: bool, **hyper: Any) -> dict[str, Any]:
+    """Rounding can make it negative, and its root a NaN."""
+    wide = (x.astype(np.float64) for x in arrays)
+    _, squares, mean, _ = reference.rmsprop(*wide, centered=centered, **hyper)
+    is_lost = centered & (squares - np.square(mean) < 4 * float(finfo(arrays[2].dtype).eps) * squares)
+    return {"param": is_lost, "velocity": is_lost & bool(hyper["momentum"])}
+
+
 OPS = (
-    _declared(reference.rmsprop, "moment2", "moment1", "velocity"),
+    _declared(reference.rmsprop, "moment2", "moment1", "velocity", unspecified_results=_lost_variance),
     _declared(reference.adagrad, "squares"),
     _declared(reference.adadelta, "moment2", "update2"),
     _declared(reference.adamax, "moment1", "peak"),

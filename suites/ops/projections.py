@@ -1,3 +1,4 @@
+import math
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ _FORMS = (
     "K,BKN",
 )
 _USUAL_SIZES = {"B": 2, "H": 3, "M": 3, "N": 4, "K": 5}
+_MOST_TAPS = 2**23
 
 
 def _matmul(pick: Picker) -> dict[str, Any]:
@@ -65,8 +67,12 @@ def _conv_transpose2d(pick: Picker) -> dict[str, Any]:
         1 + -(-max(2 * p - d * (k - 1), 0) // s)
         for k, p, d, s in zip(kernel, call["padding"], call["dilation"], call["stride"], strict=True)
     ]
+    # Each pixel becomes a stride's worth of windows, so a long input would take gigabytes to judge.
+    sizes, each = [samples, *image], channels * math.prod((*kernel, *call["stride"]))
+    while math.prod(sizes) * each > _MOST_TAPS and max(sizes) > 1:
+        sizes[sizes.index(max(sizes))] -= max(sizes) // 2
     return call | {
-        "x": (samples, channels, *map(max, image, least)),
+        "x": (sizes[0], channels, *map(max, sizes[1:], least)),
         "weight": (channels, filters // call["groups"], *kernel),
         "output_padding": tuple(
             min(more, step - 1) for more, step in zip(further, call["stride"], strict=True)

@@ -30,6 +30,6 @@ def test_the_oracle_agrees_with_pytorch(name, dtype):
     example = example_call(
         function, [torch.randn(shape).to(dtype).requires_grad_() for shape in shapes], None
     )
-    result = search(kernel_check(function, function, example, None, Options(is_brief=True)))
+    result = search(kernel_check(function, function, example, None, Options(most_cases=2)))
     assert result.status == "passed", (result.failures, result.lacking)
     assert dtype != torch.float32 or (result.median_tolerance or 0) < 1e-4

@@ -86,7 +86,7 @@ def _result(pair: Pair, problem: Problem, request: Request) -> Result:
             seed=request.seed,
             out=problem.out,
             output_names=problem.output_names,
-            is_brief=bool(results),
+            most_cases=2 if results else None,  # the first workload gets the full search
             command=command,
         )
         with torch.no_grad():

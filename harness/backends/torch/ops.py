@@ -260,7 +260,9 @@ def _scaled_matmul(
 
 def _grouped_matmul(x: Tensor, weight: Tensor, ends: Tensor) -> Tensor:
     is_aligned = all(
-        0 not in (*t.shape, *t.stride()) and t.is_contiguous() and t.shape[-1] * t.itemsize % 16 == 0
+        0 not in (*t.shape, *t.stride())
+        and t.is_contiguous()
+        and not any(n * t.itemsize % 16 for n in t.stride()[:-1])
         for t in (x, weight)
     )
     if (

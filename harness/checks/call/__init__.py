@@ -192,7 +192,8 @@ class CallCheck(Check[Call]):
             and not (outcome.declined or outcome.findings or case.invalid)
         ):
             raised = outcome.reply and outcome.reply.raised
-            totals.add_signature((GRADIENT, case.structure), raised.message if raised else None)
+            if not raised or (raised.unsupported and not raised.crashed):  # any other is a known failure
+                totals.add_signature((GRADIENT, case.structure), raised.message if raised else None)
 
     def _count_fallback(self, totals: Totals, outcome: Outcome) -> None:
         """A backward that never ran on a plug-in device must not look checked."""

@@ -39,7 +39,6 @@ _SECONDS, _A_DOZEN = {"quick": 0.8, "standard": 4.5, "deep": 90.0}, 12
 # The harness's own work on a case, on each of its operands and elements, and on each call in the reference.
 _A_CASE, _AN_OPERAND, _AN_ELEMENT, _A_CALL = 1.5e-3, 3e-4, 4e-8, 2e-4
 _ENOUGH = 3  # cases that are evidence for an array, in the shortest search
-_BRIEF = 2  # cases: the example, and new values of both signs
 _SLOW = 30.0  # a case that costs more is not judged again under other precisions
 _PASSES_BY_LUCK = 256  # elements
 _WITH_NEGATIVES = (REDRAWN, "values near 0", "values in (-1, 0]", "values through ±8", "values around ±1e-3")
@@ -61,12 +60,12 @@ class KernelCheck(CallCheck):
         precision: str,
         effort: str,
         seed: int,
-        is_brief: bool = False,
+        most_cases: int | None = None,
         command: Sequence[str] = (),
     ) -> None:
         """`listed` has the only sizes that some axes may take."""
         super().__init__(scope.subject, where=scope.where, effort=effort, seed=seed)
-        self.scope, self._listed, self._is_brief, self._command = scope, listed, is_brief, command
+        self.scope, self._listed, self._most_cases, self._command = scope, listed, most_cases, command
         self._meter, self._seconds = Meter(), _SECONDS[effort]
         self.judge = Judge(scope.subject, reference, precision, self._meter)
         self._samples = Samples(scope.subject.op, reference, needs_shapes=scope.subject.out)
@@ -96,7 +95,7 @@ class KernelCheck(CallCheck):
             itertools.takewhile(lambda _: min(self._shown.values(), default=_ENOUGH) < _ENOUGH, plan.spare()),
             plan.last(),
         ]
-        for stage in [itertools.islice(stages[0], _BRIEF)] if self._is_brief else stages:
+        for stage in [itertools.islice(stages[0], self._most_cases)] if self._most_cases else stages:
             for case in stage:
                 # One fault is enough to mend, unless a clearer case may show more of it, or it needs
                 # another layout and so leaves the example's own in question.
@@ -132,7 +131,11 @@ class KernelCheck(CallCheck):
         )
 
     def _lacks(self, progress: Progress) -> Iterator[str]:
-        if len(self._results) == 1 and progress.cases > 1 and not (self.subject.op.updated or self._is_brief):
+        if (
+            len(self._results) == 1
+            and progress.cases > 1
+            and not (self.subject.op.updated or self._most_cases)
+        ):
             yield "the result is the same for every input, so a kernel that returns a constant would pass"
         axes, seen = self._space.case({}).sizes, self._sizes_seen
         stuck = [axis for axis in axes if len(seen[axis]) < len(self._listed.get(axis, range(2)))]

@@ -15,6 +15,7 @@ from ...engine.naming import address_of, distinct_name, plain_name
 from ...inputs.example import ExampleSpace
 from ...inputs.shapes import Shapes
 from ...oracle.arithmetic import names_in
+from ...oracle.cost import Meter
 from ...oracle.devices import HOST, device_for
 from ...places.backend import Kernel
 from ...places.binding import Binding
@@ -28,6 +29,7 @@ from ..call.subject import KernelSubject
 from . import KernelCheck
 from .domains import with_domains, with_entries
 from .example import Call, Values, reference_for, wanted_gradients, with_values
+from .judge import Judge
 from .reference import Reference
 from .sizes import Sizes, sizes_for
 from .state import COUNTER, Probes, State
@@ -50,7 +52,7 @@ class Options:
     output_names: Sequence[str] = ()
     label: str = ""
     is_seeded: bool = False  # both modules were built under one seed
-    is_brief: bool = False  # it is one of many examples, of which another gets the full search
+    most_cases: int | None = None  # the first is the example, and the second has new values of both signs
     command: Sequence[str] = ()  # that runs this check again
 
 
@@ -101,9 +103,17 @@ def kernel_check(
         options.precision,
         options.effort,
         options.seed,
-        options.is_brief,
+        options.most_cases,
         options.command,
     )
+
+
+def example_judge(code: Kernel, example: Call, options: Options) -> Judge:
+    """Of replies to the example alone, from a kernel that is not ours to run."""
+    reference = reference_for(code, example)
+    op = _declaration(reference, example, sizes_for(example, None), options, ())
+    subject = _subject(reference, code, example, example, options)[0]
+    return Judge(replace(subject, op=op, name=op.name), reference, options.precision, Meter())
 
 
 def _gradients(reference: Reference, call: Call, asked: Gradients) -> tuple[str, ...]:

@@ -49,6 +49,7 @@ class Facts:
         default_factory=dict
     )  # slips that a kernel might make, by their wording
     calls: int = 0
+    arithmetic: int = 0  # operations
     unread: Collection[int] = ()  # inputs
     steps: Collection[str] = ()  # the names of its ops
 

@@ -1,5 +1,6 @@
 """A failing call with its arguments as JSON, so that it can be made again without its test."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,9 @@ from ..call.saved import SavedCase, case_of
 from ..call.scope import Scope
 from .example import Call, example_call
 from .judge import Judge
+
+ATEN = "aten"  # the key under which the call of a model's op names that op
+_CONSTANTS = ("dtype", "layout", "memory_format")  # PyTorch's
 
 
 def saved_case(judge: Judge, sample: Sample, description: str) -> SavedCase:
@@ -69,6 +73,8 @@ def _encoded(x: Any) -> Any:
         return {"dict": [[_encoded(key), _encoded(part)] for key, part in x.items()]}
     if type(x) in (tuple, list):
         return {type(x).__name__: [_encoded(part) for part in x]}
+    if type(x).__module__ == "torch" and type(x).__name__ in _CONSTANTS:
+        return {"torch": str(x).removeprefix("torch.")}
     if not isinstance(x, bool | int | float | str | None):
         raise TypeError(type(x).__name__)
     return x
@@ -76,27 +82,34 @@ def _encoded(x: Any) -> Any:
 
 def saved_example(reference: Kernel, saved: SavedCase, backend: Backend) -> Call:
     """A module's tensors keep their own values, and get the saved ones when the case runs."""
-    if not (saved.call and has_arguments(saved)):
-        raise UsageError("an argument of its call could not be saved; run its check again")
     buffers = [buffer for buffer in saved.sample.inputs if buffer]
     plain = (Buffer.of(x.values(), *arrange(x.shape, "contiguous")) for x in buffers)
     arrays = [Guarded(backend, x, writable=True, nan_filler=False).array() for x in plain]
-    match _decoded(saved.call["arguments"], arrays):
-        case (tuple(args), dict(kwargs)):
-            example = example_call(reference, args, kwargs)
-        case _:
-            raise UsageError("it is damaged: its arguments are not those of a call")
+    example = example_call(reference, *arguments_of(saved, arrays))
     if [each.values.shape for each in example.examples] != [x.shape for x in buffers]:
         raise UsageError("this reference has other tensors than the one that it was saved with")
     pairs = zip(example.examples, buffers, strict=True)
     return replace(example, examples=tuple(replace(each, values=x.values()) for each, x in pairs))
 
 
-def _decoded(encoded: Any, arrays: Sequence[Any]) -> Any:
+def arguments_of(saved: SavedCase, arrays: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """(args, kwargs), around these arrays."""
+    if not (saved.call and has_arguments(saved)):
+        raise UsageError("an argument of its call could not be saved; run its check again")
+    match _decoded(saved.call["arguments"], arrays):
+        case (tuple(args), dict(kwargs)):
+            return args, kwargs
+    raise UsageError("it is damaged: its arguments are not those of a call")
+
+
+def _decoded(encoded: Any, arrays: Sequence[Any]) -> Any:
     match encoded:
         case {"array": int(position)} if 0 <= position < len(arrays):
             return arrays[position]
+        case {"torch": str(name)} if (
+            type(x := getattr(sys.modules.get("torch"), name, None)).__name__ in _CONSTANTS
+        ):
+            return x
         case {"dict": [*items]}:
             return dict(_decoded({"tuple": item}, arrays) for item in items)
         case {"tuple": [*parts]} | {"list": [*parts]}:

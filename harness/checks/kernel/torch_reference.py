@@ -77,6 +77,7 @@ class TorchReference(Reference):
             reads_values=survey.reads_values,
             changes=survey.changes,
             calls=survey.calls,
+            arithmetic=2 * survey.products + sum(survey.elements),
             unread=[i for i, tensor in enumerate(tensors) if not survey.reads(tensor)],
             steps=survey.steps,
         )

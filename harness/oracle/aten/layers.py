@@ -178,6 +178,10 @@ def _attention(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: float 
     weights = np.exp(shifted)
     total = np.sum(weights, axis=-1, keepdims=True)
     y = (weights @ v) / total
+    if q.model.is_half:
+        # A kernel may add up the weights as it has rounded them, or take exp only as exactly as that needs.
+        stored = weights.apply("cast", dtype=q.model.storage.name, source="float32")
+        total = np.sum(stored.apply("cast", dtype="float32", source=q.model.storage.name), -1, keepdims=True)
     return y if is_empty is None else np.where(is_empty, 0, y), peak + np.log(total)
 
 

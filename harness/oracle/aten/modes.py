@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .table import Overload
 
 Handler = Callable[[Overload, Sequence[Any], dict[str, Any]], Any]
+Escape = Callable[[str, torch.Tensor], None]
 
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _ESCAPES = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist, torch.Tensor.__dlpack__)
@@ -33,12 +34,12 @@ class Dispatch(TorchDispatchMode):
 class _Functions(TorchFunctionMode):
     """Any mode also turns off the fused paths of attention layers, whose ops would hide their steps."""
 
-    def __init__(self, escape: Callable[[str, torch.Tensor], None]) -> None:
+    def __init__(self, escape: Escape, further: Sequence[Any]) -> None:
         super().__init__()
-        self._escape = escape
+        self._escape, self._escapes = escape, (*_ESCAPES, *further)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(func is each for each in _ESCAPES):
+        if any(func is each for each in self._escapes):
             self._escape(func.__name__, args[0])
         with ExitStack() as stack:
             for library in (torch.backends.mkldnn, torch.backends.cudnn) if func in _RECURRENT else ():
@@ -48,7 +49,7 @@ class _Functions(TorchFunctionMode):
 
 
 @contextmanager
-def watched(handle: Handler, escape: Callable[[str, torch.Tensor], None]) -> Iterator[None]:
-    """`escape` hears of values that leave PyTorch, by the name of the method."""
-    with torch.inference_mode(False), torch.enable_grad(), _Functions(escape), Dispatch(handle):
+def watched(handle: Handler, escape: Escape, further: Sequence[Any] = ()) -> Iterator[None]:
+    """`escape` hears of values that leave PyTorch, by the name of the method, and of the `further` methods."""
+    with torch.inference_mode(False), torch.enable_grad(), _Functions(escape, further), Dispatch(handle):
         yield

@@ -133,7 +133,7 @@ class Survey:
 def _changes(
     call: int, op: Overload, args: Sequence[Any], kwargs: dict[str, Any], result: Tensor
 ) -> Iterator[tuple[str, Change]]:
-    what = f"{name_of(op).removeprefix('native_').strip('_')} at {_line()}"
+    what = f"{name_of(op).removeprefix('native_').strip('_')} at {users_line()}"
     rule, operands = rule_for(op, args), tensors_in(args)
     if not rule or rule.kind is not Kind.MOVE or name_of(op) in ("tril", "triu"):
         kept = [i for i, x in enumerate(operands) if x.shape == result.shape and x.is_floating_point()]
@@ -147,7 +147,7 @@ def _changes(
                 yield f"the reference with {declared.name}={value!r} in the {what}", change
 
 
-def _line() -> str:
+def users_line() -> str:
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith((*_NOT_THE_USERS, "<frozen")):
         frame = frame.f_back

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
+from torch._decomp import decomposition_table
 
 from . import elementwise, layers, moves, ranking, sampling, windows
 
@@ -77,6 +78,15 @@ def is_view(op: Overload) -> bool:
     """It only describes memory anew."""
     is_named = name_of(op) in ("_unsafe_view", "set", "resize", "record_stream") or op.namespace == "profiler"
     return bool(op.is_view or torch.Tag.inplace_view in op.tags or is_named)
+
+
+@cache
+def has_a_definition(op: Overload) -> bool:
+    """The front end may be able to follow it. Whether it can also depends on the arguments."""
+    name, plain = name_of(op), plain_form(op)
+    is_named = any(name in names for names in (_RULES, COUNTING, _PUTS, moves.BY_NUMBERS, sampling.NAMES))
+    forms = [op] if plain is op else [getattr(plain, overload) for overload in plain.overloads()]
+    return is_named or any(form in decomposition_table or is_composite(form) for form in forms)
 
 
 def rule_for(op: Overload, args: Sequence[Any]) -> Rule | None:
