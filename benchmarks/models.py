@@ -1,6 +1,6 @@
 """`check_model` on pretrained models: verdicts, planted faults, time and memory. It needs `transformers`.
 
-    python benchmarks/models.py [verdicts|faults|time|memory] [MODEL...]
+python benchmarks/models.py [verdicts|faults|time|memory] [MODEL...]
 """
 
 import copy
@@ -102,7 +102,10 @@ def speed(name, dtype):
 
         peer = min(timeit.repeat(plain, number=1, repeat=2))
         ours = timeit.timeit(lambda gradients=gradients: checked(model, kwargs, gradients), number=1)
-        print(f"{name} {dtype}, gradients={gradients}: {ours:.1f} s, {ours / peer:.1f} times float64's", flush=True)
+        print(
+            f"{name} {dtype}, gradients={gradients}: {ours:.1f} s, {ours / peer:.1f} times float64's",
+            flush=True,
+        )
 
 
 _PEAK = """

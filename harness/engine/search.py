@@ -8,7 +8,7 @@ from typing import Generic, TypeAlias
 
 from ..core.errors import UsageError, own_memory
 from ..core.finding import Finding, Outcome
-from ..core.result import Failure, Result
+from ..core.result import Failure, Listed, Result
 from ..core.text import tell
 from ..known.filter import LEFT_OUT
 from ..known.lists import Known, filter_for
@@ -91,11 +91,11 @@ class Feed(Generic[C]):
     def add(self, case: C) -> None:
         _run([self._search], [case])
 
-    def result(self, further: Sequence[Failure] = ()) -> Result:
-        """`further` has the failures of the searches that are part of this one."""
-        result = self._search.result()
+    def result(self, further: Sequence[Failure], known: tuple[Listed, ...]) -> Result:
+        """With the failures of the searches that are part of this one, and the entries that it matched."""
+        result = replace(self._search.result(), known=known)
         if not further:
-            return result
+            return replace(result, status="known") if known and result.status == "passed" else result
         return replace(result, status="failed", lacking=(), failures=(*result.failures, *further))
 
 

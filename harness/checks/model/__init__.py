@@ -14,17 +14,20 @@ import numpy as np
 from ...core.errors import UsageError
 from ...core.finding import Finding, Outcome, Wrong
 from ...core.formats import FORMATS
+from ...core.result import Listed
 from ...core.seam import GRADIENT, Buffer
 from ...engine.check import Check, Explore, Failing, Fault, Record
 from ...engine.evidence import Totals
 from ...engine.saved import FOLDER
 from ...engine.subject import Subject
-from ...known.filter import Gate
-from ..call import saved
+from ...known.filter import Gate, KnownFilter
+from ...known.lists import Known, filter_for
+from ..call import call_facts, saved
 from ..call.clues import how_to_relax
 from ..kernel import clues, saving
 from ..kernel.judge import Judge
 from .calls import OpCall, Results
+from .catalogued import as_gradients
 from .tally import BACKWARD, Site, Tally, listed
 
 _NO_DEFINITION, _VAGUE, _AT_NAN = "no rule for it", "lost in the allowed error", "a NaN among its inputs"
@@ -47,6 +50,7 @@ class ModelCheck(Check[Watched]):
     def __init__(self, subject: Subject, precision: str, tally: Tally, apart: Executor) -> None:
         """`apart` runs the oracle in a thread that the model's autocast and dispatch modes do not reach."""
         self.subject, self._precision, self._tally, self._apart = subject, precision, tally, apart
+        self._known: dict[tuple[str, str], KnownFilter] = {}  # by op and dtype
         self._sites: dict[Hashable, list[Site]] = {}  # of the calls that failed, by their cause
 
     def attempt(self, case: Watched, gate: Gate) -> Outcome:
@@ -58,7 +62,30 @@ class ModelCheck(Check[Watched]):
             except (UsageError, RuntimeError, IndexError, ValueError) as error:
                 return Outcome(declined=str(error))
         outcome = self._apart.submit(self._outcome, case, case.results).result()
-        return replace(outcome, findings=tuple(_as_seen(finding, case) for finding in outcome.findings))
+        outcome = replace(outcome, findings=tuple(_as_seen(finding, case) for finding in outcome.findings))
+        return self._unlisted(case, outcome) if outcome.findings else outcome
+
+    def _unlisted(self, case: Watched, outcome: Outcome) -> Outcome:
+        """PyTorch's listed faults in the gradients of norms and convolutions are met by any half model."""
+        assert case.judge
+        outputs, dtype = case.judge.subject.op.outputs, case.judge.subject.dtype
+        if not (found := as_gradients(case.call, dtype)):
+            return outcome
+        op, sample, names = found
+        of = {output: names[position] for output, position in zip(outputs, case.kept, strict=False)}
+        named = tuple(replace(x, role=GRADIENT, about=of[x.about], title="") for x in outcome.findings)
+        if (op.name, dtype) not in self._known:
+            self._known[op.name, dtype] = filter_for(Known((), True), self.subject.label, op.name, dtype)
+            self._known[op.name, dtype].drafts = False
+
+        def attempt(gate: Gate) -> Outcome:
+            gate([partial(call_facts, op, sample)])
+            return replace(outcome, findings=named, sequel=None)
+
+        return self._known[op.name, dtype].judged(attempt, lambda _: (), is_isolated=True)
+
+    def listed(self) -> tuple[Listed, ...]:
+        return tuple(entry for known in self._known.values() for entry in known.listed() if entry.matched)
 
     def _outcome(self, case: Watched, results: Results) -> Outcome:
         """Further results that only a kernel's own backward can read are left out."""
@@ -85,7 +112,7 @@ class ModelCheck(Check[Watched]):
             self._tally.unjudged(case.site, case.arithmetic, why)
         else:
             share = 1 - sum(x.unjudged for x in verdicts) / max(sum(x.size for x in verdicts), 1)
-            used = max((verdict.slack_used for verdict in verdicts), default=0.0)
+            used = max((verdict.slack_used for verdict in verdicts if not verdict.wrong), default=0.0)
             self._tally.judged(case.site, case.arithmetic, used=used, share=share)
         by_op = tuple(replace(each, name=case.site.op) for each in outcome.comparisons)
         totals.add(replace(outcome, comparisons=by_op))

@@ -1,14 +1,17 @@
 """An ATen call as a call of the catalogue's, which any place can run."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...core.catalogue import catalogue
 from ...core.errors import UsageError
 from ...core.formats import FORMATS
 from ...core.nested import mapped
+from ...core.op import Op
 from ...core.seam import Buffer
 from ...inputs.model_calls import ModelCall, require_valid
+from ...inputs.sample import Sample
 from ...oracle.aten.table import argument, name_of
 from ...places.binding import Slot
 from .calls import OpCall
@@ -85,17 +88,40 @@ _ROWS: dict[str, Row] = {
         for kind in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
     },
 }
+# By each backward op: its forward one, and the input that each of its results is the gradient of.
+_BACKWARD = {
+    "native_layer_norm_backward": ("native_layer_norm", ("x", "scale", "bias")),
+    "native_group_norm_backward": ("native_group_norm", ("x", "scale", "bias")),
+    "convolution_backward": ("convolution", ("x", "weight", "bias")),
+}
 
 
-def catalogued(call: OpCall) -> ModelCall | None:
-    """None if the catalogue has no such call."""
+def _translated(call: OpCall, name: str) -> tuple[str, Given]:
+    """As a call of the op of this name. An argument that it lacks is None."""
     args, kwargs = mapped(
         lambda x: call.inputs[x.position] if isinstance(x, Slot) else x,
         (call.binding.args, call.binding.kwargs),
     )
     given = {each.name: argument(call.op, args, kwargs, each.name) for each in call.op._schema.arguments}
-    name, floats = name_of(call.op), [x for x in call.inputs if x.dtype in FORMATS]
-    op, values = _ROWS[name](given) if name in _ROWS else _plain(_SPELT.get(name, name), call)
+    if name in _ROWS:
+        return _ROWS[name](defaultdict(lambda: None, given))
+    return _plain(_SPELT.get(name, name), call)
+
+
+def as_gradients(call: OpCall, dtype: str) -> tuple[Op, Sample, Sequence[str]] | None:
+    """For a backward op: the call whose gradients it computes, and the names of those."""
+    forward, names = _BACKWARD.get(name_of(call.op), ("", ()))
+    name, values = _translated(call, forward)
+    if (op := catalogue().get(name)) is None:
+        return None
+    attrs = {key: tuple(x) if isinstance(x, list) else x for key, x in values.items() if key in op.attributes}
+    inputs, wanted = tuple(map(values.get, op.inputs)), tuple(map(op.inputs.index, names))
+    return op, Sample(dtype, inputs, op.complete_attrs(attrs), (), wanted, call.inputs[:1]), names
+
+
+def catalogued(call: OpCall) -> ModelCall | None:
+    """None if the catalogue has no such call."""
+    (op, values), floats = _translated(call, name_of(call.op)), [x for x in call.inputs if x.dtype in FORMATS]
     if op not in catalogue() or not (floats and values):
         return None
     arrays = {name: x for name, x in values.items() if isinstance(x, Buffer)}

@@ -50,7 +50,7 @@ class ModelRun(Listener):
         self._subject, self._has_backward = _subject(self._model, (args, kwargs)), has_backward
         reuse_large_temporaries()
         with ThreadPoolExecutor(1) as apart:
-            self._feed = Feed(ModelCheck(self._subject, self._precision, self._tally, apart))
+            self._feed = Feed(check := ModelCheck(self._subject, self._precision, self._tally, apart))
             try:
                 Watcher(self._model, self._twins, self).run(args, kwargs, has_backward=has_backward)
             except (UsageError, MemoryError):
@@ -73,7 +73,11 @@ class ModelRun(Listener):
         weights = tuple(
             name for name, x in self._model.named_parameters() if x.requires_grad and has_backward
         )
-        return replace(self._feed.result(failures), modules=self._tally.modules(), gradients_checked=weights)
+        return replace(
+            self._feed.result(failures, check.listed()),
+            modules=self._tally.modules(),
+            gradients_checked=weights,
+        )
 
     def op_call(self, site: Site, op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, inputs, why = None, list[Tensor](), "no rule for it"
