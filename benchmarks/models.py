@@ -74,8 +74,8 @@ def faults(name, dtype):
     seen = sum(_differs(model, kwargs, right, fault) for fault in plan if fault[2] == "forward")
     backward = sum(fault[2] == "backward" for fault in plan)
     print(
-        f"{name} {dtype}: {len(blamed)} of {len(plan)} blamed ({backward} in backward), {others} other calls; "
-        f"the final outputs show {seen}",
+        f"{name} {dtype}: {len(blamed)} of {len(plan)} blamed ({backward} in backward), "
+        f"{others} other calls; the final outputs show {seen}",
         *(f"missed: {words}" for words in wanted if words not in blamed),
         flush=True,
     )

@@ -82,7 +82,7 @@ def judge(
 
 
 class Feed(Generic[C]):
-    """A search whose cases are handed to it, as a running model's calls are. Its check says what they lack."""
+    """A search whose cases are handed to it, as a running model's calls are."""
 
     def __init__(self, check: Check[C]) -> None:
         self._search = _Search(check, is_given=True, needs_evidence=False)

@@ -3,7 +3,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from ml_dtypes import finfo
 
 from opproof import reference
 from opproof.harness import Op, Picker
@@ -56,10 +55,10 @@ def _declared(step: Callable[..., Any], *slots: str, **facts: Any) -> Op:
 
 
 def _lost_variance(*arrays: Any, centered: bool, **hyper: Any) -> dict[str, Any]:
-    """Rounding can make it negative, and its root a NaN."""
+    """Four roundings to bfloat16 can change its sign, and so decide whether its root is a NaN."""
     wide = (x.astype(np.float64) for x in arrays)
     _, squares, mean, _ = reference.rmsprop(*wide, centered=centered, **hyper)
-    is_lost = centered & (squares - np.square(mean) < 4 * float(finfo(arrays[2].dtype).eps) * squares)
+    is_lost = centered & (np.abs(squares - np.square(mean)) < squares / 64)
     return {"param": is_lost, "velocity": is_lost & bool(hyper["momentum"])}
 
 

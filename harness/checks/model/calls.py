@@ -116,7 +116,7 @@ class OpCall:
     def halves(self) -> Iterator["OpCall"]:
         """All axes of one size are cut together, with each argument that names that size."""
         # Backward kernels trust their indices, and would write past a tensor that was cut.
-        if "backward" in self.op.name() and any(x.dtype.startswith("int") for x in self.inputs):
+        if "backward" in self.op._name and any(x.dtype.startswith("int") for x in self.inputs):
             return
         for size in sorted({n for x in self.inputs for n in x.shape if n > 1}, reverse=True):
             for part in (range((size + 1) // 2), range(size // 2, size)):
@@ -160,7 +160,7 @@ class Results:
 
 @cache
 def _runs_on_a_cpu(op: Overload) -> bool:
-    return bool(torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"))
+    return bool(torch._C._dispatch_has_computed_kernel_for_dispatch_key(op._name, "CPU"))
 
 
 def _tensor(x: Buffer, device: str) -> Tensor:

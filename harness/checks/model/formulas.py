@@ -23,7 +23,7 @@ def _convolution_backward(given: Arguments) -> list[Tensor | None]:
 
     def convolved(a: Tensor, b: Tensor, steps: Any, gaps: Any, more: Any, shape: Sequence[int]) -> Tensor:
         y = torch.convolution(a, b, None, steps, padding, gaps, more is not None, more or [0] * rank, groups)
-        return y[(..., *map(slice, shape[2:]))]
+        return y.as_strided([*y.shape[:2], *shape[2:]], y.stride())
 
     of_x = of_weight = None
     if wanted[0]:

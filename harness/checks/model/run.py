@@ -156,7 +156,7 @@ class ModelRun(Listener):
 def _subject(model: Module, arguments: Any) -> Subject:
     given = (x for _, x in leaves(arguments) if isinstance(x, Tensor))
     tensors = list(itertools.chain(model.parameters(), given, model.buffers()))
-    if any(x.is_meta or isinstance(x, torch.nn.parameter.UninitializedTensorMixin) for x in tensors):
+    if any(x.is_meta or torch.nn.parameter.is_lazy(x) for x in tensors):
         raise UsageError(
             "some of the model's tensors have no values yet; load them, or call a lazy model once"
         )

@@ -43,15 +43,15 @@ def arithmetic_of(op: Overload, args: Sequence[Any], kwargs: dict[str, Any], ret
     """In operations. An op from outside ATen whose tensors differ in shape is taken for a product."""
     operands: list[Tensor] = tensors_in([args, list(kwargs.values())])
     results = tensors_in(returned)
-    if op.namespace == "aten" and "attention" in op.name():
+    if op.namespace == "aten" and "attention" in op._name:
         query, key = (argument(op, args, kwargs, name) for name in ("query", "key"))
         if query is not None and not query.is_nested:
-            return float((10 if BACKWARD in op.name() else 4) * query.numel() * key.shape[-2])
+            return float((10 if BACKWARD in op._name else 4) * query.numel() * key.shape[-2])
     if op.overloadpacket in flop_registry:
         return float(flop_registry[op.overloadpacket](*args, **kwargs, out_val=returned))
     sizes = sorted((x.numel() for x in (*operands, *results)), reverse=True)
     matrices = {x.shape for x in (*operands, *results) if x.ndim > 1 and not x.is_nested}
-    is_product = op.namespace != "aten" or "rnn" in op.name()
+    is_product = op.namespace != "aten" or "rnn" in op._name
     if is_product and len(sizes) > 2 and len(matrices) > 1:
         return 2 * math.sqrt(math.prod(sizes[:3]))
     return float(max(sizes, default=0))

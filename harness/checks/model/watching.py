@@ -128,7 +128,7 @@ class Watcher:
             ]
         is_covered = any(path in self._replaced for path in self._stack)
         origin = self._stack[-1] if self._stack else "", users_line(), is_covered
-        number = torch.autograd._get_sequence_nr() - 1
+        number = torch._C._autograd._get_sequence_nr() - 1
         if node is None and (not self._numbers or number > self._numbers[-1]):
             self._numbers.append(number)
             self._origins.append(origin)

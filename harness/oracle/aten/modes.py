@@ -50,6 +50,6 @@ class _Functions(TorchFunctionMode):
 
 @contextmanager
 def watched(handle: Handler, escape: Escape, further: Sequence[Any] = ()) -> Iterator[None]:
-    """`escape` hears of values that leave PyTorch, by the name of the method, and of the `further` methods."""
+    """`escape` hears, by name, of each method that takes values out of PyTorch, and of the `further`."""
     with torch.inference_mode(False), torch.enable_grad(), _Functions(escape, further), Dispatch(handle):
         yield
