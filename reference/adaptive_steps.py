@@ -31,7 +31,9 @@ def rmsprop(
     grad = grad + weight_decay * param
     moment2 = _average(moment2, np.square(grad), alpha)
     moment1 = _average(moment1, grad, alpha) if centered else moment1
-    direction = grad / (np.sqrt(moment2 - np.square(moment1) if centered else moment2) + eps)
+    # Through its reciprocal, a centred variance that rounding could take below 0 leaves the step open.
+    root = 1 / (1 / np.sqrt(moment2 - np.square(moment1))) if centered else np.sqrt(moment2)
+    direction = grad / (root + eps)
     if momentum:
         direction = velocity = momentum * velocity + direction
     return param - lr * direction, moment2, moment1, velocity

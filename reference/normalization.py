@@ -114,7 +114,7 @@ def batch_norm(
 def add_rms_norm(x: Array, residual: Array, scale: Array, *, epsilon: float = 1e-6) -> tuple[Array, Array]:
     """rms_norm of x + residual along the last axis, and that sum."""
     total = _added(x, residual)
-    return rms_norm(total, scale, epsilon=epsilon), total
+    return rms_norm(stored(total), scale, epsilon=epsilon), total
 
 
 def add_layer_norm(
@@ -122,10 +122,11 @@ def add_layer_norm(
 ) -> tuple[Array, Array]:
     """layer_norm's y of x + residual along the last axis, and that sum."""
     total = _added(x, residual)
-    return layer_norm(total, scale, bias, epsilon=epsilon)[0], total
+    return layer_norm(stored(total), scale, bias, epsilon=epsilon)[0], total
 
 
 def _added(x: Array, residual: Array) -> Array:
+    """The norm's share of its gradient may be stored too, before the sum's own joins it."""
     if x.shape != residual.shape:
         raise ValueError(f"the residual has shape {residual.shape}, not {x.shape}")
     return stored(x + residual)

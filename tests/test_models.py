@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import json
 import math
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from command import exit_status_of
 from kernels.model_faults import Planted, one_row, scaled
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from opproof.harness import ConformanceError, InconclusiveError, check_model
 from opproof.harness.api.replay import replay_file
@@ -182,6 +184,57 @@ def test_a_replaced_modules_wrong_gradient_is_one_failure():
     (failure,) = failed(model, ids(), reference=plain, gradients=True).failures
     assert "in Detached, backward, of module blocks.0.norm" in failure.message
     assert "also in module blocks.1.norm" in failure.message
+
+
+def test_a_twin_is_found_by_a_flag_reached_through_forward_and_put_in_the_models_mode():
+    class Switched(nn.BatchNorm1d):
+        def forward(self, x):
+            return super().forward(x) * (self.factor if self.fused else 1)
+
+    model, plain, x = Of(None), Of(None), torch.randn(8, 4)
+    for each in (model, plain):
+        each.inner, each.function = Switched(4), lambda x, each=each: each.inner.forward(x)
+        each.inner.fused, each.inner.factor = each is model, 1.0
+    assert check_model(model.eval(), (x,), reference=plain).passed and plain.inner.training
+    model.inner.factor = 1.01
+    assert wrong_modules(failed(model, (x,), reference=plain)) == ["inner"]
+
+
+@pytest.mark.parametrize(
+    ("op", "layer", "copies"),
+    [
+        ("aten.mkldnn_rnn_layer", nn.LSTM(16, 8), 1),
+        ("aten._native_multi_head_attention", nn.MultiheadAttention(16, 2, batch_first=True), 3),
+    ],
+)
+def test_a_layer_that_pytorch_would_fuse_is_judged_fused_too(op, layer, copies):
+    model, args = nn.Sequential(Of(layer)).eval(), (torch.randn(2, 6, 16),)
+    model[0].forward = lambda x: layer(*[x] * copies)
+    with torch.no_grad():
+        assert check_model(model, args).passed
+        with Planted(model, (op, "0", "forward", scaled(1.01))):
+            assert wrong_modules(failed(model, args)) == ["0.function"]
+
+
+@pytest.mark.parametrize("hidden", [-math.inf, torch.finfo().min])
+def test_masked_attention_is_judged_with_a_row_that_sees_nothing(hidden):
+    mask, x = torch.zeros(1, 1, 8, 8), torch.randn(1, 2, 8, 16, requires_grad=True)
+    mask[..., 6:] = mask[..., 0, :] = hidden
+    model = nn.Sequential(Of(lambda x: F.scaled_dot_product_attention(x, x, x, mask)))
+    with contextlib.suppress(InconclusiveError):  # an eighth of the rows is open
+        check_model(model, (x,))
+    with Planted(model, ("aten._scaled_dot_product_flash_attention_for_cpu", "0", "forward", scaled(1.001))):
+        assert wrong_modules(failed(model, (x,))) == ["0"]
+
+
+def test_backward_starts_from_every_output_and_passes_a_reentrant_checkpoint():
+    inner, x = nn.Sequential(nn.Linear(8, 8), nn.SiLU()), torch.randn(1, 2, 8, 8, requires_grad=True)
+    model = Of(lambda x: (F.avg_pool2d(checkpoint(inner, x, use_reentrant=True), 3, 2, 1), x.mean()))
+    model.inner, model.unused = inner, nn.Linear(2, 2)
+    (result,) = check_model(model, (x,)).results
+    assert {"aten.silu_backward", "aten.avg_pool2d_backward"} <= result.evidence.keys()
+    assert result.gradients_checked == ("inner.0.weight", "inner.0.bias")
+    assert x.grad is None and inner[0].weight.grad is None
 
 
 @torch.library.custom_op("tiny::product", mutates_args=())

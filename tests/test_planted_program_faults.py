@@ -33,7 +33,7 @@ def through_float16(rule):
 @pytest.mark.parametrize(
     ("name", "fault", "wrong"),
     [
-        ("gelu", the_other_gelu, "output"),
+        ("gelu", the_other_gelu, "(output|gradient of)"),  # a later gradient may show it first
         ("gelu_backward", the_other_gelu, "gradient of"),
         ("softmax", through_float16, "output"),
         ("layer_norm_backward", through_float16, "gradient of"),
@@ -41,7 +41,7 @@ def through_float16(rule):
 )
 def test_a_subtly_wrong_decomposition_is_caught(monkeypatch, name, fault, wrong):
     monkeypatch.setitem(decomposition.RULES, name, fault(decomposition.RULES[name]))
-    with pytest.raises(AssertionError, match=rf"^decomposed: {wrong} \w+ is wrong") as caught:
+    with pytest.raises(AssertionError, match=rf"^(vmapped, )?decomposed: {wrong} \w+ is wrong") as caught:
         check(name.removesuffix("_backward"))
     assert f" = {name.removesuffix('_backward')}(" in str(caught.value)
 

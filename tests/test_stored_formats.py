@@ -9,6 +9,7 @@ from opproof.harness.checks.call import saved as cases
 from opproof.harness.checks.sequence import saved as sequences
 from opproof.harness.core import result as report
 from opproof.harness.engine import saved
+from opproof.harness.inputs import model_calls
 from opproof.harness.known import entry as known
 from opproof.harness.reports.files import parse_report
 from opproof.impl import checkpoint, static
@@ -23,6 +24,7 @@ FORMATS = {
     "known": (known, lambda path: known.read_entries(path, path.name)),
     "program": (program_file, lambda path: static.load(path).parameters()),
     "report": (report, lambda path: parse_report(path.read_bytes()).results),
+    "shapes": (model_calls, model_calls.read_calls),
     "sequence": (saved, lambda path: sequences.load(path).calls),
 }
 

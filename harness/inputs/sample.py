@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UsageError
-from ..core.formats import FORMATS, QUANTISED, SMALL_FLOATS, Array, Shape, dtype_name, widened
+from ..core.formats import DTYPES, FORMATS, QUANTISED, SMALL_FLOATS, Array, Shape, dtype_name, widened
 from ..core.op import Op
 from ..core.seam import Buffer, Tiling
 from .case import ONCE, REFILLED, REPEATED, Case, Space, attrs_text
@@ -72,7 +72,7 @@ def given_sample(op: Op, inputs: Sequence[Buffer | None], attrs: Mapping[str, An
         attrs["dtype"] = dtype_name(attrs["dtype"])
     stored, wide = ([b.dtype for n, b in named.items() if b and op.role(n) == role] for role in _SETS_DTYPE)
     # An op whose operands are all quantised is told the type of its result.
-    asked = [attrs["dtype"]] if attrs.get("dtype") in FORMATS else []
+    asked = [attrs["dtype"]] if attrs.get("dtype") in DTYPES and op.takes(attrs["dtype"]) else []
     return Sample([*stored, *asked, *wide, "float64"][0], tuple(named.values()), attrs)
 
 

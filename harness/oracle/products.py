@@ -72,7 +72,7 @@ def _are_weights(values: Array) -> bool:
 def is_fp8(a: Estimate) -> bool:
     """By its values, since it may have been widened."""
     few = a.value.flat[:8]
-    return a.exact and all((cut(values, 3, np.trunc) == values).all() for values in (few, a.value))
+    return a.exact and all(np.array_equal(cut(x, 3, np.trunc), x, equal_nan=True) for x in (few, a.value))
 
 
 def _as_multiplied(model: ErrorModel, a: Estimate, b: Estimate) -> list[Estimate]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,9 +116,10 @@ class Binding:
 
 
 def _own(x: Any) -> Any:
-    """An object that holds arrays, such as a cache, may be changed by a call."""
-    members = leaves(getattr(x, "__dict__", {})) if not callable(x) and module_of(x) is None else ()
-    return copy.deepcopy(x) if any(hasattr(member, "shape") for _, member in members) else x
+    """An object that holds arrays or lists, such as a cache, may be changed by a call."""
+    members = getattr(x, "__dict__", {}) if not callable(x) and module_of(x) is None else {}
+    has_a_list = not isinstance(x, ModuleType) and any(isinstance(part, list) for part in members.values())
+    return copy.deepcopy(x) if has_a_list or any(hasattr(part, "shape") for _, part in leaves(members)) else x
 
 
 def _home(module: Any, name: str) -> tuple[Any, str]:

@@ -117,6 +117,7 @@ def _converted(x: Array, *, dtype: str) -> tuple[Array, ...]:
 _LIKE_FIRST = """
     abs celu copy cumsum elu erf exp expm1 finite_or_zero gelu hardswish leaky_relu log log1p log_sigmoid
     log_softmax mish ndtr relu rope rsqrt scatter_add selu sigmoid silu softmax softplus sqrt swiglu tanh
+    atan cos reciprocal sin
 """
 _BROADCASTING = "add divide masked maximum minimum multiply pow subtract where"
 

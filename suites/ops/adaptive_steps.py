@@ -54,16 +54,8 @@ def _declared(step: Callable[..., Any], *slots: str, **facts: Any) -> Op:
     return op
 
 
-def _lost_variance(*arrays: Any, centered: bool, **hyper: Any) -> dict[str, Any]:
-    """Four roundings to bfloat16 can change its sign, and so decide whether its root is a NaN."""
-    wide = (x.astype(np.float64) for x in arrays)
-    _, squares, mean, _ = reference.rmsprop(*wide, centered=centered, **hyper)
-    is_lost = centered & (np.abs(squares - np.square(mean)) < squares / 64)
-    return {"param": is_lost, "velocity": is_lost & bool(hyper["momentum"])}
-
-
 OPS = (
-    _declared(reference.rmsprop, "moment2", "moment1", "velocity", unspecified_results=_lost_variance),
+    _declared(reference.rmsprop, "moment2", "moment1", "velocity"),
     _declared(reference.adagrad, "squares"),
     _declared(reference.adadelta, "moment2", "update2"),
     _declared(reference.adamax, "moment1", "peak"),

@@ -7,7 +7,7 @@ from quick_checks import complaint, failures
 
 from opproof import reference
 from opproof.harness.checks.call.reference import Expectations
-from opproof.harness.checks.call.subject import place_subject
+from opproof.harness.checks.call.subject import kernel_subject
 from opproof.harness.core.catalogue import catalogue
 from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.sample import expand
@@ -126,6 +126,6 @@ def test_every_lookalike_can_be_followed_and_has_the_shapes_of_its_op(op):
     sample = expand(op, Space(op, "float32").case({}))
     for formula in op.lookalikes.values():
         outputs = Expectations(
-            place_subject(op.with_formula(formula), "float32", "impl:cpu"), sample
+            kernel_subject(op.with_formula(formula), "float32", formula, arrays="numpy"), sample
         ).outputs()
         assert tuple(output.value.shape for output in outputs) == sample.output_shapes

@@ -180,8 +180,8 @@ def test_narrow_inputs_of_a_function_are_widened(a, wrapped):
 def test_so_are_those_of_torch():
     a = torch.tensor([1.125, 3.25]).to(torch.float8_e4m3fn)
     assert check_result(np.square, a.float() ** 2, a).passed
-    with pytest.raises(ValueError, match="a result in float8_e4m3fn cannot be judged"):
-        check_result(np.square, a, a.float())
+    assert check_result(np.square, (a.float() ** 2).to(a.dtype), a.float()).passed
+    assert "is wrong" in complaint(np.square, a, a.float())
 
 
 def test_opproofs_own_lack_of_memory_blames_nobody_else():

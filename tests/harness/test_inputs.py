@@ -18,7 +18,7 @@ from opproof.harness.inputs.case import Space
 from opproof.harness.inputs.draws import all_cases
 from opproof.harness.inputs.layouts import LAYOUTS, arrange
 from opproof.harness.inputs.operand import Operand
-from opproof.harness.inputs.patterns import PATTERNS, SPECIALS, family_of
+from opproof.harness.inputs.patterns import PATTERNS, SPECIALS, USUAL_PATTERNS, family_of
 from opproof.harness.inputs.plan import planned
 
 
@@ -45,7 +45,7 @@ def test_the_plan_pairs_each_family_of_values_with_each_layout():
     plan = planned(space("group_norm"), "standard")
     pairs = {(family_of(case.operands[0].values), case.layouts["x"]) for case in plan}
     layouts = set(LAYOUTS) - {"unsqueezed"}
-    assert pairs >= {(pattern.family, layout) for pattern in PATTERNS.values() for layout in layouts}
+    assert pairs >= {(family_of(pattern), layout) for pattern in USUAL_PATTERNS for layout in layouts}
 
 
 def test_the_plan_holds_one_channels_last_sample_as_unsqueezing_gives_it():

@@ -93,7 +93,7 @@ def test_the_first_format_reads_the_same_however_it_is_typed(retyped):
         ("at_most = 1e6", "expected = true", "expected must be"),
         ("at_most = 1e6", "expected = []", "expected must be"),
         ("at_most = 1e6", "at_most = ", "not valid TOML"),
-        ('"attention"', '"atention"', "entry 2: unknown op 'atention'; did you mean attention?"),
+        ('"attention"', '"atention"', "entry 2: unknown op 'atention'; did you mean attention"),
         ('"attention"', "[]", "op must be a name or a list of names"),
         ("torch:cpu", "troch:cpu", "did you mean torch:cpu"),
         ("float32", "flaot32", "did you mean float32"),

@@ -81,7 +81,7 @@ def edited(change):
         (lambda header, arrays: header.pop("calls"), "is damaged"),
         (lambda header, arrays: header["calls"][1].update(verb="explode"), "do not fit its parameters"),
         (lambda header, arrays: arrays.update({"1": np.ones(9, np.float32)}), "do not fit its parameters"),
-        (lambda header, arrays: header["start"].update(model="lion"), "unknown optimizer 'lion'"),
+        (lambda header, arrays: header["start"].update(model="tiger"), "unknown optimizer 'tiger'"),
         (lambda header, arrays: header["start"]["groups"][0]["hyper"].pop("lr"), "is damaged"),
         (lambda header, arrays: header["start"]["scaler"].pop("incr_ratio"), "is damaged"),
     ],

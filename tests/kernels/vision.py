@@ -30,14 +30,16 @@ def interpolate(how, x, *, size, mode, align_corners):
 
 
 def grid_sample(how, x, grid, *, padding_mode, align_corners):
-    if padding_mode == "reflection":
-        raise NotImplementedError("it does not reflect")
     taps, grid = [], np.nan_to_num(computed(grid))
     for unit, size in zip(
         (grid[..., 1], grid[..., 0])[:: -1 if how == "axes-swapped" else 1], x.shape[2:], strict=True
     ):
         at = (unit + 1) * (size - 1) / 2 if align_corners else ((unit + 1) * size - 1) / 2
-        at = at.clip(0, size - 1) if padding_mode == "border" else at
+        if padding_mode == "reflection":
+            edge, span = (0, max(size - 1, 1)) if align_corners else (-0.5, size)
+            folded = np.fmod(np.abs(at - edge), 2 * span)
+            at = np.minimum(folded, 2 * span - folded) + edge
+        at = at if padding_mode == "zeros" else at.clip(0, size - 1)
         low = np.trunc(at) if how == "truncates-negative-positions" else np.floor(at)
         pairs = (low, low + 1 - at), (low + 1, at - low)
         taps.append(
@@ -50,7 +52,10 @@ def grid_sample(how, x, grid, *, padding_mode, align_corners):
 
 def pad(how, x, *, padding, mode, value):
     if min(padding) < 0:
-        raise NotImplementedError("it does not crop")
+        cuts = [
+            slice(max(-a, 0), min(b, 0) or None) for a, b in zip(padding[::2], padding[1::2], strict=True)
+        ]
+        x, padding = x[(..., *cuts[::-1])], [max(width, 0) for width in padding]
     if mode == "reflect" and padding[0] >= x.shape[-1]:
         raise ValueError("too short to reflect")
     widths = list(zip(padding[::2], padding[1::2], strict=True))[

@@ -45,11 +45,11 @@ def assert_matches_differences(op, inputs, attrs, rng):
 
 
 def smooth_values(operand, rng):
-    if operand.discrete:
+    if operand.discrete or operand.dtype not in FORMATS:
         return operand.buffer(0).values()
     # Away from zero, where a quotient has a pole and most domains end.
-    signs = 1 if operand.domain else rng.choice([-1, 1], operand.shape)
-    return np.array(signs * rng.uniform(0.2, 1 if operand.domain else 4, operand.shape))
+    signs = (1 if operand.domain[1] > 0 else -1) if operand.domain else rng.choice([-1, 1], operand.shape)
+    return np.array(signs * rng.uniform(0.2, 0.9 if operand.domain else 4, operand.shape))
 
 
 # A cast is a staircase to differences.
@@ -63,12 +63,14 @@ def test_catalogue_gradients_match_differences(name, data, seed):
     case = data.draw(cases(name, "float64"))
     # Differences need a smooth neighbourhood, which a tiny epsilon takes from a row of one element.
     attrs = {**case.attrs, **({"epsilon": 0.1} if "epsilon" in case.attrs else {})}
+    assume(attrs.get("mode") != "max")  # a row that a bag has twice ties with itself
     assume(all(0 not in shape for shape in case.shapes.values()))
     rng = np.random.default_rng(seed)
     inputs = [operand and smooth_values(operand, rng) for operand in case.operands]
     op = catalogue()[name]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         assume(np.isfinite(op.evaluate(inputs, attrs)[0]).all())
+        assume(not (name.endswith("prod") and op.unspecified_where(*inputs, **attrs)["x"].any()))
     assert_matches_differences(op, inputs, attrs, rng)
 
 

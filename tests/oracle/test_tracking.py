@@ -53,13 +53,13 @@ def accumulate_into_plain_array(x):
 @pytest.mark.parametrize(
     ("reference", "named"),
     [
-        (np.arcsin, "arcsin"),
+        (np.spacing, "spacing"),
         (lambda x: np.fft.fft(x).real, "numpy.fft.fft"),
         (lambda x: np.add.accumulate(x), "add.accumulate"),
         (lambda x: np.asarray(x) * 2, "np.asarray"),
         (lambda x: x * math.sqrt(x[0, 0]), "math module"),
-        (lambda x: x.argsort() * 1.0, "ndarray.argsort"),
-        (lambda x: x.astype(np.int32), r"astype\(int32\)"),
+        (lambda x: x.argsort() * 1.0, "an argsort whose ties"),
+        (lambda x: x.astype(np.complex64), r"astype\(complex64\)"),
         (lambda x: np.linalg.norm(x, 2) * x, "linalg.norm with ord=2 on a matrix"),
         (lambda x: np.pad(x, 0, mode="mean"), "pad with mode='mean'"),
         (lambda x: np.sum(x, axis=0, where=x > 0), "sum with where="),

@@ -49,9 +49,9 @@ def test_nan_reaches_only_the_windows_and_the_group_that_read_it():
 @pytest.mark.parametrize(
     ("x", "weight", "attrs", "message"),
     [
-        ((1, 4, 3, 3), (2, 3, 1, 1), {}, "does not fit x"),
-        ((1, 4, 3, 3), (3, 2, 1, 1), {"groups": 2}, "does not fit x"),
-        ((1, 4, 3, 3), (2, 4, 1, 1), {"groups": 0}, "does not fit x"),
+        ((1, 4, 3, 3), (2, 3, 1, 1), {}, "does not fit 4 channels"),
+        ((1, 4, 3, 3), (3, 2, 1, 1), {"groups": 2}, "does not fit 4 channels"),
+        ((1, 4, 3, 3), (2, 4, 1, 1), {"groups": 0}, "does not fit 4 channels"),
         ((1, 4, 3, 3), (2, 4, 1, 4), {}, "does not fit in 3"),
         ((1, 4, 3, 3), (2, 4, 2, 2), {"dilation": 3}, "does not fit in 3"),
         ((1, 4, 3), (2, 4, 1, 1), {}, "rank 4"),

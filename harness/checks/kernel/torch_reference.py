@@ -18,7 +18,7 @@ from ...core.op import Op
 from ...inputs.example import Example
 from ...oracle.aten import Recording
 from ...oracle.aten.memory import dtype_name, values_of
-from ...oracle.aten.survey import Survey, own_backward
+from ...oracle.aten.survey import Survey, own_backwards
 from ...oracle.choices import Choices
 from ...oracle.model import ErrorModel
 from ...oracle.trace import Trace
@@ -99,7 +99,9 @@ class TorchReference(Reference):
             replace(output, has_gradient=getattr(x, "requires_grad", False))
             for output, x in zip(self.facts.outputs, results, strict=True)
         )
-        self.facts = replace(self.facts, outputs=tuple(outputs), own_backward=own_backward(results))
+        self.facts = replace(
+            self.facts, outputs=tuple(outputs), own_backward=next(own_backwards(results), "")
+        )
 
     def trace(
         self, op: Op, model: ErrorModel, arrays: Sequence[Array], wanted: Collection[int], reading: Reading

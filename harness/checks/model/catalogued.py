@@ -92,6 +92,7 @@ _ROWS: dict[str, Row] = {
 _BACKWARD = {
     "native_layer_norm_backward": ("native_layer_norm", ("x", "scale", "bias")),
     "native_group_norm_backward": ("native_group_norm", ("x", "scale", "bias")),
+    "embedding_dense_backward": ("embedding", ("weight",)),
     "convolution_backward": ("convolution", ("x", "weight", "bias")),
 }
 

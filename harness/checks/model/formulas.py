@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ...oracle.aten.table import Overload, argument, name_of, tensors_in
 
@@ -53,11 +54,14 @@ def _attention_backward(given: Arguments) -> list[Tensor]:
     k, v = (x.repeat_interleave(sharing, 1) if sharing > 1 else x for x in (k, v))
     scale = 1 / math.sqrt(q.shape[-1]) if given["scale"] is None else given["scale"]
     scores = q.to(wide) @ k.to(wide).mT * scale
+    total = given["logsumexp"].flatten(2)[..., : q.shape[2], None]
     if (mask := given.get("attn_mask", given.get("attn_bias"))) is not None:
-        scores = scores + mask
+        # The lowest number hides a key, unless the whole row has it.
+        lowest = torch.finfo(mask.dtype).min
+        scores = scores + torch.where((mask == lowest) & (total > lowest / 2), -math.inf, mask)
     if given["is_causal"]:
         scores = scores.masked_fill(q.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
-    weights = (scores - given["logsumexp"].flatten(2)[..., : q.shape[2], None]).exp()
+    weights = (scores - total).exp()
     mean = (grad.to(wide) * given["out"].to(wide)).sum(-1, keepdim=True)
     of_scores = (weights * (grad.to(wide) @ v.to(wide).mT - mean)).to(dtype)
     shared = (of_scores.mT @ q * scale, weights.to(dtype).mT @ grad)
@@ -75,8 +79,31 @@ def _max_pool_backward(rank: int) -> Callable[[Arguments], list[Tensor]]:
     return formula
 
 
+def _adjoint(forward: Overload) -> Callable[[Arguments], list[Tensor]]:
+    """For an op that is linear, and mixes rows and columns apart. Its forward gives both matrices."""
+
+    def formula(given: Arguments) -> list[Tensor]:
+        grad, shape = given["grad_output"], given.get("input_size") or given["self"].shape
+        settings = {"output_size": grad.shape[-2:], **given}
+        named = {each.name: settings[each.name] for each in forward._schema.arguments[1:]}
+        wide = torch.promote_types(grad.dtype, torch.float32)
+        with _disable_current_modes():
+            rows, columns = (torch.eye(n, dtype=wide) for n in shape[-2:])
+            down = forward(rows[None, :, :, None].expand(1, -1, *shape[-2:]), **named)[0, :, :, 0]
+            across = forward(columns[None, :, None, :].expand(1, -1, *shape[-2:]), **named)[0, :, 0, :]
+            corner = float(down[:, 0].sum())  # both have this factor
+        return [(down @ grad.to(wide) @ across.T).to(grad.dtype) / corner]
+
+    return formula
+
+
 _FORMULAS: dict[str, Callable[[Arguments], Sequence[Tensor | None]]] = {
     "convolution_backward": _convolution_backward,
+    "adaptive_max_pool2d_backward": _max_pool_backward(2),
+    **{
+        f"{name}_backward": _adjoint(getattr(torch.ops.aten, name).default)
+        for name in ("avg_pool2d", "_adaptive_avg_pool2d", "upsample_nearest2d")
+    },
     **{f"max_pool{rank}d_with_indices_backward": _max_pool_backward(rank) for rank in (2, 3)},
     **{
         f"_scaled_dot_product_{kind}_backward": _attention_backward
@@ -101,7 +128,7 @@ class OpFunction:
     def __name__(self) -> str:
         return str(self.op.overloadpacket)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> list[Any]:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         op = self.op
         if "device" in kwargs:
             kwargs["device"] = kwargs["device"].device
@@ -110,8 +137,8 @@ class OpFunction:
             returned = _FORMULAS[name_of(op)](given)
         else:
             returned = op(*args, **kwargs)
-        results = results_of(returned)
-        return [results[i] for i in range(len(results)) if self.kept is None or i in self.kept]
+        results = [y for i, y in enumerate(results_of(returned)) if self.kept is None or i in self.kept]
+        return results[0] if len(results) == 1 else results
 
 
 def results_of(returned: Any) -> list[Tensor | None]:

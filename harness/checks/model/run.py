@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from . import ModelCheck, Watched
 from .calls import OpCall, Results, can_judge, is_plain
 from .overflow import FirstOverflow
 from .tally import BACKWARD, RANDOM, Site, Tally, arithmetic_of, listed
-from .twins import replaced, twin_check
+from .twins import SelfAttention, in_the_mode_of, replaced, twin_check, unwatched
 from .watching import Listener, Watcher
 
 OnCall = Callable[[Site, OpCall | None], None]
@@ -51,8 +52,9 @@ class ModelRun(Listener):
         reuse_large_temporaries()
         with ThreadPoolExecutor(1) as apart:
             self._feed = Feed(check := ModelCheck(self._subject, self._precision, self._tally, apart))
+            watcher = Watcher(self._model, self._twins, self)
             try:
-                Watcher(self._model, self._twins, self).run(args, kwargs, has_backward=has_backward)
+                watcher.run(args, kwargs, has_backward=has_backward)
             except (UsageError, MemoryError):
                 raise
             except Exception as error:
@@ -63,6 +65,9 @@ class ModelRun(Listener):
                 if not (self._feed.progress.has_failed or self._wrong_modules):
                     raise UsageError("\n".join([what, *self._overflow.notes.values()])) from error
                 self._notes[what] = None
+        if watcher.own_backwards and not self._twins:
+            names = listed(watcher.own_backwards)
+            self._notes[f"the backward of {names} is hand-written; only reference= checks its formula"] = None
         self._feed.progress.note(*self._tally.notes(), *self._overflow.notes.values(), *self._notes)
         self._feed.progress.lack(*self._tally.lacking())
         failures = [
@@ -70,9 +75,7 @@ class ModelRun(Listener):
             for site, failures, others in self._wrong_modules.values()
             for failure in failures
         ]
-        weights = tuple(
-            name for name, x in self._model.named_parameters() if x.requires_grad and has_backward
-        )
+        weights = tuple(name for name, x in self._model.named_parameters() if id(x) in watcher.reached)
         return replace(
             self._feed.result(failures, check.listed()),
             modules=self._tally.modules(),
@@ -107,29 +110,14 @@ class ModelRun(Listener):
         return returned
 
     def module_call(self, site: Site, module: Module, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        has_backward, earlier = (
-            self._has_backward and torch.is_grad_enabled(),
-            self._wrong_modules.get(type(module)),
-        )
+        if site.module not in self._twins:
+            return self._fused_call(site, module, args, kwargs)
         try:
-            check = twin_check(
-                self._twins[site.module],
-                module,
-                args,
-                kwargs,
-                has_backward=has_backward,
-                precision=self._precision,
-            )
-            # Only the first wrong module of a class is explained and saved.
-            result = compare([check], shrinks=False)[0] if earlier else search(check, must_run=True)
+            with in_the_mode_of(module, twin := self._twins[site.module]):
+                result, arithmetic = self._held_to(twin, site, module, args, kwargs)
         except UsageError as error:
             self._tally.unseen(site, f"{site.where} cannot be held to its twin: {error}")
             return
-        arithmetic = check.judge.reference.facts.arithmetic * (1 + _BACKWARD_TO_FORWARD * has_backward)
-        if result.failures and earlier:
-            earlier[2].append(site)
-        elif result.failures:
-            self._wrong_modules[type(module)] = site, result.failures, []
         if result.failures or result.status == "passed":
             used = max((seen.slack_used for seen in result.evidence.values()), default=0.0)
             self._tally.judged(site, arithmetic, used=used, has_failed=bool(result.failures))
@@ -139,6 +127,37 @@ class ModelRun(Listener):
                 site, f"{site.where} is inconclusive: {'; '.join(result.lacking or result.notes)}"
             )
         self._on_call(site, None)
+
+    def _fused_call(self, site: Site, module: Module, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Its steps have been judged. If all are right so far, the fused op is held to them too."""
+        if self._feed.progress.has_failed:
+            return
+        if isinstance(module, torch.nn.MultiheadAttention):
+            if not (len(args) > 2 and args[0] is args[1] is args[2]):
+                return
+            module, args = SelfAttention(module), args[2:]
+        result, device = None, self._subject.device.partition(":")[0]
+        # Autocast gives a fused op other dtypes than its steps.
+        if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+            with suppress(UsageError), unwatched(module):
+                result = self._held_to(module, site, module, args, kwargs)[0]
+        if result and result.failures:
+            self._tally.judged(site, 0, has_failed=True)
+        elif not (result and result.status == "passed"):
+            self._tally.unjudged(site, 0, "as one fused op")
+
+    def _held_to(
+        self, twin: Module, site: Site, module: Module, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Result, float]:
+        """With its arithmetic. Only the first wrong module of a class is explained and saved."""
+        has_backward = self._has_backward and torch.is_grad_enabled()
+        check = twin_check(twin, module, args, kwargs, has_backward=has_backward, precision=self._precision)
+        if earlier := self._wrong_modules.get(type(module)):
+            result = compare([check], shrinks=False)[0]
+            earlier[2].extend([site] * bool(result.failures))
+        elif (result := search(check, must_run=True)).failures:
+            self._wrong_modules[type(module)] = site, result.failures, []
+        return result, check.judge.reference.facts.arithmetic * (1 + _BACKWARD_TO_FORWARD * has_backward)
 
     def unseen(self, site: Site) -> None:
         cure = "pass reference=, a plain copy of the model"

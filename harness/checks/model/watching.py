@@ -16,14 +16,15 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ...core.errors import UsageError
 from ...core.nested import leaves, mapped
-from ...oracle.aten.modes import watched
-from ...oracle.aten.survey import users_line
-from ...oracle.aten.table import Overload, is_view, name_of, tensors_in, written_by
+from ...oracle.aten.modes import Dispatch, watched
+from ...oracle.aten.survey import own_backwards, users_line
+from ...oracle.aten.table import Overload, is_composite, is_view, name_of, tensors_in, written_by
 from .calls import is_plain
 from .tally import BACKWARD, FORWARD, Site
+from .twins import may_fuse
 
 _UNWRITTEN = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted")
-_OUTSIDE = "code outside PyTorch"
+_OUTSIDE, _CHECKPOINT = "code outside PyTorch", "CheckpointFunction"
 
 
 class Listener(ABC):
@@ -33,7 +34,7 @@ class Listener(ABC):
 
     @abstractmethod
     def module_call(self, site: Site, module: Module, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        """Before a replaced module runs."""
+        """Before a replaced module runs, and after one that would have been fused."""
 
     @abstractmethod
     def unseen(self, site: Site) -> None: ...
@@ -47,46 +48,95 @@ class Watcher:
         self._numbers, self._origins = list[int](), list[tuple[str, str, bool]]()
         self._weights = {x.untyped_storage(): x for x in model.parameters() if is_plain(x)}
         self._restoring = ExitStack()
+        self.own_backwards, self.reached = list[str](), set[int]()  # the latter has the ids of tensors
         self._unwritten, self._escaped = (
             WeakKeyDictionary[Any, Site](),
             dict[Any, tuple[Site, Tensor, Tensor]](),
         )
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, has_backward: bool) -> None:
-        """Gradients are computed and dropped, so that no `.grad` changes."""
         args, kwargs = mapped(_detached, (tuple(args), dict(kwargs))) if has_backward else (args, kwargs)
         sources = [x for x in (*_tensors((args, kwargs)), *self._model.parameters()) if x.requires_grad]
-        with_grad = has_backward or torch.is_grad_enabled()
-        with self._restoring, torch.inference_mode(False), torch.set_grad_enabled(with_grad):
+        modes = (
+            torch.is_inference_mode_enabled() and not has_backward,
+            has_backward or torch.is_grad_enabled(),
+        )
+        with self._restoring:
             self._hook_and_remember()
-            with self._watching(with_grad):
+            with self._watching(*modes):
                 returned = self._model(*args, **kwargs)
             if has_backward:
-                roots, seeds = _seeded(returned, sources)
-                with self._watching(with_grad), torch.autocast(roots[0].device.type, enabled=False):
-                    torch.autograd.grad(roots, sources, seeds, allow_unused=True)
+                with torch.inference_mode(False):
+                    roots, seeds = _seeded(returned, sources)
+                self.own_backwards = list(own_backwards(roots))
+                with self._watching(*modes), torch.autocast(roots[0].device.type, enabled=False):
+                    gradients = self._gradients(roots, sources, seeds)
+                self.reached = {id(x) for x, g in zip(sources, gradients, strict=True) if g is not None}
+
+    def _gradients(self, roots: list[Tensor], sources: list[Tensor], seeds: list[Tensor]) -> Sequence[Any]:
+        """No `.grad` is touched, unless a reentrant checkpoint allows no other way."""
+        if _CHECKPOINT not in self.own_backwards:
+            return torch.autograd.grad(roots, sources, seeds, allow_unused=True)
+        self.own_backwards = [name for name in self.own_backwards if name != _CHECKPOINT]
+        for x in sources:
+            self._restoring.callback(setattr, x, "grad", x.grad)
+            x.grad = None
+        torch.autograd.backward(roots, seeds)
+        return [x.grad for x in sources]
 
     @contextmanager
-    def _watching(self, with_grad: bool) -> Iterator[None]:
-        with watched(self._call, self._escape, [Tensor.data_ptr]), torch.set_grad_enabled(with_grad):
+    def _watching(self, is_inference: bool, with_grad: bool) -> Iterator[None]:
+        with (
+            watched(self._call, self._escape, [Tensor.data_ptr]),
+            torch.inference_mode(is_inference),
+            torch.set_grad_enabled(with_grad),
+        ):
             yield
             self._settle_escapes()
 
     def _hook_and_remember(self) -> None:
+        """A buffer and the number that says how long it is must go back together."""
         for path, module in self._model.named_modules():
-            for members in (module._parameters, module._buffers):
+            for members in (vars(module), module._parameters, module._buffers):
                 if isinstance(members, dict):
                     self._restoring.callback(members.update, dict(members))
-            if not isinstance(module, torch.jit.ScriptModule):
+                    self._restoring.callback(members.clear)
+            if path in self._replaced:
+                self._stand_before(path, module)
+            elif not isinstance(module, torch.jit.ScriptModule):
                 hooks = (
-                    module.register_forward_pre_hook(partial(self._name, path), prepend=True),
-                    module.register_forward_pre_hook(partial(self._enter, path), with_kwargs=True),
-                    module.register_forward_hook(self._leave, always_call=True),
+                    module.register_forward_pre_hook(partial(self._enter, path), prepend=True),
+                    module.register_forward_hook(self._leave, with_kwargs=True, always_call=True),
                 )
                 for hook in hooks:
                     self._restoring.callback(hook.remove)
+        for weight in filter(is_plain, self._weights.values()):
+            self._restoring.callback(_rebind, weight, weight.data)
         for buffer in filter(is_plain, self._model.buffers()):
             self._remember(buffer)
+
+    def _stand_before(self, path: str, module: Module) -> None:
+        """Unlike a hook, this also sees a direct call of `forward`."""
+        forward = module.forward
+
+        def watched_forward(*args: Any, **kwargs: Any) -> Any:
+            self._enter(path, module, args)
+            try:
+                self._tell_of(module, args, kwargs)
+                return forward(*args, **kwargs)
+            finally:
+                self._leave(module, args, kwargs, None)
+
+        module.forward = watched_forward
+
+    def _tell_of(self, module: Module, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        if not self._is_paused and torch._C._current_autograd_node() is None:
+            site = Site(type(module).__name__, self._stack[-1], FORWARD, users_line())
+            self._is_paused = True
+            try:
+                self._listener.module_call(site, module, args, kwargs)
+            finally:
+                self._is_paused = False
 
     def _remember(self, x: Tensor) -> None:
         def restore(before: Tensor) -> None:
@@ -98,25 +148,17 @@ class Watcher:
         with _disable_current_modes():
             self._restoring.callback(restore, x.detach().clone())
 
-    def _name(self, path: str, module: Module, args: Any) -> None:
+    def _enter(self, path: str, module: Module, args: Any) -> None:
         if not self._is_paused:
             self._stack.append(path)
 
-    def _enter(self, path: str, module: Module, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        is_recomputed = torch._C._current_autograd_node() is not None
-        if path in self._replaced and not (self._is_paused or is_recomputed):
-            site = Site(type(module).__name__, path, FORWARD, users_line())
-            self._is_paused = True
-            try:
-                self._listener.module_call(site, module, args, kwargs)
-            finally:
-                self._is_paused = False
-
-    def _leave(self, module: Module, args: Any, returned: Any) -> None:
+    def _leave(self, module: Module, args: Any, kwargs: Any, returned: Any = None) -> None:
         if not self._is_paused:
-            self._origin()  # for a node of the user's own that made no op call
+            is_covered = self._origin()[2]  # this also places a node of the user's own that made no op call
             self._read(_tensors(returned))
             self._settle_escapes()
+            if returned is not None and not is_covered and may_fuse(module):
+                self._tell_of(module, args, kwargs)
             self._stack.pop()
 
     def _origin(self) -> tuple[str, str, bool]:
@@ -142,6 +184,9 @@ class Watcher:
     def _call(self, op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._is_paused:
             return op(*args, **kwargs)
+        if is_composite(op):  # as it arrives in inference mode
+            with Dispatch(self._call):
+                return op.decompose(*args, **kwargs)
         site, written = self._site(str(op.overloadpacket)), _storages(written_by(op, args, kwargs))
         for storage in written:
             self._unwritten.pop(storage, None)
@@ -186,6 +231,11 @@ class Watcher:
                     self._listener.unseen(site)
 
 
+def _rebind(weight: Tensor, data: Tensor) -> None:
+    if weight.untyped_storage() is not data.untyped_storage():
+        weight.data = data
+
+
 def _place(site: Site) -> tuple[str, str, str]:
     return site.module, site.direction, site.line
 
@@ -204,11 +254,11 @@ def _detached(x: Any) -> Any:
 
 
 def _seeded(returned: Any, sources: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """Backward starts from a loss, or else from a random cotangent for each output."""
-    outputs = [y for y in _tensors(returned) if y.requires_grad]
+    """A loss gets a cotangent of 1, and any other output a random one."""
+    outputs, generator = [y for y in _tensors(returned) if y.requires_grad], torch.Generator().manual_seed(0)
     if not (outputs and sources):
         raise UsageError("no output of the model carries a gradient")
-    if losses := [y for y in outputs if not y.ndim]:
-        return losses, [torch.ones_like(y) for y in losses]
-    generator = torch.Generator().manual_seed(0)
-    return outputs, [torch.randn(y.shape, generator=generator, device="cpu").to(y) for y in outputs]
+    return outputs, [
+        torch.randn(y.shape, generator=generator, device="cpu").to(y) if y.ndim else torch.ones_like(y)
+        for y in outputs
+    ]

@@ -169,11 +169,13 @@ def _attention(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: float 
     if (sharing := q.shape[-3] // k.shape[-3]) > 1:
         k, v = np.repeat(k, sharing, axis=-3), np.repeat(v, sharing, axis=-3)
     scores = q @ k.swapaxes(-1, -2) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    is_empty, is_seen = None, np.tri(q.shape[-2], k.shape[-2], dtype=bool)
     if mask is not None:
+        # By the mask alone, since a score that is added to the lowest number may overflow.
+        mask, is_empty = _unless_empty(np.where(is_seen, mask, -np.inf) if is_causal else mask, -1)
         scores = scores + mask
-    if is_causal:
-        scores = scores + np.where(np.tri(q.shape[-2], k.shape[-2], dtype=bool), 0, -np.inf)
-    scores, is_empty = (scores, None) if mask is None else _unless_empty(scores, -1)
+    elif is_causal:
+        scores = scores + np.where(is_seen, 0, -np.inf)
     shifted, peak = _shifted(scores, -1)
     weights = np.exp(shifted)
     total = np.sum(weights, axis=-1, keepdims=True)
@@ -182,7 +184,8 @@ def _attention(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: float 
         # A kernel may add up the weights as it has rounded them, or take exp only as exactly as that needs.
         stored = weights.apply("cast", dtype=q.model.storage.name, source="float32")
         total = np.sum(stored.apply("cast", dtype="float32", source=q.model.storage.name), -1, keepdims=True)
-    return y if is_empty is None else np.where(is_empty, 0, y), peak + np.log(total)
+    results = y, peak + np.log(total)
+    return results if is_empty is None else (np.where(is_empty, 0, y), np.where(is_empty, 0, results[1]))
 
 
 def _flash_attention(

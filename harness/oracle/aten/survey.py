@@ -154,13 +154,12 @@ def users_line() -> str:
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
-def own_backward(outputs: Sequence[Any]) -> str:
-    """The name of a custom autograd function on the way to these, whose gradient no trace would follow."""
+def own_backwards(outputs: Sequence[Any]) -> Iterator[str]:
+    """The custom autograd functions on the way to these, whose gradients no trace would follow."""
     waiting, seen = [getattr(output, "grad_fn", None) for output in outputs], set()
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
             if isinstance(node, torch.autograd.function.BackwardCFunction):
-                return type(node).__name__.removesuffix("Backward")
+                yield type(node).__name__.removesuffix("Backward")
             waiting += [source for source, _ in node.next_functions]
-    return ""

@@ -64,8 +64,9 @@ class Tracked(Node, NDArrayOperatorsMixin):
         return self.lift(self != 0) if name == "bool" else self.apply("step", to=name)
 
     def stored(self, dtype: str | None) -> "Tracked":
-        """Where a kernel may round it, by default to the storage type."""
-        return self.apply("cast", dtype=dtype or self.model.storage.name)
+        """Where a kernel may round it, by default to the storage type, and then its gradient too."""
+        storage = self.model.storage.name
+        return self.apply("cast", dtype=dtype or storage, source="" if dtype else storage)
 
     def untracked(self) -> Array:
         """Its values alone, for a choice that rounding has no part in."""
