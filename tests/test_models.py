@@ -295,7 +295,7 @@ import torch
 from torch import nn
 
 def small():
-    layers = nn.Embedding(9, 6), nn.Linear(6, 8), nn.LayerNorm(8), nn.Softmax(-1), nn.Hardtanh()
+    layers = nn.Embedding(9, 6), nn.Linear(6, 8), nn.LayerNorm(8), nn.GELU(), nn.Softmax(-1), nn.Hardtanh()
     return nn.Sequential(*layers), (torch.arange(5),)
 """
 
@@ -304,7 +304,7 @@ def test_the_command_saves_shapes_which_another_place_runs(tmp_path):
     (tmp_path / "net.py").write_text(_FILE)
     assert exit_status_of("model", "net.py:small", "--gradients", "--save-shapes", "s.json") == 0
     calls = read_calls(tmp_path / "s.json")
-    assert [call.op for call in calls] == ["embedding", "addmm", "layer_norm", "softmax"]
+    assert [call.op for call in calls] == ["embedding", "addmm", "layer_norm", "gelu", "softmax"]
     assert json.loads((tmp_path / "s.json").read_text())["left_out"] == ["aten.hardtanh"]
     assert exit_status_of("run", "--shapes", "s.json", "--json", "r.json") == 0
     results = {result.op: result for result in parse_report((tmp_path / "r.json").read_bytes()).results}

@@ -200,7 +200,7 @@ def _slices_may_overflow(largest: float, sums: _Sums, magnitude: Array) -> Array
 
 
 def _inherited(model: ErrorModel, a: Estimate, b: Estimate) -> tuple[Array | float, Array | float]:
-    if model.is_noisy:
+    if model.is_noisy or not (a.error.any() or b.error.any()):
         return 0.0, 0.0
     if model.is_chain:
         squares = a.error**2 @ model.high(b) ** 2 + a.value**2 @ b.error**2

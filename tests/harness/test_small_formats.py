@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from kernels.matrix_units import FP8_UNITS
 from quick_checks import complaint, failures, quick
 
 from opproof import reference
-from opproof.harness import ConformanceError, Op, check_kernel, check_optimizer, check_result
+from opproof.harness import ConformanceError, Op, check_kernel, check_op, check_optimizer, check_result
 from opproof.harness.checks.call import saved
 from opproof.harness.core.formats import QUANTISED, SMALL_FLOATS, cast
 
@@ -167,3 +168,25 @@ def test_a_reference_may_not_break_ties_for_the_kernel():
     with pytest.raises(ValueError, match="make it stable, or declare the op's ranking"):
         check_result(np.argsort, np.argsort(x), x)
     assert check_result("argsort", reference.argsort(x), x).passed
+
+
+def test_a_nan_in_one_row_leaves_the_others_their_matrix_unit():
+    rng, one = np.random.default_rng(0), np.ones((), np.float32)
+    a, b = (cast(rng.normal(size=shape), E4M3) for shape in ((4, 128), (128, 8)))
+    y = np.array(FP8_UNITS["h100"].product(a, b, E4M3), np.float32)
+    a[3, 0] = y[3] = np.nan
+    assert check_result("scaled_matmul", y, a, b, one, one).passed
+
+
+def test_a_scaled_product_may_be_asked_for_in_float8():
+    a, one = cast(x, E4M3), np.ones((), np.float32)
+    y = cast(a.astype(np.float32) @ a.astype(np.float32).T, E4M3)
+    assert check_result("scaled_matmul", y, a, a.T, one, one, dtype=E4M3).passed
+
+
+def test_a_norm_after_a_stored_sum_may_store_its_gradient():
+    def add_rms_norm(x, residual, scale, *, epsilon):
+        total = x + residual
+        return torch.rms_norm(total.float(), x.shape[-1:], scale.float(), epsilon).to(x.dtype), total
+
+    assert check_op("add_rms_norm", add_rms_norm, arrays="torch", dtypes=["bfloat16"], effort="quick").passed

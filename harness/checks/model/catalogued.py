@@ -72,7 +72,7 @@ _BATCH_NORM = _as(
 )
 _ROWS: dict[str, Row] = {
     "addmm": _as("addmm", bias="self", a="mat1", b="mat2", beta="beta", alpha="alpha"),
-    "gelu": _as("gelu", x="self", approximate="approximate"),
+    "gelu": lambda given: ("gelu", {"x": given["self"], "approximate": given["approximate"] == "tanh"}),
     "embedding": _as("embedding", weight="weight", indices="indices"),
     "native_group_norm": _as("group_norm", **_NORM, groups="group"),
     "native_layer_norm": _layer_norm,
