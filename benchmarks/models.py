@@ -91,7 +91,7 @@ def _differs(model, kwargs, right, fault):
 
 
 def speed(name, dtype):
-    model, kwargs = loaded(name, dtype, tokens=512)
+    model, kwargs = loaded(name, dtype, tokens=256)
     wide = copy.deepcopy(model).double()
     widened = {key: x.double() if key == "pixel_values" else x for key, x in kwargs.items()}
     for gradients in (False, True):
@@ -137,7 +137,7 @@ def main():
         if part == "memory":
             return memory()
         for name in names or MODELS:
-            for dtype in SLIGHT:
+            for dtype in [torch.float32] if part == "time" else SLIGHT:
                 {"verdicts": verdicts, "faults": faults, "time": speed}[part](name, dtype)
 
 

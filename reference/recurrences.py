@@ -35,6 +35,7 @@ def selective_scan(
     """
     delta = (softplus(delta) if delta_softplus else delta)[:, :, None]
     decay, state = np.exp(delta * a[..., None]), delta * x[:, :, None] * b[:, None]
+    state = np.concatenate([state[..., :1] + decay[..., :1] * 0, state[..., 1:]], axis=-1)  # h starts at 0
     # Each round doubles the stretch of the past that a position has gathered.
     for span in (2**k for k in range(max(x.shape[-1] - 1, 0).bit_length())):
         gathered = state[..., span:] + decay[..., span:] * state[..., :-span]

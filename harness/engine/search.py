@@ -85,7 +85,7 @@ class Feed(Generic[C]):
     """A search whose cases are handed to it, as a running model's calls are."""
 
     def __init__(self, check: Check[C]) -> None:
-        self._search = _Search(check, is_given=True, needs_evidence=False)
+        self._search = _Search(check, needs_evidence=False)
         self.progress = Progress([self._search.totals])
 
     def add(self, case: C) -> None:
@@ -178,7 +178,7 @@ class _Search(Generic[C]):
             totals.add_varied(outcome, self._check.varied(case))
         if outcome.declined != LEFT_OUT and (signature := self._check.signature(case)) is not None:
             totals.add_signature(signature, outcome.declined)
-        if outcome.declined and self._is_given and self._needs_evidence:
+        if outcome.declined and self._is_given:
             totals.note(outcome.declined)
         if outcome.crashed and not self._subject.is_isolated:
             self._may_run, totals.is_over = False, True

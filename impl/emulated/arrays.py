@@ -258,6 +258,7 @@ class ndarray:
     __and__, __rand__ = _forward("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__, __ior__ = _forward("bitwise_or"), _reflected("bitwise_or"), _in_place("bitwise_or")
     __floordiv__, __mod__, __pow__ = map(_forward, ("floor_divide", "remainder", "power"))
+    __rpow__ = _reflected("power")
     __matmul__, __rmatmul__ = _forward("matmul"), _reflected("matmul")
 
 

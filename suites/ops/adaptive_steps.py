@@ -1,11 +1,13 @@
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opproof import reference
 from opproof.harness import Op, Picker
+from opproof.reference._types import untracked
 
 from ._calls import shaped
 from .optimizers import nan_without_decay, step_op
@@ -54,13 +56,25 @@ def _declared(step: Callable[..., Any], *slots: str, **facts: Any) -> Op:
     return op
 
 
+def _with_a_rectifier_off(side: int, *arrays: Any, step: int, lr: Any, beta2: Any, **hyper: Any) -> Any:
+    """Even in float64 its length cancels: it is the difference of two numbers near 2 / (1 − β₂)."""
+    beta = float(untracked(beta2))
+    reach = 2.0**-52 * 2 / (1 - beta) / (1 - beta**step)
+    return reference.radam(*arrays, step=step, lr=lr * (1 + side * reach * (step > 4)), beta2=beta2, **hyper)
+
+
 OPS = (
     _declared(reference.rmsprop, "moment2", "moment1", "velocity"),
     _declared(reference.adagrad, "squares"),
     _declared(reference.adadelta, "moment2", "update2"),
     _declared(reference.adamax, "moment1", "peak"),
     _declared(reference.nadam, "moment1", "moment2"),
-    _declared(reference.radam, "moment1", "moment2"),
+    _declared(
+        reference.radam,
+        "moment1",
+        "moment2",
+        also_right=tuple(partial(_with_a_rectifier_off, side) for side in (1, -1)),
+    ),
     # The sign of a NaN is NaN in NumPy, and 0 in PyTorch.
     _declared(
         reference.lion,

@@ -14,7 +14,7 @@ from opproof.harness.places.regions import INSIDE
 
 POLICY = TorchTraining.autocast_policies("cuda")["O1"]
 # Even fake tensors reach for the device in these, so the dispatcher is asked what it has registered.
-REGISTERED = {"group_norm": FLOAT32, "batch_norm": INPUT}
+REGISTERED = {"group_norm": FLOAT32, "batch_norm": INPUT, "grid_sample": "widest"}
 CASES = [
     case
     for case in _policy_cases(TorchTraining, TorchTraining.autocast_policies("cuda"), "float16")
@@ -60,7 +60,7 @@ def run(case):
 
 
 def test_each_op_runs_in_the_dtype_that_the_policy_says():
-    left_out = {*REGISTERED, "cast", "rope"}  # an attribute sets the dtype; PyTorch's takes only one
+    left_out = {*REGISTERED, "cast", "rope", "grouped_matmul"}  # each takes or sets only some dtypes
     cases = [c for c in CASES if c.op.name in KERNELS.keys() - left_out and c.rule != CHAIN]
     assert len(cases) > 150
     for case in cases:

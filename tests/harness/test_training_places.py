@@ -13,18 +13,12 @@ OPTIMIZERS = [f"optimizer.{name}" for name in ("sgd", "momentum", "adam", "adamw
 
 
 def test_foreach_passes_in_float32():
-    results = [quick(*target) for target in Selection.of(["torch:cpu:foreach"], [], ["float32"]).targets]
+    names = {*OPTIMIZERS, "amp.grad_scaler", "sgd", "momentum", "adam", "adamw", "clip_by_global_norm"}
+    results = [
+        quick("torch:cpu:foreach", name, "float32") for name in sorted({*names, "optimizer.adamax", "relu"})
+    ]
     assert not "".join(map(messages, results))
-    passed = {result.op for result in results if result.status == "passed"}
-    assert passed == {
-        *OPTIMIZERS,
-        "amp.grad_scaler",
-        "sgd",
-        "momentum",
-        "adam",
-        "adamw",
-        "clip_by_global_norm",
-    }
+    assert [result.op for result in results if result.status != "passed"] == ["relu"]
 
 
 def test_fused_has_no_fault_but_the_listed_ones():

@@ -20,20 +20,30 @@ MODE_FLAGS: dict[str, dict[str, Any]] = {
 }
 UNFUSED = ("RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam")
 _AUTOCAST = {
-    **dict.fromkeys(("attention", "conv2d", "linear", "matmul"), "low"),
-    **dict.fromkeys(("bce_with_logits", "cross_entropy", "mse_loss"), "float32"),
+    **dict.fromkeys(("addmm", "attention", "linear", "matmul"), "low"),
+    **dict.fromkeys(("conv1d", "conv2d", "conv3d", "conv_transpose2d"), "low"),
+    **dict.fromkeys(("bce_with_logits", "cross_entropy", "kl_div", "mse_loss", "prod"), "float32"),
+    "linear_cross_entropy": "chain",
     **dict.fromkeys(("add", "concat", "divide", "multiply", "subtract"), "widest"),
+}
+_AUTOCAST_ON_A_CPU = {
+    **_AUTOCAST,
+    **dict.fromkeys(("avg_pool3d", "grid_sample", "max_pool3d"), "float32"),
+    # Some modes of pad are listed, and the others call a listed product.
+    **dict.fromkeys(("lstm_cell", "pad", "scaled_matmul"), "chain"),
 }
 _FLOAT32_ON_A_GPU = (
     "cumsum", "exp", "expm1", "group_norm", "layer_norm", "log", "log1p", "log_softmax", "logsumexp", "pow",
     "rms_norm", "rsqrt", "softmax", "softplus", "sum",
+    "acos", "asin", "cumprod", "interpolate", "reciprocal", "tan", "vector_norm",
 )  # fmt: skip
 _AUTOCAST_ON_A_GPU = {
     **_AUTOCAST,
     **dict.fromkeys(_FLOAT32_ON_A_GPU, "float32"),
-    "scatter_add": "widest",
+    **dict.fromkeys(("atan2", "grid_sample", "scatter_add"), "widest"),
+    "lstm_cell": "low",
     # Unlisted, but nll_loss and pow in them run in float32. The log_softmax before it keeps its dtype.
-    **dict.fromkeys(("cross_entropy", "sparse_adam"), "chain"),
+    **dict.fromkeys(("cross_entropy", "normalize", "sparse_adam"), "chain"),
 }
 _SCALER_KEYWORDS = {
     "init_loss_scaling": "init_scale",
@@ -51,7 +61,7 @@ class TorchTraining(Training):
     @classmethod
     def autocast_policies(cls, device: str) -> Mapping[str, Mapping[str, str]]:
         """A plug-in registers lists of its own, which its vendor may declare."""
-        policy = {"cpu": _AUTOCAST, "cuda": _AUTOCAST_ON_A_GPU, "xpu": _AUTOCAST_ON_A_GPU}.get(
+        policy = {"cpu": _AUTOCAST_ON_A_CPU, "cuda": _AUTOCAST_ON_A_GPU, "xpu": _AUTOCAST_ON_A_GPU}.get(
             kind_of(device)
         )
         return {"O1": policy} if policy else {}
