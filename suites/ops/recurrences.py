@@ -43,6 +43,12 @@ def _selective_scan(pick: Picker) -> dict[str, Any]:
     }
 
 
+def _open_in_a_scan(x: Any, delta: Any, a: Any, b: Any, *others: Any, **attrs: Any) -> dict[str, Any]:
+    """The first decay may be skipped. Of three factors, the two that meet first may leave float32's range."""
+    factors = {"x": np.abs(x), "delta": np.abs(delta), "b": np.abs(b)}
+    return {"a": np.isnan(a)} | {n: (v > 2.0**63) | ((v > 0) & (v < 2.0**-63)) for n, v in factors.items()}
+
+
 OPS = (
     Op(
         reference.lstm_cell,
@@ -57,8 +63,7 @@ OPS = (
         _selective_scan,
         mixed=("a", "d"),
         domains={"delta": (0, math.inf), "a": (-math.inf, 0)},
-        # The first decay meets a state of 0, and may be skipped.
-        unspecified_where=lambda x, delta, a, *others, **attrs: {"a": np.isnan(a)},
+        unspecified_where=_open_in_a_scan,
         unspecified=INFINITIES,
         is_composite=True,
         models={"Mamba": {"batch": 1, "channels": 64, "states": 16, "length": 256, "delta_softplus": True}},

@@ -55,7 +55,12 @@ def pad(how, x, *, padding, mode, value):
         cuts = [
             slice(max(-a, 0), min(b, 0) or None) for a, b in zip(padding[::2], padding[1::2], strict=True)
         ]
-        x, padding = x[(..., *cuts[::-1])], [max(width, 0) for width in padding]
+        key, options = (
+            (..., *cuts[::-1]),
+            {"padding": [max(n, 0) for n in padding], "mode": mode, "value": value},
+        )
+        # A wrap starts from the cropped tensor, and a reflection from the whole.
+        return pad(how, x[key], **options) if mode == "circular" else pad(how, x, **options)[key].copy()
     if mode == "reflect" and padding[0] >= x.shape[-1]:
         raise ValueError("too short to reflect")
     widths = list(zip(padding[::2], padding[1::2], strict=True))[

@@ -1,6 +1,8 @@
 """One run of a model, as one result."""
 
+import ctypes
 import itertools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -34,6 +36,7 @@ from .watching import Listener, Watcher
 
 OnCall = Callable[[Site, OpCall | None], None]
 _BACKWARD_TO_FORWARD = 2  # in arithmetic
+_CALLS_BETWEEN_TRIMS = 16
 
 
 class ModelRun(Listener):
@@ -42,6 +45,7 @@ class ModelRun(Listener):
         self._twins = {} if reference is None else dict(replaced(model, reference))
         self._tally = Tally({path: type(module).__name__ for path, module in model.named_modules()})
         self._overflow, self._notes = FirstOverflow(), dict[str, None]()
+        self._count = itertools.count(1)
         self._own_error: Exception | None = None  # which passes through the model, and is not its fault
         self._wrong_modules: dict[type, tuple[Site, Sequence[Failure], list[Site]]] = {}
         if reference is not None and not self._twins:
@@ -106,6 +110,8 @@ class ModelRun(Listener):
                 raise
         else:
             self._tally.unjudged(site, arithmetic, why)
+        if not next(self._count) % _CALLS_BETWEEN_TRIMS:
+            _trim_heap()
         self._on_call(site, call)
         return returned
 
@@ -170,6 +176,12 @@ class ModelRun(Listener):
         lines = [f"{self._subject.title}: {headline.partition(': ')[2]} in {site}", *rest[:-1]]
         message = "\n  ".join([*lines, *[f"also in {also}"] * bool(also), *rest[-1:]])
         return replace(failure, message=message, cases=1 + len(others))
+
+
+def _trim_heap() -> None:
+    """Saved activations pin the holes that our copies leave between them, and glibc would keep those."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _subject(model: Module, arguments: Any) -> Subject:

@@ -109,7 +109,7 @@ class SelfAttention(Module):
 def unwatched(module: Module) -> Iterator[None]:
     with ExitStack() as stack:
         if torch.overrides._len_torch_function_stack():  # type: ignore[attr-defined]
-            stack.enter_context(torch.overrides._pop_mode_temporarily())  # type: ignore[no-untyped-call]
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
         for part, name in itertools.product(module.modules(), ("_forward_hooks", "_forward_pre_hooks")):
             stack.callback(setattr, part, name, getattr(part, name))
             setattr(part, name, OrderedDict())
