@@ -5,13 +5,15 @@ import warnings
 import numpy as np
 import pytest
 from formulas import FORMULAS, operands
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opproof import reference
-from opproof.harness import Op, cases
+from opproof.harness import Op
 from opproof.harness.core.catalogue import catalogue
 from opproof.harness.core.formats import FORMATS
+from opproof.harness.inputs.case import Space
+from opproof.harness.inputs.draws import drawn
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.trace import Trace
 from opproof.harness.oracle.verdict import judge
@@ -57,21 +59,26 @@ SMOOTH = [name for name, op in catalogue().items() if op.gradient_inputs and nam
 
 
 @pytest.mark.parametrize("name", SMOOTH)
-@settings(seeded, max_examples=8, suppress_health_check=list(HealthCheck))
-@given(data=st.data(), seed=seeds)
-def test_catalogue_gradients_match_differences(name, data, seed):
-    case = data.draw(cases(name, "float64"))
-    # Differences need a smooth neighbourhood, which a tiny epsilon takes from a row of one element.
-    attrs = {**case.attrs, **({"epsilon": 0.1} if "epsilon" in case.attrs else {})}
-    assume(attrs.get("mode") != "max")  # a row that a bag has twice ties with itself
-    assume(all(0 not in shape for shape in case.shapes.values()))
-    rng = np.random.default_rng(seed)
-    inputs = [operand and smooth_values(operand, rng) for operand in case.operands]
-    op = catalogue()[name]
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        assume(np.isfinite(op.evaluate(inputs, attrs)[0]).all())
-        assume(not (name.endswith("prod") and op.unspecified_where(*inputs, **attrs)["x"].any()))
-    assert_matches_differences(op, inputs, attrs, rng)
+def test_catalogue_gradients_match_differences(name):
+    op, checked = catalogue()[name], 0
+    space = Space(op, "float64")
+    for seed, case in enumerate([space.case({}), *drawn(space, 7, 0)]):
+        # Differences need a smooth neighbourhood, which a tiny epsilon takes from a row of one element.
+        attrs = {**case.attrs, **({"epsilon": 0.1} if "epsilon" in case.attrs else {})}
+        # A row that a bag has twice ties with itself, and so may two nearest pixels.
+        has_ties = attrs.get("mode") in ("max", "nearest", "nearest-exact")
+        if has_ties or case.largest > 4096 or any(0 in shape for shape in case.shapes.values()):
+            continue
+        rng = np.random.default_rng(seed)
+        inputs = [operand and smooth_values(operand, rng) for operand in case.operands]
+        inputs = [np.array(x / 4) for x in inputs] if name == "tan" else inputs  # short of its poles
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            is_open = name.endswith("prod") and op.unspecified_where(*inputs, **attrs)["x"].any()
+            if is_open or not np.isfinite(op.evaluate(inputs, attrs)[0]).all():
+                continue
+        assert_matches_differences(op, inputs, attrs, rng)
+        checked += 1
+    assert checked
 
 
 @pytest.mark.parametrize("name", FORMULAS)
