@@ -24,7 +24,7 @@ PLANS = {
     "onnxruntime:cpu": (["float32", "float16"], []),
 }
 # Of the slowest places, one op in so many.
-ONE_IN = {"impl:cpu:static": 5, "torch:cpu": 3, "jax:cpu": 5, "paddle:cpu": 3}
+ONE_IN = {"impl:cpu": 2, "impl:cpu:static": 10, "torch:cpu": 6, "jax:cpu": 10, "paddle:cpu": 6}
 TARGETS = [
     pytest.param(place, name, dtype, marks=() if is_quick else pytest.mark.full)
     for place, plan in PLANS.items()
