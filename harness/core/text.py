@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 # Controls but the tab and the newline, marks that reorder or break a line, and what UTF-8 or XML cannot hold.
 _ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -32,3 +32,8 @@ def _escaped(word: str) -> str:
 def tell(notice: str) -> None:
     """At once, and in no report: on standard error, unless logging is set up or pytest shows it."""
     logging.getLogger("opproof.notices").warning("%s", inert_line(notice))
+
+
+def abridged(names: Collection[str], most: int) -> str:
+    more = len(names) - most
+    return ", ".join(list(names)[:most]) + f" and {more} more" * (more > 0)

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ...core.formats import Array
 from ...core.seam import Buffer, Reply, Request
+from ...core.text import abridged
 from ...inputs.entries import SHUFFLED
 from ...inputs.example import EXAMPLE, Example, ExampleOperand
 from ...places.binding import Binding, Link
@@ -133,8 +134,7 @@ class Probes:
             return _flat([])
 
     def _listed(self, positions: Sequence[int]) -> str:
-        names, more = [self.call.examples[i].name for i in positions], len(positions) - _MOST_NAMED
-        return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+        return abridged([self.call.examples[i].name for i in positions], _MOST_NAMED)
 
 
 def _flat(arrays: Collection[Array]) -> Array:

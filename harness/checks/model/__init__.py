@@ -28,9 +28,9 @@ from ..kernel import clues, saving
 from ..kernel.judge import Judge
 from .calls import OpCall, Results
 from .catalogued import as_gradients
-from .tally import BACKWARD, Site, Tally, listed
+from .tally import BACKWARD, NO_RULE, Site, Tally, listed
 
-_NO_DEFINITION, _VAGUE, _AT_NAN = "no rule for it", "lost in the allowed error", "a NaN among its inputs"
+_VAGUE, _AT_NAN = "lost in the allowed error", "a NaN among its inputs"
 
 
 @dataclass
@@ -76,7 +76,6 @@ class ModelCheck(Check[Watched]):
         named = tuple(replace(x, role=GRADIENT, about=of[x.about], title="") for x in outcome.findings)
         if (op.name, dtype) not in self._known:
             self._known[op.name, dtype] = filter_for(Known((), True), self.subject.label, op.name, dtype)
-            self._known[op.name, dtype].drafts = False
 
         def attempt(gate: Gate) -> Outcome:
             gate([partial(call_facts, op, sample)])
@@ -100,7 +99,7 @@ class ModelCheck(Check[Watched]):
                 return Outcome(declined=_AT_NAN)
             note = f"only the leading results of {case.site.op} are judged"
             return replace(outcome, notes=(note,) * (case.kept != every))
-        return Outcome(declined=_NO_DEFINITION)
+        return Outcome(declined=NO_RULE)
 
     def count(self, totals: Totals, case: Watched, outcome: Outcome) -> None:
         verdicts = [each.verdict for each in outcome.comparisons if each.verdict]

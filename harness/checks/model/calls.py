@@ -1,6 +1,5 @@
 """One call of an ATen op, apart from its model: its arrays, its judge and its smaller neighbours."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -104,12 +103,14 @@ class OpCall:
         options = Options(precision=precision, name=code.__name__, label=f"torch:{self.device}")
         return example_judge(code, Call(self.binding, tuple(examples), "torch", home), options)
 
+    def around(self, arrays: Sequence[Any]) -> Any:
+        """Its (args, kwargs), with these for its inputs."""
+        given = self.binding.args, self.binding.kwargs
+        return mapped(lambda x: arrays[x.position] if isinstance(x, Slot) else x, given)
+
     def run(self) -> "Results":
         tensors = [_tensor(x, self.device) for x in self.inputs]
-        args, kwargs = mapped(
-            lambda x: tensors[x.position] if isinstance(x, Slot) else x,
-            (self.binding.args, self.binding.kwargs),
-        )
+        args, kwargs = self.around(tensors)
         returned = OpFunction(self.op)(*args, **kwargs)
         return Results.of(returned, tensors, written_by(self.op, args, kwargs))
 
@@ -134,10 +135,6 @@ class OpCall:
             (self.binding.args, self.binding.kwargs),
         )
         return replace(self, binding=Binding(args, kwargs), inputs=tuple(map(cut, self.inputs)))
-
-    @property
-    def elements(self) -> int:
-        return sum(math.prod(x.shape) for x in self.inputs)
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,11 @@ from typing import Any
 from ...core.catalogue import catalogue
 from ...core.errors import UsageError
 from ...core.formats import FORMATS
-from ...core.nested import mapped
 from ...core.op import Op
 from ...core.seam import Buffer
 from ...inputs.model_calls import ModelCall, require_valid
 from ...inputs.sample import Sample
-from ...oracle.aten.table import argument, name_of
+from ...oracle.aten.table import arguments, name_of
 from ...places.binding import Slot
 from .calls import OpCall
 
@@ -99,13 +98,8 @@ _BACKWARD = {
 
 def _translated(call: OpCall, name: str) -> tuple[str, Given]:
     """As a call of the op of this name. An argument that it lacks is None."""
-    args, kwargs = mapped(
-        lambda x: call.inputs[x.position] if isinstance(x, Slot) else x,
-        (call.binding.args, call.binding.kwargs),
-    )
-    given = {each.name: argument(call.op, args, kwargs, each.name) for each in call.op._schema.arguments}
     if name in _ROWS:
-        return _ROWS[name](defaultdict(lambda: None, given))
+        return _ROWS[name](defaultdict(lambda: None, arguments(call.op, *call.around(call.inputs))))
     return _plain(_SPELT.get(name, name), call)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ...oracle.aten.table import Overload, argument, name_of, tensors_in
+from ...oracle.aten.table import Overload, arguments, name_of, tensors_in
 
 Arguments = Mapping[str, Any]
 
@@ -133,8 +133,7 @@ class OpFunction:
         if "device" in kwargs:
             kwargs["device"] = kwargs["device"].device
         if self.is_reference and has_formula(op):
-            given = {each.name: argument(op, args, kwargs, each.name) for each in op._schema.arguments}
-            returned = _FORMULAS[name_of(op)](given)
+            returned = _FORMULAS[name_of(op)](arguments(op, args, kwargs))
         else:
             returned = op(*args, **kwargs)
         results = [y for i, y in enumerate(results_of(returned)) if self.kept is None or i in self.kept]

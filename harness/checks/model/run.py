@@ -16,7 +16,6 @@ from torch.nn import Module
 
 from ...core.errors import UsageError
 from ...core.formats import FORMATS
-from ...core.nested import leaves
 from ...core.result import Failure, Result
 from ...core.seam import GRADIENT
 from ...engine.search import Feed, compare, replay, search
@@ -30,9 +29,9 @@ from ..kernel import saving
 from . import ModelCheck, Watched
 from .calls import OpCall, Results, can_judge, is_plain
 from .overflow import FirstOverflow
-from .tally import BACKWARD, RANDOM, Site, Tally, arithmetic_of, listed
+from .tally import BACKWARD, NO_RULE, RANDOM, Site, Tally, arithmetic_of, listed
 from .twins import SelfAttention, in_the_mode_of, replaced, twin_check, unwatched
-from .watching import Listener, Watcher
+from .watching import Listener, Watcher, tensors_among
 
 OnCall = Callable[[Site, OpCall | None], None]
 _BACKWARD_TO_FORWARD = 2  # in arithmetic
@@ -87,7 +86,7 @@ class ModelRun(Listener):
         )
 
     def op_call(self, site: Site, op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        call, inputs, why = None, list[Tensor](), "no rule for it"
+        call, inputs, why = None, list[Tensor](), NO_RULE
         if is_random(op, args, kwargs):
             why = RANDOM
         elif not all(map(is_plain, tensors_in([args, list(kwargs.values())]))):
@@ -185,8 +184,7 @@ def _trim_heap() -> None:
 
 
 def _subject(model: Module, arguments: Any) -> Subject:
-    given = (x for _, x in leaves(arguments) if isinstance(x, Tensor))
-    tensors = list(itertools.chain(model.parameters(), given, model.buffers()))
+    tensors = [*model.parameters(), *tensors_among(arguments), *model.buffers()]
     if any(x.is_meta or torch.nn.parameter.is_lazy(x) for x in tensors):
         raise UsageError(
             "some of the model's tensors have no values yet; load them, or call a lazy model once"

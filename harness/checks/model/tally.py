@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
 from ...core.result import Module
+from ...core.text import abridged
 from ...oracle.aten.table import Overload, argument, tensors_in
 
 FORWARD, BACKWARD = "forward", "backward"
-RANDOM = "random"
+RANDOM, NO_RULE = "random", "no rule for it"
 _LEAST_SHARE = 0.9  # of the arithmetic, for a pass
 _MOST_NAMED = 12
 
@@ -34,9 +35,7 @@ class Site:
 
 
 def listed(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = len(distinct) - _MOST_NAMED
-    return ", ".join(distinct[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+    return abridged(dict.fromkeys(names), _MOST_NAMED)
 
 
 def arithmetic_of(op: Overload, args: Sequence[Any], kwargs: dict[str, Any], returned: Any) -> float:
@@ -61,7 +60,6 @@ class Tally:
     def __init__(self, kinds: Mapping[str, str]) -> None:
         """`kinds` has the class of each module, by its path."""
         self._modules = {path: Module(path, kind) for path, kind in kinds.items()}
-        self._calls = self._judged_calls = 0
         self._arithmetic = self._judged_arithmetic = 0.0
         self._unjudged: dict[str, Counter[str]] = defaultdict(Counter)  # by why, and by op
         self._unseen: dict[str, None] = {}
@@ -69,7 +67,6 @@ class Tally:
     def judged(
         self, site: Site, arithmetic: float, *, used: float = 0, share: float = 1, has_failed: bool = False
     ) -> None:
-        self._calls, self._judged_calls = self._calls + 1, self._judged_calls + 1
         self._arithmetic += arithmetic
         self._judged_arithmetic += arithmetic * share
         was = self._modules[site.module]
@@ -79,7 +76,6 @@ class Tally:
 
     def unjudged(self, site: Site, arithmetic: float, why: str) -> None:
         """No kernel could be held to random numbers, so they do not count as arithmetic."""
-        self._calls += 1
         self._arithmetic += arithmetic * (why != RANDOM or "attention" in site.op)
         self._unjudged[why][site.op] += 1
         was = self._modules[site.module]
@@ -96,7 +92,9 @@ class Tally:
 
     def notes(self) -> Iterator[str]:
         share = math.floor(self._share * 10_000) / 10_000
-        yield f"judged {self._judged_calls:,} of {self._calls:,} calls, and {share:.2%} of the arithmetic"
+        judged = sum(module.judged for module in self._modules.values())
+        calls = judged + sum(module.unjudged for module in self._modules.values())
+        yield f"judged {judged:,} of {calls:,} calls, and {share:.2%} of the arithmetic"
         for why, ops in self._unjudged.items():
             yield f"not judged ({why}): {', '.join(f'{op} × {count}' for op, count in ops.most_common())}"
 

@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -56,7 +57,7 @@ class Watcher:
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, has_backward: bool) -> None:
         args, kwargs = mapped(_detached, (tuple(args), dict(kwargs))) if has_backward else (args, kwargs)
-        sources = [x for x in (*_tensors((args, kwargs)), *self._model.parameters()) if x.requires_grad]
+        sources = [x for x in (*tensors_among((args, kwargs)), *self._model.parameters()) if x.requires_grad]
         modes = (
             torch.is_inference_mode_enabled() and not has_backward,
             has_backward or torch.is_grad_enabled(),
@@ -110,7 +111,7 @@ class Watcher:
                 )
                 for hook in hooks:
                     self._restoring.callback(hook.remove)
-        for weight in filter(is_plain, self._weights.values()):
+        for weight in self._weights.values():
             self._restoring.callback(_rebind, weight, weight.data)
         for buffer in filter(is_plain, self._model.buffers()):
             self._remember(buffer)
@@ -155,7 +156,7 @@ class Watcher:
     def _leave(self, module: Module, args: Any, kwargs: Any, returned: Any = None) -> None:
         if not self._is_paused:
             is_covered = self._origin()[2]  # this also places a node of the user's own that made no op call
-            self._read(_tensors(returned))
+            self._read(tensors_among(returned))
             self._settle_escapes()
             if returned is not None and not is_covered and may_fuse(module):
                 self._tell_of(module, args, kwargs)
@@ -205,7 +206,7 @@ class Watcher:
         if site is None or is_view(op) or name_of(op) in (*_UNWRITTEN, "_local_scalar_dense"):
             result = op(*args, **kwargs)
             if site and name_of(op) in _UNWRITTEN and result.numel():
-                self._unwritten |= dict.fromkeys(_storages([result]), Site(_OUTSIDE, *_place(site)))
+                self._unwritten |= dict.fromkeys(_storages([result]), replace(site, op=_OUTSIDE))
             return result
         if not name_of(op).endswith("_like") and not name_of(op).startswith("new_"):
             self._read(tensors_in([args, list(kwargs.values())]))
@@ -236,11 +237,7 @@ def _rebind(weight: Tensor, data: Tensor) -> None:
         weight.data = data
 
 
-def _place(site: Site) -> tuple[str, str, str]:
-    return site.module, site.direction, site.line
-
-
-def _tensors(tree: Any) -> list[Tensor]:
+def tensors_among(tree: Any) -> list[Tensor]:
     return [x for _, x in leaves(tree) if isinstance(x, Tensor)]
 
 
@@ -255,7 +252,10 @@ def _detached(x: Any) -> Any:
 
 def _seeded(returned: Any, sources: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """A loss gets a cotangent of 1, and any other output a random one."""
-    outputs, generator = [y for y in _tensors(returned) if y.requires_grad], torch.Generator().manual_seed(0)
+    outputs, generator = (
+        [y for y in tensors_among(returned) if y.requires_grad],
+        torch.Generator().manual_seed(0),
+    )
     if not (outputs and sources):
         raise UsageError("no output of the model carries a gradient")
     return outputs, [

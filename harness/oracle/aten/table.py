@@ -114,6 +114,11 @@ def argument(op: Overload, args: Sequence[Any], kwargs: dict[str, Any], name: st
     return None
 
 
+def arguments(op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All of them by name, with the defaults."""
+    return {each.name: argument(op, args, kwargs, each.name) for each in op._schema.arguments}
+
+
 def is_random(op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return False
