@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .core.op import Op
     from .core.result import ConformanceError, InconclusiveError, Report
     from .inputs.case import Case
-    from .inputs.draws import cases
+    from .inputs.strategy import cases
     from .places.backend import Backend, Convention
     from .places.hardware import Device
     from .places.training import Training
@@ -78,7 +78,7 @@ _HOMES = {
     "core.op": ("Op",),
     "core.result": ("ConformanceError", "InconclusiveError", "Report"),
     "inputs.case": ("Case",),
-    "inputs.draws": ("cases",),
+    "inputs.strategy": ("cases",),
     "places.backend": ("Backend", "Convention"),
     "places.hardware": ("Device",),
     "places.training": ("Training",),

@@ -1,7 +1,7 @@
 import math
 
 import numpy as np
-from scipy.special import erfc, expit
+import scipy  # which loads `special` on first use
 
 from ._types import Array, is_plain
 
@@ -50,7 +50,7 @@ def selu(x: Array) -> Array:
 
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(−x))."""
-    return expit(x)
+    return scipy.special.expit(x)
 
 
 def softplus(x: Array) -> Array:
@@ -81,7 +81,7 @@ def hardswish(x: Array) -> Array:
 def gelu(x: Array, *, approximate: bool = False) -> Array:
     """x·Φ(x), with Φ the normal distribution function or its tanh approximation."""
     if not approximate:
-        return 0.5 * x * erfc(-x / math.sqrt(2))
+        return 0.5 * x * scipy.special.erfc(-x / math.sqrt(2))
     inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
     # The two are equal, but 1 + tanh cancels in the left tail.
     return x * sigmoid(2 * inner) if is_plain(inner) else 0.5 * x * (1 + np.tanh(inner))

@@ -1,7 +1,7 @@
 """Elementary functions. Outside its domain each gives NaN."""
 
 import numpy as np
-from scipy import special
+import scipy  # which loads `special` on first use
 
 from ._types import Array, stored
 
@@ -59,7 +59,7 @@ def rsqrt(x: Array) -> Array:
 
 
 def erf(x: Array) -> Array:
-    return special.erf(x)
+    return scipy.special.erf(x)
 
 
 def abs(x: Array) -> Array:

@@ -1,19 +1,13 @@
-"""The cases of a seed: the planned ones, and then random ones that Hypothesis draws."""
+"""The cases of a seed: the planned ones, and then random ones."""
 
 import hashlib
+import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-import hypothesis
-from hypothesis import strategies as st
-
-from ..core.catalogue import find_op
 from ..core.choices import Dimension, Kind
-from ..core.formats import DEFAULT_DTYPES, dtype_name
-from ..core.op import Op
 from .case import Case, Space
 from .plan import ALIGNED, LADDER, planned
 
@@ -34,26 +28,8 @@ _RARITY = {
 }
 
 
-def cases(op: str | Op, dtype: str | None = None) -> st.SearchStrategy[Case]:
-    """A Hypothesis strategy for the valid cases of an op, in one dtype or in any."""
-    declaration = find_op(op)
-    names = list(DEFAULT_DTYPES) if dtype is None else [dtype_name(dtype)]
-    gradients = declaration.gradient_inputs if set(names) <= set(DEFAULT_DTYPES) else ()
-    return st.one_of([_cases(Space(declaration, name, gradients)) for name in names])
-
-
-@cache
-def _index_below(count: int) -> st.SearchStrategy[int]:
-    return st.sampled_from(range(count))
-
-
-@st.composite
-def _cases(draw: st.DrawFn, space: Space) -> Case:
-    # Only short lists are sampled. Hypothesis mixes the constants of imported modules into wider draws,
-    # and then a seed would no longer fix the cases.
-    def one(options: Any) -> Any:
-        return options[draw(_index_below(len(options)))]
-
+def random_case(space: Space, one: Callable[[Sequence[Any]], Any]) -> Case:
+    """`one` picks among options, of which the first is the plainest."""
     room = _MOST_ELEMENTS
 
     def decide(dimension: Dimension) -> Any:
@@ -79,25 +55,12 @@ def _cases(draw: st.DrawFn, space: Space) -> Case:
 
 def drawn(space: Space, count: int, seed: int) -> list[Case]:
     """Up to `count` distinct cases, the same for the same seed."""
-    found: list[Case] = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count,
-        phases=[hypothesis.Phase.generate],
-        database=None,
-        deadline=None,
-        derandomize=False,
-        backend="hypothesis",
-        verbosity=hypothesis.Verbosity.quiet,
-        suppress_health_check=list(hypothesis.HealthCheck),
+    rng = random.Random(seed)
+    # Of its methods, only `random` is sure to give the same numbers in every Python.
+    found = (
+        random_case(space, lambda options: options[int(rng.random() * len(options))]) for _ in range(count)
     )
-    @hypothesis.given(_cases(space))
-    def collect(case: Case) -> None:
-        found.append(case)
-
-    collect()
-    return found
+    return list({(case.seed, *case.choices.items()): case for case in found}.values())
 
 
 def all_cases(space: Space, effort: str, seed: int) -> Iterator[Case]:

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from ..core.formats import Array
-from .fusion import WORTH_VECTORISING, Element, fused, helper
+from .fusion import Element, fused, helper
 from .model import Constants, ErrorModel, Estimate, Function, high, larger, low, rounded
 
 # The independent error terms of one element z, from the constants m and the operands.
 Terms: TypeAlias = Callable[..., tuple[float, ...]]
+Test: TypeAlias = Callable[[Constants, Element], bool]
 ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 _SLIGHT = 1e-3
-_FEW = 1 / 8  # picking out a larger share of the elements costs more than it saves
 
 
 def _sqrt(m: Constants, z: float, a: Element) -> tuple[float]:
@@ -96,34 +94,24 @@ def _through_tanh(m: Constants, a: Element) -> float:
 class Rule:
     """An error rule from its terms, to which it adds the result's own rounding.
 
-    `ordinary` may stand in for `terms` on large arrays. It is faster, and gives infinity where it fails.
+    `ordinary` stands in for `terms` where it can. It is faster, and gives infinity where it fails.
     """
 
     def __init__(
         self, terms: Terms, *, library: bool = False, sign_matters: bool = True, ordinary: Terms | None = None
     ) -> None:
-        self._library, self._sign_matters = library, sign_matters
-        is_unary = terms.__code__.co_argcount == 3
-        self._in_full = fused(_unary if is_unary else _binary, helper(terms), vectorised=False)
-        self._ordinary = fused(_ordinary_unary if is_unary else _ordinary_binary, ordinary or terms)
+        self._library, is_unary = library, terms.__code__.co_argcount == 3
+        is_sure = _has_sure_sign if sign_matters else _is_judged
+        # Telling certain zeros, infinities and NaNs from the others takes longer than the arithmetic.
+        shortcut = _ordinary_unary if is_unary else _ordinary_binary, ordinary or terms
+        self._error = fused(_unary if is_unary else _binary, helper(terms), is_sure, shortcut=shortcut)
 
     def __call__(self, model: ErrorModel, function: Function, *operands: Estimate) -> Estimate:
         a, b = operands[0], operands[-1]
         z = np.asarray(function(*(a.value, b.value)[: len(operands)], dtype=np.float64))
         stored = a.stored or b.stored
         constants = model.rounding(stored=stored, library=self._library)
-        if z.size < WORTH_VECTORISING:
-            return Estimate(z, self._in_full(constants, self._sign_matters, z, *operands), stored)
-        # Telling certain zeros, infinities and NaNs from the others takes longer than the arithmetic.
-        in_full = partial(self._in_full, constants, self._sign_matters)
-        error = self._ordinary(constants, z, *operands)
-        unusual = np.flatnonzero(error == math.inf)
-        if len(unusual) > z.size * _FEW:
-            error = in_full(z, *operands)
-        elif len(unusual):
-            at = np.unravel_index(unusual, z.shape)
-            error[at] = in_full(z[at], *(_picked(each, z.shape, at) for each in operands))
-        return Estimate(z, error, stored)
+        return Estimate(z, self._error(constants, z, *operands), stored)
 
 
 class _Difference(Rule):
@@ -135,34 +123,32 @@ class _Difference(Rule):
         return z.with_error(np.where((z.value == 0) & (a.error + b.error < 2), 0, z.error))
 
 
-def _picked(a: Estimate, shape: tuple[int, ...], at: tuple[Array, ...]) -> Estimate:
-    return Estimate(np.broadcast_to(a.value, shape)[at], np.broadcast_to(a.error, shape)[at])
-
-
+@helper
 def _ordinary_unary(terms: Terms, m: Constants, z: float, a: Element) -> float:
     return rounded(m, z, terms(m, z, a)) if z != 0 else math.inf
 
 
+@helper
 def _ordinary_binary(terms: Terms, m: Constants, z: float, a: Element, b: Element) -> float:
     return rounded(m, z, terms(m, z, a, b)) if z != 0 else math.inf
 
 
-def _unary(terms: Terms, m: Constants, sign_matters: bool, z: float, a: Element) -> float:
-    return _error(m, sign_matters, z, terms(m, z, a), (a,))
+def _unary(terms: Terms, is_sure: Test, m: Constants, z: float, a: Element) -> float:
+    return _error(m, is_sure, z, terms(m, z, a), (a,))
 
 
-def _binary(terms: Terms, m: Constants, sign_matters: bool, z: float, a: Element, b: Element) -> float:
-    return _error(m, sign_matters, z, terms(m, z, a, b), (a, b))
+def _binary(terms: Terms, is_sure: Test, m: Constants, z: float, a: Element, b: Element) -> float:
+    return _error(m, is_sure, z, terms(m, z, a, b), (a, b))
 
 
 @helper
 def _error(
-    m: Constants, sign_matters: bool, z: float, terms: tuple[float, ...], operands: tuple[Element, ...]
+    m: Constants, is_sure: Test, z: float, terms: tuple[float, ...], operands: tuple[Element, ...]
 ) -> float:
     if z == 0 and _is_certain_zero(terms, operands):
         return 0.0
     error = rounded(m, z, terms)
-    return 0.0 if error == math.inf and _is_certain_special(m, sign_matters, z, operands) else error
+    return 0.0 if error == math.inf and _is_certain_special(m, is_sure, z, operands) else error
 
 
 @helper
@@ -177,14 +163,24 @@ def _is_certain_zero(terms: tuple[float, ...], operands: tuple[Element, ...]) ->
 
 
 @helper
-def _is_certain_special(m: Constants, sign_matters: bool, z: float, operands: tuple[Element, ...]) -> bool:
+def _is_certain_special(m: Constants, is_sure: Test, z: float, operands: tuple[Element, ...]) -> bool:
     """Results that follow from special operands, poles or the domain, as opposed to from overflow."""
     from_nan, caused, sure = False, math.isnan(z), True
     for a in operands:
         from_nan |= math.isnan(a.value) and a.error == 0
         caused |= math.isinf(z) and (math.isinf(a.value) or (a.value == 0 and a.error == 0))
-        sure &= (a.error == 0 or low(m, a) > 0) if sign_matters else math.isfinite(a.error)
+        sure &= is_sure(m, a)
     return from_nan or (caused and sure)
+
+
+@helper
+def _has_sure_sign(m: Constants, a: Element) -> bool:
+    return a.error == 0 or low(m, a) > 0
+
+
+@helper
+def _is_judged(m: Constants, a: Element) -> bool:
+    return math.isfinite(a.error)
 
 
 add = Rule(lambda m, z, a, b: (a.error, b.error), sign_matters=False)

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import special
 
 from ..core.formats import SMALL_FLOATS, Array
 from . import elementwise, products, rounding, selection, summation
@@ -84,7 +84,8 @@ def _max(g: Value, z: Value, rows: Value) -> Value:
     contends = versus_winner.value | (versus_winner.error > 0)
     contested = contends & (np.einsum("...i->...", contends, dtype=int)[..., None] > 1)
     shares = selection.gate(g.model, cotangent, contends, contested)
-    return Value(g.model, shares.unjudged_where(_is_lost(g.model, winner)))
+    # Under a softmax, kernels sum the row's terms instead, and one that overflows then spoils them all.
+    return Value(g.model, shares.unjudged_where(_is_lost(g.model, winner) | np.isinf(cotangent.error)))
 
 
 def _larger(position: int, g: Value, z: Value, *operands: Value) -> Value:
@@ -200,6 +201,11 @@ def _angle(g: Value, a: Value, b: Value) -> Value:
     return Value(g.model, (g / squares).estimate.unjudged_where(is_tiny))
 
 
+def _special(name: str) -> Function:
+    """SciPy's, which is slow to load and seldom needed."""
+    return lambda *operands, **options: getattr(scipy.special, name)(*operands, **options)
+
+
 def _assign(x: Array, new: Array, key: Any) -> Array:
     x = x.copy()
     x[key] = new
@@ -239,9 +245,9 @@ PRIMITIVES = {
     "log": Primitive(np.log, elementwise.log, (_logarithm,)),
     "log1p": Primitive(np.log1p, elementwise.log1p, (lambda g, z, a: g / (1 + a),)),
     "logaddexp": Primitive(np.logaddexp, elementwise.logaddexp, _SHARES),
-    "sigmoid": Primitive(special.expit, elementwise.sigmoid, (lambda g, z, a: g * z * (1 - z),)),
+    "sigmoid": Primitive(_special("expit"), elementwise.sigmoid, (lambda g, z, a: g * z * (1 - z),)),
     "tanh": Primitive(np.tanh, elementwise.tanh, _TANH, as_result=elementwise.tanh_as_result),
-    "erf": Primitive(special.erf, elementwise.erf, _ERF, as_result=elementwise.erf_as_result),
+    "erf": Primitive(_special("erf"), elementwise.erf, _ERF, as_result=elementwise.erf_as_result),
     "sin": Primitive(np.sin, elementwise.sinusoid, (lambda g, z, a: g * a.apply("cos"),)),
     "cos": Primitive(np.cos, elementwise.sinusoid, (lambda g, z, a: -g * a.apply("sin"),)),
     "arctan": Primitive(np.arctan, elementwise.arctan, (lambda g, z, a: g / (1 + a.apply("square")),)),

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.finding import Miss, Verdict
 from ..core.formats import FORMATS, Array, Shape, name_of
-from .fusion import Row, fused, helper
+from .fusion import Row, fused, helper, plus
 from .model import larger
 
 Runs: TypeAlias = Callable[[int], Array]  # the values of a noisy run, by its number
@@ -78,9 +78,8 @@ def _excess(grid: Grid, held: float, value: float, slack: float) -> tuple[float,
     # What was rounded lay within the slack, and no further out than the result. That may be a binade up.
     size = min(abs(held), abs(value) + slack) if abs(held) > abs(value) else abs(value)
     allowed, error = slack + half_ulp(grid, size), abs(held - value)
-    if not math.isfinite(error):
-        error = _special_error(grid, held, value)
-    return error, allowed, 0.0 if error == 0 or math.isinf(allowed) else error / allowed
+    error = error if error < math.inf else _special_error(grid, held, value)
+    return error, allowed, 0.0 if (error == 0) | (allowed == math.inf) else error / allowed
 
 
 _excesses = fused(_excess)
@@ -88,71 +87,75 @@ _excesses = fused(_excess)
 
 @helper
 def _special_error(grid: Grid, held: float, value: float) -> float:
-    if held == value or (math.isnan(held) and math.isnan(value)):
-        return 0.0
-    if math.isinf(held) and math.isfinite(value):
-        # An infinity stands for anything past the largest finite value.
-        return max(grid.largest - (value if held > 0 else -value), 0.0)
-    return math.inf
+    # An infinity stands for anything past the largest finite value.
+    short = max(grid.largest - (value if held > 0 else -value), 0.0)
+    error = short if (abs(held) == math.inf) & (abs(value) < math.inf) else math.inf
+    return 0.0 if (held == value) | (math.isnan(held) & math.isnan(value)) else error
 
 
 def judge(actual: Array, expected: Expected) -> Verdict:
     """`actual` has the expected shape, and is judged in its own dtype."""
     slack = expected.slack
     slack = slack if slack.shape == actual.shape else np.broadcast_to(slack, actual.shape)
-    grid = grid_of(actual.dtype, expected.rounded)
+    grid, form = grid_of(actual.dtype, expected.rounded), FORMATS.get(name_of(actual.dtype))
+    # A caller's own tolerance says how near to zero is zero.
+    around_zero = max(_FLOORS_AROUND_ZERO * form.floor, _NO_SLACK) if form else 0.0
     with np.errstate(all="ignore"):
-        rows = actual.astype(np.float64).ravel(), expected.value.ravel(), slack.ravel()
-        unjudged, wrong, worst, slack_used, blind = _summary(grid, *rows)
-        form = FORMATS.get(name_of(actual.dtype))
-        # A caller's own tolerance says how near to zero is zero.
-        around_zero = max(_FLOORS_AROUND_ZERO * form.floor, _NO_SLACK) if form else 0.0
-        sharp, zeros = _sharpness(grid, around_zero if expected.rounded else _FINITE, *rows[1:])
+        rows = actual.astype(np.float64, copy=False).ravel(), expected.value.ravel(), slack.ravel()
+        summary = _summary(grid, around_zero if expected.rounded else _FINITE, *rows)
         stride = (actual.size // _MEDIAN_SAMPLE) | 1
         tolerances = _relative_tolerance(grid, *(row[::stride] for row in rows))
+    unjudged, wrong, worst, slack_used, sighted, sharp, zeros = map(np.ndarray.item, summary)
     return Verdict(
         size=actual.size,
-        unjudged=int(unjudged),
-        wrong=int(wrong),
-        worst=float(worst),
-        slack_used=float(slack_used),
+        unjudged=unjudged,
+        wrong=wrong,
+        worst=worst,
+        slack_used=slack_used,
         tolerance=_median(tolerances[tolerances > 0]),
-        blind=bool(blind),
+        blind=not sighted,
         miss=_furthest(actual, expected) if wrong else None,
         of_booleans=actual.dtype == bool,
-        vague=bool(2 * sharp <= actual.size) and actual.size > 0,
-        zero=bool(zeros + unjudged == actual.size),
+        vague=2 * sharp <= actual.size and actual.size > 0,
+        zero=zeros + unjudged == actual.size,
     )
 
 
 @fused
+def _summary(
+    grid: Grid, around_zero: float, held: Row, values: Row, slacks: Row
+) -> tuple[int, int, float, float, int, int, int]:
+    unjudged = wrong = sighted = 0
+    worst = slack_used = np.int64(0)  # sizes are ordered as their bits are, and a maximum of those vectorises
+    for i in range(len(held)):
+        error, allowed, ratio = _excess(grid, held[i], values[i], slacks[i])
+        beyond_rounding = (error - (allowed - slacks[i])) / slacks[i]
+        unjudged += not allowed < math.inf
+        wrong += ratio > 1
+        sighted += (allowed < math.inf) & (not abs(values[i]) <= allowed)
+        worst = max(worst, np.float64(abs(ratio)).view(np.int64))
+        slack_used = max(
+            slack_used, np.float64(beyond_rounding if beyond_rounding > 0 else 0.0).view(np.int64)
+        )
+    sharp, zeros = _sharpness(grid, around_zero, values, slacks)
+    most, used = np.int64(worst).view(np.float64), np.int64(slack_used).view(np.float64)
+    return unjudged, wrong, most, used, sighted, sharp, zeros
+
+
+@helper
 def _sharpness(grid: Grid, around_zero: float, values: Row, slacks: Row) -> tuple[int, int]:
     """How many elements are held closely, and how many of those must be zero."""
-    usual, sharp, zeros, filled = 0.0, 0, 0, 0
+    usual, sharp, zeros, filled, share = 0.0, 0, 0, 0, 1 / len(values)
     for i in range(len(values)):
-        usual += abs(values[i]) / len(values) if math.isfinite(values[i] + slacks[i]) else 0.0
+        usual = plus(usual, abs(values[i]) * share if abs(values[i] + slacks[i]) < math.inf else 0.0)
         filled += values[i] != 0
     usual *= len(values) / max(filled, 1)  # padding says nothing of the size of the rest
     for i in range(len(values)):
         size, slack = abs(values[i]), slacks[i]
-        is_zero = slack <= around_zero and (size == 0 or size + slack < grid.smallest_normal)
+        is_zero = (slack <= around_zero) & ((size == 0) | (size + slack < grid.smallest_normal))
         zeros += is_zero
-        sharp += is_zero or (math.isfinite(slack) and not slack > _VAGUE * larger(size, usual))
+        sharp += is_zero | ((slack < math.inf) & (not slack > _VAGUE * larger(size, usual)))
     return sharp, zeros
-
-
-@fused
-def _summary(grid: Grid, held: Row, values: Row, slacks: Row) -> tuple[int, int, float, float, bool]:
-    unjudged, wrong, worst, slack_used, blind = 0, 0, 0.0, 0.0, True
-    for i in range(len(held)):
-        error, allowed, ratio = _excess(grid, held[i], values[i], slacks[i])
-        unjudged += not math.isfinite(allowed)
-        wrong += ratio > 1
-        worst = larger(worst, ratio)
-        beyond_rounding = (error - (allowed - slacks[i])) / slacks[i]
-        slack_used = beyond_rounding if beyond_rounding > slack_used else slack_used
-        blind &= not math.isfinite(allowed) or abs(values[i]) <= allowed
-    return unjudged, wrong, worst, slack_used, blind
 
 
 @fused

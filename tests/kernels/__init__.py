@@ -32,6 +32,7 @@ from . import (
     pooling,
     quantised,
     reductions,
+    reported,
     rms_norm,
     rope,
     scans,
@@ -79,6 +80,7 @@ _FAMILIES = (
     fused_layers,
     vision,
     basics,
+    reported,
 )
 
 HONEST = [variant for family in _FAMILIES for variant in family.HONEST]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opproof.harness.core.formats import FORMATS
-from opproof.harness.oracle.fusion import WORTH_VECTORISING
+from opproof.harness.oracle.fusion import CHUNK
 from opproof.harness.oracle.model import ErrorModel
 from opproof.harness.oracle.primitives import Value
 from opproof.harness.oracle.summation import order_error
@@ -46,7 +46,7 @@ def test_with_no_slack_the_allowed_error_is_the_formats_half_ulp(form):
 @pytest.mark.parametrize(("name", "arity"), [("subtract", 2), ("multiply", 2), ("divide", 2), ("exp", 1)])
 def test_a_large_array_gets_the_errors_of_its_rows(name, arity, spoiler, spoiled):
     model, rng = ErrorModel(FORMATS["float32"]), np.random.default_rng(0)
-    x, column = rng.normal(size=(WORTH_VECTORISING // 2, 5)).T, rng.normal(size=(5, 1))
+    x, column = rng.normal(size=(CHUNK // 2, 5)).T, rng.normal(size=(5, 1))
     x[3, spoiled] = spoiler
 
     def errors(*values):

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import special
 
 from ...core.formats import DTYPES, FORMATS, Array, name_of
 from ..blocks import estimate_of, in_runs
@@ -25,13 +24,19 @@ _UFUNCS = {
     np.add: "add", np.subtract: "subtract", np.multiply: "multiply", np.divide: "divide",
     np.negative: "negative", np.power: "power", np.float_power: "power", np.square: "square", np.sqrt: "sqrt",
     np.exp: "exp", np.expm1: "expm1", np.log: "log", np.log1p: "log1p", np.logaddexp: "logaddexp",
-    special.expit: "sigmoid", np.tanh: "tanh", special.erf: "erf", np.sin: "sin", np.cos: "cos",
+    np.tanh: "tanh", np.sin: "sin", np.cos: "cos",
     np.arctan: "arctan", np.arctan2: "arctan2", np.remainder: "remainder", np.maximum: "maximum",
     np.less: "less", np.less_equal: "less_equal", np.equal: "equal",
     np.logical_not: "not", np.logical_and: "and", np.logical_or: "or", np.logical_xor: "xor",
     np.invert: "not", np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor",
     np.isnan: "is_nan", np.isinf: "is_infinite", np.isfinite: "is_finite",
 }  # fmt: skip
+# SciPy's go by name, since it is slow to load.
+_SPECIAL: dict[str, Callable[["Tracked"], "Tracked"]] = {
+    "expit": lambda x: x.apply("sigmoid"),
+    "erf": lambda x: x.apply("erf"),
+    "erfc": lambda x: 1 - x.apply("erf"),
+}
 _STEPS = {np.floor: "floor", np.ceil: "ceil", np.rint: "round", np.trunc: "trunc"}
 _METHODS = {
     "all", "any", "argmax", "argmin", "argsort", "clip", "copy", "cumprod", "cumsum", "dot", "max", "mean",
@@ -148,6 +153,8 @@ class Tracked(Node, NDArrayOperatorsMixin):
             return _matmul(*map(self.lift, inputs))
         if ufunc in COMPOSITES:
             return COMPOSITES[ufunc](*map(self.lift, inputs))
+        if ufunc.__name__ in _SPECIAL:
+            return _SPECIAL[ufunc.__name__](self)
         refuse(ufunc.__name__)
 
     def _move(self, name: str, **parameters: Any) -> "Tracked":

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from scipy import special
 
 from ...core.errors import UsageError
 
@@ -180,7 +179,6 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     np.exp2: lambda x: np.exp(x * math.log(2)),
     np.log2: lambda x: np.log(x) / math.log(2),
     np.log10: lambda x: np.log(x) / math.log(10),
-    special.erfc: lambda x: 1 - special.erf(x),
     np.tan: lambda x: np.sin(x) / np.cos(x),
     np.arcsin: lambda x: np.arctan2(x, np.sqrt((1 - x) * (1 + x))),
     np.arccos: lambda x: np.arctan2(np.sqrt((1 - x) * (1 + x)), x),
