@@ -83,4 +83,6 @@ def vector_norm(x: Array, *, ord: float = 2, axis: Axes = None, keepdims: bool =
 
 def normalize(x: Array, *, axis: int = -1, epsilon: float = 1e-12) -> Array:
     """x / max(‖x‖₂, ε) along `axis`."""
-    return x / np.maximum(vector_norm(x, axis=axis, keepdims=True), epsilon)
+    length = vector_norm(x, axis=axis, keepdims=True)
+    # Unlike a maximum, a branch that is not taken has no gradient, even at the root's pole.
+    return x / np.where(length < epsilon, epsilon, length)

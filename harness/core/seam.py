@@ -5,6 +5,7 @@ import mmap
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Buffer:
     def of(cls, values: Array, strides: Shape | None = None, offset: int = 0) -> "Buffer":
         """Without strides, the array's own. Frameworks have no negative ones, so those are made positive."""
         if strides is None:
-            strides = tuple(abs(stride) // values.itemsize for stride in values.strides)
+            strides = tuple([abs(stride) // values.itemsize for stride in values.strides])
         return cls(name_of(values.dtype), values.shape, strides, offset, values.tobytes())
 
     @classmethod
@@ -52,12 +53,12 @@ class Buffer:
     @property
     def span(self) -> int:
         """The elements from the start of the memory to the last value."""
-        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        reach = sum(map(mul, self.shape, self.strides)) - sum(self.strides)
         return self.offset + (0 if 0 in self.shape else reach + 1)
 
     def values(self) -> Array:
         """Contiguous and read-only."""
-        return np.frombuffer(self.data, DTYPES.get(self.dtype, self.dtype)).reshape(self.shape)
+        return np.ndarray(self.shape, DTYPES.get(self.dtype, self.dtype), self.data)
 
     def view(self, memory: Array) -> Array:
         """This layout, over flat memory."""

@@ -9,6 +9,7 @@ from typing import Generic
 
 from ..core.finding import CHECKS, CLEAR_MARGIN, Outcome
 from ..core.result import Draft
+from ..core.seam import OUTPUT
 from ..known.drafting import Sighting, draft_for, row_of
 from ..known.filter import KnownFilter
 from .check import C, Check, Failing, Fault
@@ -46,6 +47,13 @@ class Faults(Generic[C]):
     def in_order(self) -> list[Fault[C]]:
         grouped = sorted(self._grouped, key=lambda f: (CHECKS.index(f.finding.check), not f.finding.is_clear))
         return [*grouped, *self._lone]
+
+    def hide(self, cases: int) -> bool:
+        """Whether clearly wrong outputs take up so many cases that further ones could show little else."""
+        gross = (f for f in self._grouped if f.finding.is_wrong_number and f.finding.is_clear)
+        return (
+            sum(f.cases for f in gross if f.finding.check == OUTPUT and not f.wider_precision) > 0.8 * cases
+        )
 
     def draft(self, fault: Fault[C]) -> Draft | None:
         """An entry for a list of known failures. Only a search with lists keeps the cases to fit one to."""

@@ -16,6 +16,7 @@ from .check import REFUSED_BY_WHERE, C, Check, Fault
 from .evidence import Progress, Totals
 from .failure import described, kept
 from .faults import Faults
+from .notices import Notices
 from .subject import Subject
 from .sufficiency import lacking, warn_if_thin
 
@@ -23,6 +24,8 @@ from .sufficiency import lacking, warn_if_thin
 Watch: TypeAlias = Callable[[C, Sequence[Outcome]], None]
 
 _UNUSABLE = "the device is unusable in this process, so the search has ended, and this case was not shrunk"
+_ENOUGH_IF_ALL_FAIL = 200  # cases, which take in every layout and every kind of call
+_ALL_FAIL = "nearly every output is wrong, so the search has ended early"
 _NEVER_RAN = (
     "nothing to check in {dtype}, which was asked for: every case was declined; "
     "leave that dtype out, or {cure}"
@@ -38,13 +41,18 @@ class Retried:
 
 
 def search(
-    check: Check[C], known: Known | None = None, retried: Sequence[Retried] = (), *, must_run: bool = False
+    check: Check[C],
+    known: Known | None = None,
+    retried: Sequence[Retried] = (),
+    *,
+    must_run: bool = False,
+    tells: bool = True,
 ) -> Result:
     """The check's plan. With `known`, even an empty one, each failure carries a draft of an entry for it.
 
-    A subject that declines it all is unsupported, unless it `must_run`.
+    A subject that declines it all is unsupported, unless it `must_run`. One that `tells` gives notices.
     """
-    one = _Search(check, known, must_run=must_run)
+    one = _Search(check, known, must_run=must_run, tells=tells)
     _run([one], check.plan(Progress([one.totals])))
     return one.result(retried)
 
@@ -57,7 +65,7 @@ def compare(
     shrinks: bool = True,
 ) -> list[Result]:
     """The first one's plan, on them all. Unless it `shrinks`, each ends at its first failure, unsaved."""
-    searches = [_Search(check, known, shrinks=shrinks, saves=shrinks) for check in checks]
+    searches = [_Search(check, known, shrinks=shrinks, saves=shrinks, tells=shrinks) for check in checks]
     _run(searches, checks[0].plan(Progress([each.totals for each in searches])), watch)
     return [each.result() for each in searches]
 
@@ -157,7 +165,9 @@ class _Search(Generic[C]):
         saves: bool = True,
         must_run: bool = False,
         needs_evidence: bool = True,
+        tells: bool = False,
     ) -> None:
+        self._notices = Notices(check) if tells else None
         self._check, self._subject = check, check.subject
         self._is_given, self._may_run, self._saves = is_given, shrinks, saves
         self._must_run, self._needs_evidence = must_run, needs_evidence
@@ -188,6 +198,18 @@ class _Search(Generic[C]):
             totals.has_failed, totals.is_over = True, not self._may_run
             self._only_crashes &= all(finding.is_crash for finding in outcome.findings)
             self._faults.add(case, outcome, may_run=self._may_run)
+            if self._notices:
+                self._notices.of_fault(self._faults.in_order()[0])
+            # An entry for a list of known failures is drafted from every case.
+            if (
+                totals.cases >= _ENOUGH_IF_ALL_FAIL
+                and not self._known.drafts
+                and self._faults.hide(totals.cases)
+            ):
+                totals.is_over = True
+                totals.note(_ALL_FAIL)
+        if self._notices:
+            self._notices.of_progress(totals.cases)
 
     def retry(self, path: Path) -> Retried | str:
         if isinstance(case := self._check.load(path), str):

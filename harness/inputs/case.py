@@ -95,10 +95,11 @@ class Case:
         )
         return all(entries) and all(o.values in UNIT_SCALE and not o.special for o in self.patterned)
 
-    @property
+    @cached_property
     def structure(self) -> tuple[tuple[str, Any], ...]:
         """The choices that decide all but the values."""
-        return tuple(item for item in self.choices.items() if self.dimensions[item[0]].kind not in OF_VALUES)
+        pairs = zip(self.choices.items(), self.dimensions.values(), strict=True)
+        return tuple([choice for choice, dimension in pairs if dimension.kind not in OF_VALUES])
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -109,15 +110,19 @@ class Case:
         """The elements of its largest input."""
         return max(map(math.prod, self.shapes.values()), default=0)
 
-    @property
+    @cached_property
     def content(self) -> tuple[tuple[str, Any], ...]:
         """The choices that decide the values, and not only where they lie or how often they are passed."""
+        calls, layout = Kind.CALLS, Kind.LAYOUT
+        pairs = zip(self.choices.items(), self.dimensions.values(), strict=True)
         return tuple(
-            (name, choice)
-            for (name, choice), dimension in zip(self.choices.items(), self.dimensions.values(), strict=True)
-            if dimension.kind is not Kind.CALLS
-            and (dimension.kind is not Kind.LAYOUT or repeats_elements(choice))
+            [c for c, d in pairs if d.kind is not calls and (d.kind is not layout or repeats_elements(c[1]))]
         )
+
+    def has_values_of(self, other: "Case") -> bool:
+        if self is other or self.seed != other.seed or self.invalid or other.invalid:
+            return self is other
+        return self.dtype == other.dtype and self.content == other.content
 
     def arrays(self) -> list[Array | None]:
         """The inputs, in the reference's order and in their layouts."""

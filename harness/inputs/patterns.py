@@ -126,6 +126,9 @@ PATTERNS = {
     PEAKS: Pattern("ordered", _peaks),
     "all zeros": Pattern("zeros", lambda rng, shape, form: 0.0),
     "small integers": Pattern("ties", lambda rng, shape, form: rng.integers(-3, 4, shape)),
+    "zeros of both signs": Pattern(
+        "zeros", lambda rng, shape, form: np.copysign(0.0, rng.normal(size=shape))
+    ),
 }
 USUAL_PATTERNS = tuple(PATTERNS)
 AT_TIES = "values halfway in a small format"  # only for an op that rounds
@@ -174,6 +177,7 @@ SPECIALS = {
     OUTSIDE_THE_DOMAIN: Special("outside", -2.5, _element(0.4)),
     "-inf over the leading columns": Special("mask", -math.inf, _leading_block(-1)),
     "-inf over the leading rows": Special("mask", -math.inf, _leading_block(0)),
+    "NaN with a minus sign": Special("NaN", -math.nan, _element(0.4)),  # as 0/0 is on x86
 }
 
 
@@ -181,7 +185,7 @@ def folded(values: Array, low: float, high: float) -> Array:
     """Reflected at the ends of the domain, so that a pattern keeps its variety."""
     if math.isinf(low):
         return np.where(values > high, 2 * high - values, values)
-    values = np.where(values < low, 2 * low - values, values)
+    values = np.where(values <= low, 2 * low - values, values)  # and −0 becomes 0
     if math.isinf(high):
         return values
     span = high - low

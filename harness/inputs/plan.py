@@ -6,7 +6,7 @@ Whatever a variation does not name stays plain, so that one hard choice cannot b
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..core.choices import Choices, Dimension, Kind
@@ -16,7 +16,7 @@ from .case import Case, Space
 from .layouts import UNSQUEEZED
 from .lists import list_cases
 from .patterns import family_of, integer_patterns
-from .scale import Scales
+from .scale import PAST_16_BITS, Scales
 
 LADDER = sorted({size for k in range(1, 13) for size in (2**k - 1, 2**k, 2**k + 1)})
 # Whole vectors or blocks, though no power of two.
@@ -26,11 +26,11 @@ _MOST_SWITCHES = 6  # of which every subset is tried
 _PAST_A_VECTOR = 67  # whole vectors and a tail
 _PAST_BFLOAT16 = 259  # 256 + 1 is 256 in bfloat16
 _PAST_FLOAT16 = 2051  # and 2,048 + 1 is 2,048 in float16
-_PAST_16_BITS = 66_001  # more than float16 can count, or a 16-bit index reach
 _TILED = 33
 _LEAN_ABOVE = 4096  # the elements beyond which the sizes that are not under test shrink
 _ALL_LARGE = {"quick": 2**12, "standard": 2**16, "deep": 2**20}
 _UNIFORM, _ZEROS, _CONSTANT = "values in [0, 1)", "all zeros", "one constant"
+_OWN_KERNELS = ("transposed", "channels-last", "strided", "offset")  # layouts that often have those
 _RANGE_ENDS = ("subnormal values", "values near the type's limits")
 
 
@@ -63,7 +63,7 @@ def _lean(space: Space, variation: Choices) -> Case:
     free = [name for name in sizes if name not in variation and name not in space.base]
     # The first is the rows. The last keeps a reduction from having one term, unless the long axis is last.
     kept = free[:2] if list(sizes)[-1] in variation else free[:1] + free[-1:]
-    if max(sizes.values()) >= _PAST_16_BITS:
+    if max(sizes.values()) >= PAST_16_BITS:
         kept = kept[-1:]
     for limit, names in ((2, free), (1, [name for name in free if name not in kept])):
         for name in names:
@@ -74,8 +74,8 @@ def _lean(space: Space, variation: Choices) -> Case:
 
 class _Planner:
     def __init__(self, space: Space, effort: str) -> None:
-        self.effort, self.settings = effort, set(space.settings)
-        plain = space.case({})
+        self.space, self.effort, self.settings = space, effort, set(space.settings)
+        plain = self.plain = space.case({})
         # Each dimension, with the choices under which it exists: a fourth axis needs a rank of 4.
         self.found: dict[str, tuple[Dimension, Choices]] = {
             name: (dimension, {}) for name, dimension in plain.dimensions.items()
@@ -94,6 +94,8 @@ class _Planner:
         self.layouts = self._variations(Kind.LAYOUT, self.lead) + self._together(Kind.LAYOUT)
         plain_sizes = [d.name for d in plain.dimensions.values() if d.kind is Kind.SIZE]
         self.wide: Choices = dict.fromkeys(plain_sizes[-1:], _PAST_A_VECTOR)
+        axes = [d.name for d in self._dimensions(Kind.SIZE) if len(plain.shapes) == 1]
+        self.outer = [name for name in axes if name.startswith(f"{self.lead}[") and name not in self.wide]
 
     def alone(self) -> Iterator[Choices]:
         yield from self.attributes + self.entries + self._one_sample()
@@ -109,10 +111,17 @@ class _Planner:
         lead = self._variations(Kind.VALUES, self.lead)
         together = self._together(Kind.VALUES)
         specials = self._variations(Kind.SPECIAL, self.lead)
-        yield from self._pairs(self._typical(lead), self._variations(Kind.LAYOUT, self.lead))
+        own, remoter = _split(
+            self._variations(Kind.LAYOUT, self.lead), lambda v: v[f"{self.lead}.layout"] in _OWN_KERNELS
+        )
+        yield from self._pairs(self._typical(lead), own)
+        yield from self._pairs(self._typical(lead), remoter, one_in=2)
         yield from self._pairs(self._typical(lead), self._together(Kind.LAYOUT), one_in=3)
         yield from self._pairs(self._typical(lead + specials), self.attributes)
-        yield from self._pairs(self._typical(together), self._attribute_rows())
+        # An option that only shapes the operands seldom changes the arithmetic.
+        passed, shaping = _split(self._attribute_rows(), self._changes_more_than_shapes)
+        yield from self._pairs(self._typical(together), passed)
+        yield from self._pairs(self._typical(together), shaping, one_in=2)
         yield from self._pairs(self._typical(specials), self.layouts, one_in=2)
         yield from self._pairs(self._typical(lead), self._variations(Kind.PRESENCE))
         yield from self._pairs(self._typical(lead), self._typical(specials), one_in=3)
@@ -123,7 +132,8 @@ class _Planner:
         ends = [variation for variation in together if set(variation.values()) <= set(_RANGE_ENDS)]
         yield from self._pairs(ends, self._attribute_rows())
         yield from self._pairs(lead + specials, [self.wide])
-        yield from self._pairs(lead, [{**row, **self.wide} for row in self._attribute_rows()])
+        yield from self._pairs(lead, [{**row, **self.wide} for row in passed])
+        yield from self._pairs(lead, [{**row, **self.wide} for row in shaping], one_in=3)
         yield from self._pairs(self._typical(lead + specials), self.entries)
         for peer in self.peers:
             hard = self._variations(Kind.VALUES, peer) + self._variations(Kind.SPECIAL, peer)
@@ -160,8 +170,18 @@ class _Planner:
         yield from self._pairs(self.attributes, self._variations(Kind.LAYOUT, self.lead))
         others = self._together(Kind.LAYOUT) + self._variations(Kind.LAYOUT, COTANGENT)
         yield from self._pairs(self.attributes, others, one_in=3)
+        rest = [
+            v
+            for d in self._dimensions(Kind.LAYOUT)
+            if d.operand not in (self.lead, COTANGENT)
+            for v in self._options(d)
+        ]
+        yield from self._pairs(self._attribute_rows(), rest, one_in=3)
         calls = self._variations(Kind.CALLS)
-        yield from self._pairs(calls, [self.wide, *self.layouts, *self._attribute_rows()])
+        settings, again = _split(calls, lambda variation: set(variation.values()) <= self.settings)
+        yield from self._pairs(again, [self.wide, *self.layouts, *self._attribute_rows()])
+        yield from self._pairs(settings, [self.wide, *self._attribute_rows()])
+        yield from self._pairs(settings, self.layouts, one_in=3)
         yield from self._pairs(calls, self._variations(Kind.BACKWARD))
         yield from self._pairs(self._variations(Kind.LAYOUT), [self.wide])
         # Channels-last has kernels of its own.
@@ -177,19 +197,20 @@ class _Planner:
             smallest = [self._at(axis, axis.least), self._at(axis, 1)]
             lengths = _QUICK_LADDER if self.effort == "quick" else sorted((*LADDER, *ALIGNED))
             ladder = [self._at(axis, size) for size in lengths]
-            yield from smallest + ladder
+            yield from smallest + self._share_of(axis, ladder)
             long = {**same_sign, **self._at(axis, _PAST_FLOAT16)}
             yield long
             if self.effort == "quick":
                 continue
-            yield {**same_sign, **self._at(axis, _PAST_16_BITS)}
+            yield {**same_sign, **self._at(axis, PAST_16_BITS)}
             yield from self._pairs(
                 self.attributes, [*smallest, {**same_sign, **self._at(axis, _PAST_BFLOAT16)}]
             )
             yield from self._pairs(self.entries, [*smallest, long])
             yield from self._pairs(self.layouts, [*smallest, self._at(axis, _PAST_A_VECTOR)], one_in=2)
             yield from self._pairs(
-                hard, [self._at(axis, _PAST_FLOAT16 if axis.name in self.wide else _TILED)]
+                self._share_of(axis, hard),
+                [self._at(axis, _PAST_FLOAT16 if axis.name in self.wide else _TILED)],
             )
             if self.effort == "deep":
                 yield from self._pairs(self.attributes, ladder)
@@ -207,6 +228,17 @@ class _Planner:
         block = dict.fromkeys(usual, int(_ALL_LARGE["quick"] ** (1 / max(len(usual), 1))) | 1)
         ties = {**same_sign, f"{self.lead}.values": _CONSTANT, **block}
         yield from self._pairs([ties], self._attribute_rows())
+
+    def _share_of(self, axis: Dimension, variations: list[Choices]) -> list[Choices]:
+        """The outer axes of a lone tensor only count its rows, so at standard effort they take turns."""
+        if self.effort != "standard" or axis.name not in self.outer:
+            return variations
+        turn, count = self.outer.index(axis.name), len(self.outer)
+        return [each for i, each in enumerate(variations) if (i + i // count) % count == turn]
+
+    def _changes_more_than_shapes(self, variation: Choices) -> bool:
+        case = self.space.case(variation)
+        return (case.attrs, case.dtypes) != (self.plain.attrs, self.plain.dtypes)
 
     def _one_sample(self, operand: str | None = None) -> list[Choices]:
         first = {axis.name: 1 for axis in self._dimensions(Kind.SIZE)[:1]}
@@ -280,6 +312,14 @@ class _Planner:
 def _unusual(dimension: Dimension) -> list[Any]:
     """Without the layout that differs from channels-last only for one sample."""
     return [option for option in dimension.options[1:] if option != UNSQUEEZED]
+
+
+def _split(
+    variations: Sequence[Choices], test: Callable[[Choices], bool]
+) -> tuple[list[Choices], list[Choices]]:
+    """Those that pass the test, and the others."""
+    passing = list(filter(test, variations))
+    return passing, [variation for variation in variations if variation not in passing]
 
 
 def _merged(variations: Iterable[Choices]) -> Choices:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from ..core.formats import DTYPES, FORMATS, QUANTISED, SMALL_FLOATS, Array, Shap
 from ..core.op import Op
 from ..core.seam import Buffer, Tiling
 from .case import ONCE, REFILLED, REPEATED, Case, Space, attrs_text
+from .layouts import arrange
 from .operand import Operand, shape_text
+
+Buffers: TypeAlias = tuple[Buffer | None, ...]
 
 _DTYPES_BY_ROLE = {
     "storage": (*FORMATS, *SMALL_FLOATS),
@@ -27,13 +30,13 @@ _SETS_DTYPE = ("storage", "accumulator")
 @dataclass(frozen=True)
 class Sample:
     dtype: str
-    inputs: tuple[Buffer | None, ...]
+    inputs: Buffers
     attrs: Mapping[str, Any]
     output_shapes: tuple[Shape, ...] = ()
     wanted: tuple[int, ...] = ()  # the positions of the inputs that need a gradient
-    cotangents: tuple[Buffer | None, ...] = ()  # None for an output that carries no gradient
+    cotangents: Buffers = ()  # None for an output that carries no gradient
     repeated: bool = False
-    earlier_inputs: tuple[Buffer | None, ...] = ()  # what the same buffers held in a call before this one
+    earlier_inputs: Buffers = ()  # what the same buffers held in a call before this one
     invalid: str = ""  # what is wrong with a call that must raise
     tiling: Tiling | None = None
     setting: str = ""  # of the framework, which the call is made under
@@ -77,8 +80,7 @@ def given_sample(op: Op, inputs: Sequence[Buffer | None], attrs: Mapping[str, An
 
 
 def expand(op: Op, case: Case) -> Sample:
-    sample = Sample(case.dtype, case.buffers(case.seed), case.attrs, repeated=case.calls == REPEATED)
-    sample = sample if case.calls in (ONCE, REPEATED, REFILLED) else replace(sample, setting=case.calls)
+    sample = Sample(case.dtype, case.buffers(case.seed), case.attrs)
     if case.invalid:
         if not is_rejected(op, case):
             raise UsageError(
@@ -93,12 +95,35 @@ def expand(op: Op, case: Case) -> Sample:
         raise UsageError(
             f"the reference of {op.name} returns {len(shapes)} outputs, but {declared} are declared"
         )
-    return replace(
-        sample,
-        output_shapes=shapes,
-        wanted=tuple(op.inputs.index(name) for name in case.wanted),
-        cotangents=cotangents_for(op, sample, shapes, case.cotangent, case.seed) if case.cotangent else (),
+    cotangents = cotangents_for(op, sample, shapes, case.cotangent, case.seed) if case.cotangent else ()
+    return _sample(op, case, sample.inputs, shapes, cotangents)
+
+
+def rearranged(op: Op, case: Case, like: Sample) -> Sample:
+    """What `expand` gives, from the sample of a case that has the same seed and content."""
+
+    def laid(buffer: Buffer | None, operand: Operand | None) -> Buffer | None:
+        return (
+            buffer
+            and operand
+            and Buffer(buffer.dtype, buffer.shape, *arrange(buffer.shape, operand.layout), buffer.data)
+        )
+
+    cotangents = tuple(laid(buffer, case.cotangent) for buffer in like.cotangents)
+    return _sample(op, case, tuple(map(laid, like.inputs, case.operands)), like.output_shapes, cotangents)
+
+
+def _sample(op: Op, case: Case, inputs: Buffers, shapes: tuple[Shape, ...], cotangents: Buffers) -> Sample:
+    return Sample(
+        case.dtype,
+        inputs,
+        case.attrs,
+        shapes,
+        wanted=tuple(map(op.inputs.index, case.wanted)),
+        cotangents=cotangents,
+        repeated=case.calls == REPEATED,
         earlier_inputs=case.buffers(case.seed + 1) if case.calls == REFILLED else (),
+        setting="" if case.calls in (ONCE, REPEATED, REFILLED) else case.calls,
     )
 
 
@@ -111,9 +136,7 @@ def is_rejected(op: Op, case: Case) -> bool:
     return False
 
 
-def cotangents_for(
-    op: Op, sample: Sample, shapes: Sequence[Shape], recipe: Operand, seed: int
-) -> tuple[Buffer | None, ...]:
+def cotangents_for(op: Op, sample: Sample, shapes: Sequence[Shape], recipe: Operand, seed: int) -> Buffers:
     """`recipe` in each output's shape and dtype, or None for an output that carries no gradient."""
     return tuple(
         replace(recipe, shape=shape, dtype=op.dtype_of(name, sample.dtype, sample.attrs)).buffer(seed + i)

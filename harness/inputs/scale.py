@@ -19,6 +19,7 @@ from .patterns import PEAKS
 
 _FORWARD = {"kernel.backward": False}
 _UNIFORM = "values in [0, 1)"
+PAST_16_BITS = 66_001  # more than float16 can count, or a 16-bit index reach
 # Past a power of two by some blocks and a tail.
 _PAST_18_BITS, _PAST_20_BITS = 2**18 + 4099, 2**20 + 4099
 # For two axes: whole tiles of 256 and a tail, or of less where that is over the budget.
@@ -99,6 +100,9 @@ class Scales:
         # The gradient of a weight is summed along the first axis, and the forward pass along the last.
         if is_deep or len(self.plain.shapes) > 1:
             yield from self._stretched({**cheapest, **same_sign}, first, _PAST_18_BITS)
+            # More rows than a grid's axis holds get a kernel of their own, which may forget an attribute.
+            for row in self._rows([first]):
+                yield from self._first_within(_MEDIUM, [{**row, **ones, first: PAST_16_BITS}])
         two_rows = {} if first in self.space.base else {first: 2}
         yield from self._stretched({**cheapest, **same_sign, **_FORWARD, **two_rows}, last, _PAST_18_BITS)
         seen = set()

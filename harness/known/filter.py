@@ -53,7 +53,7 @@ class KnownFilter:
         if self.drafts:
             shown = set(map(Fails.of, outcome.findings))
             self._remembered += [(facts, shown) for facts in facts_of(outcome)]
-        return replace(outcome, findings=unlisted(matches))
+        return replace(outcome, findings=unlisted(matches)) if matches else outcome
 
     def explored(self, attempt: Callable[[Gate], Outcome]) -> Outcome | None:
         """A case near a failure. None if it fails only as listed: that is no pass, nor that failure."""

@@ -91,6 +91,13 @@ def _through_tanh(m: Constants, a: Element) -> float:
     return a.error / math.cosh(low(m, a)) ** 2
 
 
+@helper
+def _slight_tanh(m: Constants, z: float, a: Element) -> float:
+    """Likewise for `_through_tanh`, from the result, while that is not too near 1 to tell the slope."""
+    reach, slope = m.k * a.error, 1 - z * z
+    return a.error * slope * (1 + 2 * abs(z) * reach) if (reach < _SLIGHT) & (slope > 1e-9) else math.inf
+
+
 class Rule:
     """An error rule from its terms, to which it adds the result's own rounding.
 
@@ -103,7 +110,7 @@ class Rule:
         self._library, is_unary = library, terms.__code__.co_argcount == 3
         is_sure = _has_sure_sign if sign_matters else _is_judged
         # Telling certain zeros, infinities and NaNs from the others takes longer than the arithmetic.
-        shortcut = _ordinary_unary if is_unary else _ordinary_binary, ordinary or terms
+        shortcut = _ordinary_unary if is_unary else _ordinary_binary, helper(ordinary or terms)
         self._error = fused(_unary if is_unary else _binary, helper(terms), is_sure, shortcut=shortcut)
 
     def __call__(self, model: ErrorModel, function: Function, *operands: Estimate) -> Estimate:
@@ -120,7 +127,12 @@ class _Difference(Rule):
         z, (a, b) = super().__call__(model, function, *operands), operands
         if not (a.exact and b.exact):
             return z
-        return z.with_error(np.where((z.value == 0) & (a.error + b.error < 2), 0, z.error))
+        return z.with_error(_unless_equal(z, a.error, b.error))
+
+
+@fused
+def _unless_equal(z: Element, first: float, second: float) -> float:
+    return 0.0 if (z.value == 0) & (first + second < 2) else z.error
 
 
 @helper
@@ -197,10 +209,18 @@ log1p = Rule(lambda m, z, a: (a.error / larger(1 + a.value - m.k * a.error, 0.0)
 logaddexp = Rule(_logaddexp, library=True)
 sigmoid = Rule(_sigmoid, library=True)
 erf_as_result = Rule(lambda m, z, a: (_through_erf(m, a),), library=True)
-tanh_as_result = Rule(lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z)), library=True)
+tanh_as_result = Rule(
+    lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z)),
+    library=True,
+    ordinary=lambda m, z, a: (_slight_tanh(m, z, a), m.tanh * abs(z)),
+)
 # Inside a formula, vectorised erf, tanh, sin and cos are accurate relative to 1, not to their result.
 erf = Rule(lambda m, z, a: (_through_erf(m, a), m.intrinsic), library=True)
-tanh = Rule(lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z), m.intrinsic), library=True)
+tanh = Rule(
+    lambda m, z, a: (_through_tanh(m, a), m.tanh * abs(z), m.intrinsic),
+    library=True,
+    ordinary=lambda m, z, a: (_slight_tanh(m, z, a), m.tanh * abs(z), m.intrinsic),
+)
 arctan = Rule(lambda m, z, a: (a.error / (1 + low(m, a) ** 2),), library=True)
 arctan2 = Rule(_arctan2, library=True)
 remainder = Rule(_remainder)

@@ -1,8 +1,9 @@
 """The table of primitives: all that the oracle can follow. A front end lowers its functions to these."""
 
+import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +14,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..core.formats import SMALL_FLOATS, Array
 from . import elementwise, products, rounding, selection, summation
 from .elementwise import ERF_SLOPE
-from .model import ErrorModel, Estimate, Function
+from .fusion import fused
+from .model import ErrorModel, Estimate, Function, larger
+from .verdict import Grid, grid_of
 
 _OPERANDS, _RESULT_AND_OPERANDS = slice(1, None), slice(None)
+_FINITE = sys.float_info.max
 
 
 class Primitive(NamedTuple):
@@ -66,7 +70,7 @@ class Value:
             return self
         kept = [axis for axis in every if axis not in axes]
         moved = self if [*kept, *axes] == every else self.apply("transpose", axes=(*kept, *axes))
-        return moved.apply("reshape", shape=(*[shape[i] for i in kept], prod([shape[i] for i in axes])))
+        return moved.apply("reshape", shape=(*[shape[i] for i in kept], math.prod([shape[i] for i in axes])))
 
     def __getitem__(self, key: Any) -> Self:
         return self.apply("index", key=key)
@@ -118,12 +122,17 @@ def _unsort(g: Value, z: Value, rows: Value) -> Value:
 
 def _divisor(g: Value, z: Value, a: Value, b: Value) -> Value:
     """Kernels also compute −g·a/b², in any grouping, and a part of that may leave the range on its own."""
-    gradient, square, form = (-g * (z / b)).estimate, b.estimate.value**2, g.model.accumulator
-    tiny, size = form.smallest_normal, g.estimate.size
-    flushed = np.where(np.minimum(size, 1) < tiny * square, tiny * a.estimate.size * np.maximum(size, 1), 0)
-    error = np.where(gradient.error == 0, 0, gradient.error + tiny / square + np.nan_to_num(flushed))
-    out_of_range = np.isfinite(b.estimate.value) & ((square > form.largest) | (square < tiny))
-    return Value(g.model, gradient.with_error(error).unjudged_where(out_of_range))
+    gradient, form = (-g * (z / b)).estimate, grid_of(g.model.accumulator.dtype)
+    values = (x.estimate.value for x in (g, a, b))
+    return Value(g.model, gradient.with_error(_regrouped_quotient(form, gradient.error, *values)))
+
+
+@fused
+def _regrouped_quotient(form: Grid, error: float, g: float, a: float, b: float) -> float:
+    tiny, square = form.smallest_normal, b * b
+    flushed = tiny * abs(a) * larger(abs(g), 1.0) if min(abs(g), 1.0) < tiny * square else 0.0
+    widened = 0.0 if error == 0 else error + tiny / square + (min(flushed, _FINITE) if flushed > 0 else 0.0)
+    return math.inf if (abs(b) < math.inf) & ((square > form.largest) | (square < tiny)) else widened
 
 
 def _root(g: Value, z: Value, a: Value) -> Value:

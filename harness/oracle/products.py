@@ -71,8 +71,9 @@ def _are_weights(values: Array) -> bool:
 
 def is_fp8(a: Estimate) -> bool:
     """By its values, since it may have been widened."""
-    few = a.value.flat[:8]
-    return a.exact and all(np.array_equal(cut(x, 3, np.trunc), x, equal_nan=True) for x in (few, a.value))
+    if not a.exact or any(math.frexp(x)[0] * 16 % 1 > 0 for x in a.value.flat[:8].tolist()):
+        return False
+    return np.array_equal(cut(a.value, 3, np.trunc), a.value, equal_nan=True)
 
 
 def _as_multiplied(model: ErrorModel, a: Estimate, b: Estimate) -> list[Estimate]:

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from ..core.formats import Array
-from .fusion import Row, fused, helper, plus
+from .fusion import CHUNK, Row, fused, helper, plus
 from .model import Constants, ErrorModel, Estimate, Function, rounded
 
 LONGEST_SERIAL_SUM = 2**18  # a kernel must take a longer one in runs
 # In units of ua·P. They are incommensurate, since the real spacing depends on each partial sum's binade.
-_SPACINGS = (2.0, 1.37)
+_SPACING, _OTHER_SPACING = 2.0, 1.37
 _SINE = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(4, -1, -1))
 _COSINE = tuple((-1) ** n * math.pi ** (2 * n) / math.factorial(2 * n) for n in range(4, -1, -1))
 
@@ -36,22 +36,40 @@ def _serial_error(m: Constants, addends: Row) -> float:
     """Independent roundings grow as √n. Addends that lie alike on the accumulator's grid, as constant or
     clustered data does, all round the same way and grow as n: that drift is the resultant of their phases.
     """
-    running, peak, squares, sizes = 0.0, m.floor, 0.0, 0.0  # the peak is P, the largest partial sum
+    running, peak = 0.0, m.floor  # the peak is P, the largest partial sum
     for i in range(len(addends)):
         running += _finite(addends[i])
         peak = max(peak, abs(running))
+    inverse, steps, other_steps = 1 / peak, 1 / (m.ua * _SPACING), 1 / (m.ua * _OTHER_SPACING)
+    squares = sizes = along = across = other_along = other_across = 0.0
     for i in range(len(addends)):
-        share = _finite(addends[i]) / peak
+        share = _finite(addends[i]) * inverse
         squares, sizes = plus(squares, share * share), plus(sizes, abs(share))
-    drift = 0.0
-    for spacing in _SPACINGS:
-        drift = max(drift, spacing * _resultant(addends, peak, 1 / (m.ua * spacing)))
+        (x, y), (other_x, other_y) = _phase(share * steps), _phase(share * other_steps)
+        along, across = plus(along, x), plus(across, y)
+        other_along, other_across = plus(other_along, other_x), plus(other_across, other_y)
+    drift = max(
+        _SPACING * math.sqrt(along**2 + across**2),
+        _OTHER_SPACING * math.sqrt(other_along**2 + other_across**2),
+    )
     # K times the drift need not pass the worst case of any order.
     drift = min(drift / 2, len(addends) * sizes / m.k)
     return m.ua * peak * math.sqrt(len(addends) * (1 / 3 + squares / 2) + drift**2)
 
 
-order_error = fused(_order_error)
+_of_rows = fused(_order_error)
+
+
+@fused
+def _of_pairs(m: Constants, first: float, second: float) -> float:
+    return _serial_error(m, (first, second))  # type: ignore[arg-type]
+
+
+def order_error(m: Array, addends: Array) -> Array:
+    """Rows of two are too short to vectorise along, and a product of large sides has millions."""
+    in_pairs = addends.shape[-1] == 2 and addends.size > CHUNK
+    error: Array = _of_pairs(m, addends[..., 0], addends[..., 1]) if in_pairs else _of_rows(m, addends)
+    return error
 
 
 @helper
@@ -60,14 +78,10 @@ def _finite(addend: float) -> float:
 
 
 @helper
-def _resultant(addends: Row, peak: float, steps_to_peak: float) -> float:
-    """Each addend turns once for each step of the grid. One that is below half a step weighs less."""
-    along = across = 0.0
-    for i in range(len(addends)):
-        turns = _finite(addends[i]) / peak * steps_to_peak
-        weight, (cosine, sine) = min(abs(turns), 0.5), _direction(turns - np.rint(turns))
-        along, across = plus(along, weight * cosine), plus(across, weight * sine)
-    return math.sqrt(along * along + across * across)
+def _phase(turns: float) -> tuple[float, float]:
+    """An addend turns once for each step of the grid. One that is below half a step weighs less."""
+    weight, (cosine, sine) = min(abs(turns), 0.5), _direction(turns - np.rint(turns))
+    return weight * cosine, weight * sine
 
 
 @helper

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,10 @@ class Runner:
     backend: Backend
     kernel: Kernel
     vjp: Kernel | None = None
+
+    @cached_property
+    def is_host(self) -> bool:
+        return self.backend.traits(self.backend.device).is_host
 
     def __call__(self, request: Request) -> tuple[Reply, ...]:
         """One reply, or two for a repeated call."""
@@ -115,38 +120,40 @@ class _Call:
         # What goes wrong in making these is no fault of the kernel.
         inputs, out, cotangents = map(self._arrays, ("inputs", "out", "cotangents"))
         self._changed_settings.clear()
-        reply, outputs, gradients = Reply(), tuple[Any, ...](), dict[int, Any]()
+        outputs, gradients, raised = tuple[Any, ...](), dict[int, Any](), None
+        fetched: tuple[Buffer | Foreign, ...] = ()
+        fetched_gradients = None
         try:
             # A kernel's overflow warnings are not its verdict, even where warnings are errors.
             with np.errstate(all="ignore"):
                 outputs, pullback = self._forward(
                     inputs, tuple(out), () if forward_only else self.request.wanted
                 )
-                reply = Reply(tuple(map(self._fetch, outputs)))
-                if pullback and self._fits_cotangents(reply.outputs):
+                fetched = tuple(map(self._fetch, outputs))
+                if pullback and self._fits_cotangents(fetched):
                     _interrupt(between, forward_only=self.backend.has_one_tape)
                     found = self._watched(pullback, cotangents[: len(outputs)])
                     gradients = dict(zip(self.request.wanted, found, strict=True))
-                    fetched = {
+                    fetched_gradients = {
                         i: None if held is None else self._fetch(held) for i, held in gradients.items()
                     }
-                    reply = replace(reply, gradients=fetched)
         except _OwnMemoryError:
             raise
         except (Exception, SystemExit) as error:
-            reply = replace(reply, raised=self._raised(error, in_backward=bool(reply.outputs)))
-        if reply.raised and reply.raised.crashed:
-            return reply
-        reply = replace(self._with_memory(reply), settings=tuple(dict.fromkeys(self._changed_settings)))
-        if reply.raised or reply.damage:
-            return reply
-        if between:
+            raised = self._raised(error, in_backward=bool(fetched))
+        if raised and raised.crashed:
+            return Reply(fetched, fetched_gradients, raised=raised)
+        (damage, overwritten), settings = self._memory_changes(), tuple(dict.fromkeys(self._changed_settings))
+        spoilt, aliased = list[tuple[str, int]](), tuple[int, ...]()
+        if between and not (raised or damage):
             _interrupt(between)
-            spoilt = [(OUTPUT, i) for i in self._changed(dict(enumerate(outputs)), reply.outputs)]
-            spoilt += [(GRADIENT, i) for i in self._changed(gradients, reply.gradients or {})]
-            if spoilt:
-                return replace(reply, spoilt=tuple(spoilt))
-        return replace(reply, aliased=self._aliased(outputs, reply.outputs))
+            spoilt += [(OUTPUT, i) for i in self._changed(dict(enumerate(outputs)), fetched)]
+            spoilt += [(GRADIENT, i) for i in self._changed(gradients, fetched_gradients or {})]
+        if not (raised or damage or spoilt):
+            aliased = self._aliased(outputs, fetched)
+        return Reply(
+            fetched, fetched_gradients, overwritten, damage, raised, aliased, tuple(spoilt), settings
+        )
 
     def _raised(self, error: BaseException, *, in_backward: bool) -> Raised:
         raised = raised_by(self.backend, error, in_backward=in_backward)
@@ -202,7 +209,7 @@ class _Call:
 
     def _fetch(self, array: Any) -> Buffer | Foreign:
         # A kernel that is given CPU arrays may move them. One that is given a device's must stay there.
-        if not self.backend.traits(self.backend.device).is_host and (device := self.backend.strays(array)):
+        if not self.runner.is_host and (device := self.backend.strays(array)):
             return Foreign(f"on {device}, not {self.backend.device}")
         try:
             return fetch(self.backend, array)
@@ -217,7 +224,7 @@ class _Call:
             if cotangent
         )
 
-    def _with_memory(self, reply: Reply) -> Reply:
+    def _memory_changes(self) -> tuple[tuple[Damage, ...], dict[int, Buffer | Foreign]]:
         damage, overwritten = [], {}
         for group, operands in self.operands.items():
             for position, operand in enumerate(operands):
@@ -227,7 +234,7 @@ class _Call:
                     damage.append(Damage(group, position, inside=not outside))
                 if operand and inside and is_state:
                     overwritten[position] = self._fetch(operand.array())
-        return replace(reply, damage=tuple(damage), overwritten=overwritten)
+        return tuple(damage), overwritten
 
 
 def _interrupt(call: _Call | None, *, forward_only: bool = False) -> None:

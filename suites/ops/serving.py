@@ -125,6 +125,7 @@ def _with_window(change: int) -> Any:
     )
 
 
+_LARGE_PAGES = {"page size": (64, 256)}
 _LLAMA = {"key heads": 8, "features": 128}
 _CACHES = ("key_cache", "value_cache")
 
@@ -161,6 +162,7 @@ OPS = (
         roles={"page_table": "index", "lengths": "index"},
         differentiable=(),
         unspecified_where=_where_paged_differs,
+        large=_LARGE_PAGES,
         models={"Llama": {**_LLAMA, "page size": 16, "pages for each": 64}},
     ),
     Op(
@@ -175,6 +177,7 @@ OPS = (
     Op(
         reference.kv_cache_write,
         _cache_write,
+        large=_LARGE_PAGES,
         outputs=_CACHES,
         updated=_CACHES,
         roles={"slots": "index"},

@@ -167,7 +167,7 @@ class CallCheck(Check[Call]):
         if isinstance(case, Case) and not self.scope.allows(case):
             return Outcome(declined=REFUSED_BY_WHERE)
         sample = self._sample(case)
-        if not gate([cache(lambda: call_facts(self.subject.op, sample))]):
+        if not gate([cache(partial(call_facts, self.subject.op, sample))]):
             return Outcome(declined=LEFT_OUT)
         return self.reference.attempt(self.subject, sample)
 

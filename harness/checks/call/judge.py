@@ -25,7 +25,7 @@ from ...core.seam import (
 )
 from ...inputs.case import Case
 from ...inputs.layouts import arrange
-from ...inputs.sample import Sample, expand, views
+from ...inputs.sample import Sample, expand, rearranged, views
 from ...oracle.model import ErrorModel
 from ...oracle.verdict import Expected
 from ..compare import compare, findings_in
@@ -48,8 +48,10 @@ class ReferenceCache:
         self._known: dict[tuple[str, str], tuple[Expectations, list[tuple[tuple[Reply, ...], Outcome]]]] = {}
 
     def sample(self, op: Op, case: Case) -> Sample:
-        if self._latest is None or self._latest[0] is not case:
+        if self._latest is None or not case.has_values_of(self._latest[0]):
             self._latest = case, expand(op, case)
+        elif self._latest[0] is not case:
+            self._latest = case, rearranged(op, case, self._latest[1])
         return self._latest[1]
 
     def attempt(self, subject: KernelSubject, sample: Sample) -> Outcome:
@@ -59,7 +61,9 @@ class ReferenceCache:
         if content != self._content:
             self._content, self._known = content, {}
         precision = subject.forward_precision, subject.backward_precision
-        expectations, judged = self._known.setdefault(precision, (Expectations(subject, sample), []))
+        if precision not in self._known:
+            self._known[precision] = Expectations(subject, sample), []
+        expectations, judged = self._known[precision]
         outcome = next((outcome for earlier, outcome in judged if earlier == replies), None)
         if outcome is None:
             outcome = judge_replies(subject, sample, replies, expectations)
@@ -120,7 +124,7 @@ def judge_replies(
 ) -> Outcome:
     if sample.invalid:
         return _judge_invalid(subject, sample, replies[0])
-    outcome = replace(_judge(subject, sample, expectations, replies[0]), reply=replies[0])
+    outcome = _judge(subject, sample, expectations, replies[0])
     if outcome.findings or replies[-1] == replies[0]:
         return outcome
     if sample.tiling:
@@ -146,33 +150,35 @@ def _judge_invalid(subject: KernelSubject, sample: Sample, reply: Reply) -> Outc
 def _judge(subject: KernelSubject, sample: Sample, expectations: Expectations, reply: Reply) -> Outcome:
     raised = reply.raised
     if raised and raised.unsupported and not raised.in_backward:
-        return Outcome(declined=raised.message)
+        return Outcome(declined=raised.message, reply=reply)
     expectations = expectations.following(reply)
     if subject.op.listed and not raised and len(reply.outputs) != len(expectations.outputs()):
         detail = f"it returned {len(reply.outputs)}, and this call has {len(expectations.outputs())}"
-        return Outcome(findings=(Finding(Wrong.COUNT, OUTPUT, "outputs", detail),))
+        return Outcome(findings=(Finding(Wrong.COUNT, OUTPUT, "outputs", detail),), reply=reply)
     comparisons, mishaps = (
         tuple(_compare_outputs(subject, sample, expectations, reply)),
         incidents(subject, reply),
     )
-    outcome = Outcome(
-        comparisons, (*findings_in(comparisons), *mishaps, *shared_memory(subject, sample, reply))
-    )
-    is_whole = not raised and all(mishap.check == "memory" for mishap in mishaps)
+    findings = (*findings_in(comparisons), *mishaps, *shared_memory(subject, sample, reply))
+    is_whole, sequel = not raised and all(mishap.check == "memory" for mishap in mishaps), None
     if is_whole and (sample.wanted or (reply.overwritten and not mishaps)):
-        sequel = partial(_judge_beyond_outputs, subject, sample, expectations, reply)
-        if not outcome.findings:
-            outcome = replace(outcome, sequel=sequel).continued()
+        beyond = partial(_judge_beyond_outputs, subject, sample, expectations, reply)
+        if not findings:
+            rest = beyond()
+            comparisons, findings = comparisons + rest.comparisons, rest.findings
         # Backward does not run from a malformed output.
         elif reply.gradients is not None or not sample.wanted:
-            outcome = replace(outcome, sequel=cache(sequel))
+            sequel = cache(beyond)
     notes = ["gradients not checked where backward declined"] if raised and raised.unsupported else []
     unseen = [
         f"the new {name} is not checked: it is neither returned nor stored in place"
         for name in (() if raised else _unseen_state(subject, sample, expectations, reply))
     ]
-    notes += advice(subject, outcome.findings, reply) if outcome.findings else ()
-    return replace(outcome, notes=(*notes, *unseen), lacking=tuple(f"{why}; do either" for why in unseen))
+    notes += advice(subject, findings, reply) if findings else ()
+    lacking = tuple(f"{why}; do either" for why in unseen)
+    return Outcome(
+        comparisons, findings, notes=(*notes, *unseen), lacking=lacking, reply=reply, sequel=sequel
+    )
 
 
 def shared_memory(subject: KernelSubject, sample: Sample, reply: Reply) -> Iterator[Finding]:

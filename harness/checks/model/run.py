@@ -160,7 +160,7 @@ class ModelRun(Listener):
         if earlier := self._wrong_modules.get(type(module)):
             result = compare([check], shrinks=False)[0]
             earlier[2].extend([site] * bool(result.failures))
-        elif (result := search(check, must_run=True)).failures:
+        elif (result := search(check, must_run=True, tells=False)).failures:
             self._wrong_modules[type(module)] = site, result.failures, []
         return result, check.judge.reference.facts.arithmetic * (1 + _BACKWARD_TO_FORWARD * has_backward)
 
