@@ -61,14 +61,19 @@ _of_rows = fused(_order_error)
 
 
 @fused
-def _of_pairs(m: Constants, first: float, second: float) -> float:
+def _of_one(m: Constants, only: float) -> float:
+    return _serial_error(m, (only,))  # type: ignore[arg-type]
+
+
+@fused
+def _of_two(m: Constants, first: float, second: float) -> float:
     return _serial_error(m, (first, second))  # type: ignore[arg-type]
 
 
 def order_error(m: Array, addends: Array) -> Array:
-    """Rows of two are too short to vectorise along, and a product of large sides has millions."""
-    in_pairs = addends.shape[-1] == 2 and addends.size > CHUNK
-    error: Array = _of_pairs(m, addends[..., 0], addends[..., 1]) if in_pairs else _of_rows(m, addends)
+    """Many rows that are too short to vectorise along are vectorised across."""
+    short = addends.size > CHUNK and {1: _of_one, 2: _of_two}.get(addends.shape[-1])
+    error: Array = short(m, *np.moveaxis(addends, -1, 0)) if short else _of_rows(m, addends)
     return error
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from ..dtypes import Array
 from .compiler import DoubleInput, DoubleOutput, Input, Output, WideInput, WideOutput, helper, kernel
 from .intrinsics import accumulator, add_in_any_order, multiply_add, narrow, widen
-from .runs import TERMS, carry, run, tile
+from .runs import TERMS, backwards, carry, run, tile
 from .standardise import (
     coefficients,
     deviation,
@@ -53,7 +53,7 @@ def forward(
                 variances[first + i] = variance
 
         centre, gain, correction = _coefficients(own, lanes, scale)
-        for feature in range(features):
+        for feature in backwards(features):
             source, target = x[feature * rows + first :], y[feature * rows + first :]
             factor, offset = scale[feature], bias[feature]
             for i in range(lanes):
@@ -105,7 +105,7 @@ def backward(
         for i in range(lanes):
             mean_d[i] = total[i] / features if is_centred else 0.0
             mean_projection[i], inverse_std[i] = projection[i] / features, own[2 * i + 1]
-        for feature in range(features):
+        for feature in backwards(features):
             source, cotangent = x[feature * rows + first :], dy[feature * rows + first :]
             target, factor = dx[feature * rows + first :], scale[feature]
             for i in range(lanes):

@@ -23,6 +23,12 @@ def tile(task: int, length: int, width: int) -> tuple[int, int]:
 
 
 @helper
+def backwards(count: int) -> range:
+    """For a later pass, since what the last one ended with is still in the cache."""
+    return range(count - 1, -1, -1)
+
+
+@helper
 def carry(sums: Array, totals: Array) -> None:
     """Move each lane's sum into its float64 total."""
     for i in range(len(sums)):

@@ -9,9 +9,9 @@ from ..dtypes import ACCUMULATOR, Array
 from ..layout import aligned_empty, sheets_of
 from .compiler import Input, Output, WideInput, flat, kernel
 from .exponential import exp_of_negative
-from .intrinsics import accumulator, add_in_any_order, multiply_add, narrow, ordered, widen
+from .intrinsics import accumulator, add_in_any_order, differ_in_type, multiply_add, narrow, ordered, widen
 from .lists import typed_as
-from .runs import BLOCK, TERMS, carry, run, tile, tiles
+from .runs import BLOCK, TERMS, backwards, carry, run, tile, tiles
 from .threads import launch
 
 _Kernel = Callable[..., Callable[..., None]]
@@ -75,29 +75,37 @@ def _rows_backward(
 
 @kernel
 def _columns(start: int, stop: int, length: int, width: int, wide: WideInput, x: Input, y: Output) -> None:
-    """The weights are computed twice, since a half type could not hold them in between."""
+    """In a half type the weights are computed twice, since y could not hold them in between."""
     for task in range(start, stop):
         first, lanes = tile(task, length, width)
         peak, sums, total = np.empty(lanes, wide.dtype), np.zeros(lanes, wide.dtype), np.zeros(lanes)
         largest = np.full(lanes, ordered(accumulator(-np.inf, x)))
-        for position in range(length):
+        for position in backwards(length):
             source = x[first + position * width :]
             for i in range(lanes):
                 largest[i] = max(largest[i], ordered(widen(source[i])))
         for i in range(lanes):
             peak[i] = ordered(largest[i])
         for position in range(length):
-            source = x[first + position * width :]
+            source, target = x[first + position * width :], y[first + position * width :]
             for i in range(lanes):
-                sums[i] += exp_of_negative(widen(source[i]) - peak[i])
+                weight = exp_of_negative(widen(source[i]) - peak[i])
+                sums[i] += weight
+                if not differ_in_type(y, wide):
+                    target[i] = narrow(weight, y)
             if (position + 1) % TERMS == 0 or position + 1 == length:
                 carry(sums, total)
         for i in range(lanes):
             sums[i] = 1 / total[i]
-        for position in range(length):
+        for position in backwards(length):
             source, target = x[first + position * width :], y[first + position * width :]
             for i in range(lanes):
-                target[i] = narrow(exp_of_negative(widen(source[i]) - peak[i]) * sums[i], y)
+                weight = (
+                    exp_of_negative(widen(source[i]) - peak[i])
+                    if differ_in_type(y, wide)
+                    else widen(target[i])
+                )
+                target[i] = narrow(weight * sums[i], y)
 
 
 @kernel
@@ -115,7 +123,7 @@ def _columns_backward(
                 carry(sums, total)
         for i in range(lanes):
             sums[i] = total[i]
-        for position in range(length):
+        for position in backwards(length):
             cotangent, shares = dy[first + position * width :], y[first + position * width :]
             target = dx[first + position * width :]
             for i in range(lanes):
