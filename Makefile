@@ -71,7 +71,7 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/gradient_check.py
 	for threads in 1 2; do for part in kernels optimizers resnet; do \
 		$(BIN)/python benchmarks/$$part.py $$threads || exit 1; done; done
-	$(BIN)/python benchmarks/waiting.py standard
+	$(BIN)/python benchmarks/waiting.py
 	$(BIN)/python benchmarks/fused.py
 
 # It needs no network: PYTHON has CuPy and PyTorch, and WHEELS has whatever else that lacks.

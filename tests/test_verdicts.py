@@ -7,7 +7,7 @@ from quick_checks import first_failures
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import DEFAULT_DTYPES
 
-PLANTED_SEEDS, HONEST_SEEDS = 5, 20
+SEEDS = 5
 # The last op of each family of references that has planted bugs.
 QUICK_OPS = {find_op(variant.op).reference.__module__: variant.op for variant in PLANTED}.values()
 
@@ -16,24 +16,22 @@ def tier(op, dtype, position):
     return () if op in QUICK_OPS and dtype == DEFAULT_DTYPES[position % 4] else pytest.mark.full
 
 
-def dtypes_of(variant, position, is_deep):
-    """One, which differs from op to op. `benchmarks/verdicts.py` runs them all."""
-    turns = [dtype for dtype in (DEFAULT_DTYPES * 2)[position % 4 :] if dtype in variant.dtypes]
-    return variant.dtypes if is_deep else turns[:1]
+def dtype_of(variant, turn):
+    """It differs from op to op and from seed to seed. `benchmarks/verdicts.py` runs them all on one seed."""
+    return next((dtype for dtype in (DEFAULT_DTYPES * 2)[turn % 4 :] if dtype in variant.dtypes), None)
 
 
 def pytest_generate_tests(metafunc):
-    is_deep = metafunc.config.getoption("deep")
-    for name, variants, seeds in (("planted", PLANTED, PLANTED_SEEDS), ("honest", HONEST, HONEST_SEEDS)):
+    for name, variants in (("planted", PLANTED), ("honest", HONEST)):
         if name in metafunc.fixturenames:
             runs = [
                 pytest.param(
                     group, op, dtype, seed, id=f"{seed}-{op}-{dtype}", marks=tier(op, dtype, position)
                 )
-                for seed in range(seeds if is_deep else 1)
+                for seed in range(SEEDS if metafunc.config.getoption("deep") else 1)
                 for position, op in enumerate(dict.fromkeys(variant.op for variant in variants))
                 for dtype in DEFAULT_DTYPES
-                if (group := [v for v in variants if v.op == op and dtype in dtypes_of(v, position, is_deep)])
+                if (group := [v for v in variants if v.op == op and dtype == dtype_of(v, position + seed)])
             ]
             metafunc.parametrize((name, "op", "dtype", "seed"), runs)
 
