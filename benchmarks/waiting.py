@@ -1,4 +1,4 @@
-"""What a person waits for, beside the first release. Usage: waiting.py [check_op] [failing] [cold] [quick_run]
+"""What a person waits for, beside the first release. Usage: waiting.py [PART...]
 
 Each is a new process, timed by the clock on the wall. A user of `check_op` has imported PyTorch already.
 The release is built from this checkout's history, and runs with the same packages.

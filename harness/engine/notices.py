@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import Generic
 
 from ..core.text import tell
 from .check import C, Check, Fault
@@ -9,7 +10,7 @@ from .check import C, Check, Fault
 _FIRST_ON_A_TERMINAL, _LONGEST_SILENCE = 3.0, 60.0  # seconds
 
 
-class Notices:
+class Notices(Generic[C]):
     def __init__(self, check: Check[C]) -> None:
         self._check, self._start, self._has_failed = check, time.monotonic(), False
         self._due = _FIRST_ON_A_TERMINAL if sys.stderr and sys.stderr.isatty() else _LONGEST_SILENCE

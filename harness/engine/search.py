@@ -200,12 +200,9 @@ class _Search(Generic[C]):
             self._faults.add(case, outcome, may_run=self._may_run)
             if self._notices:
                 self._notices.of_fault(self._faults.in_order()[0])
-            # An entry for a list of known failures is drafted from every case.
-            if (
-                totals.cases >= _ENOUGH_IF_ALL_FAIL
-                and not self._known.drafts
-                and self._faults.hide(totals.cases)
-            ):
+            # A place's report, and an entry for a list of known failures, rest on every case.
+            may_end = not (self._subject.is_place or self._known.drafts)
+            if may_end and totals.cases >= _ENOUGH_IF_ALL_FAIL and self._faults.hide(totals.cases):
                 totals.is_over = True
                 totals.note(_ALL_FAIL)
         if self._notices:

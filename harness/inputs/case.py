@@ -119,11 +119,6 @@ class Case:
             [c for c, d in pairs if d.kind is not calls and (d.kind is not layout or repeats_elements(c[1]))]
         )
 
-    def has_values_of(self, other: "Case") -> bool:
-        if self is other or self.seed != other.seed or self.invalid or other.invalid:
-            return self is other
-        return self.dtype == other.dtype and self.content == other.content
-
     def arrays(self) -> list[Array | None]:
         """The inputs, in the reference's order and in their layouts."""
         return [buffer.laid_out() if buffer else None for buffer in self.buffers(self.seed)]
@@ -156,6 +151,12 @@ class Case:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """How Hypothesis prints a failing example."""
         printer.text(f"<{self.dtype}: {self.describe()}; seed {self.seed}>")
+
+
+def share_values(a: Case, b: Case) -> bool:
+    if a is b or a.seed != b.seed or a.invalid or b.invalid:
+        return a is b
+    return a.dtype == b.dtype and a.content == b.content
 
 
 @dataclass(frozen=True)

@@ -229,10 +229,10 @@ class _Planner:
         ties = {**same_sign, f"{self.lead}.values": _CONSTANT, **block}
         yield from self._pairs([ties], self._attribute_rows())
 
-    def _share_of(self, axis: Dimension, variations: list[Choices]) -> list[Choices]:
+    def _share_of(self, axis: Dimension, variations: Sequence[Choices]) -> list[Choices]:
         """The outer axes of a lone tensor only count its rows, so at standard effort they take turns."""
         if self.effort != "standard" or axis.name not in self.outer:
-            return variations
+            return list(variations)
         turn, count = self.outer.index(axis.name), len(self.outer)
         return [each for i, each in enumerate(variations) if (i + i // count) % count == turn]
 

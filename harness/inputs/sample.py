@@ -100,14 +100,12 @@ def expand(op: Op, case: Case) -> Sample:
 
 
 def rearranged(op: Op, case: Case, like: Sample) -> Sample:
-    """What `expand` gives, from the sample of a case that has the same seed and content."""
+    """What `expand` gives, from the sample of a case that shares its values."""
 
     def laid(buffer: Buffer | None, operand: Operand | None) -> Buffer | None:
-        return (
-            buffer
-            and operand
-            and Buffer(buffer.dtype, buffer.shape, *arrange(buffer.shape, operand.layout), buffer.data)
-        )
+        if not (buffer and operand):
+            return None
+        return Buffer(buffer.dtype, buffer.shape, *arrange(buffer.shape, operand.layout), buffer.data)
 
     cotangents = tuple(laid(buffer, case.cotangent) for buffer in like.cotangents)
     return _sample(op, case, tuple(map(laid, like.inputs, case.operands)), like.output_shapes, cotangents)

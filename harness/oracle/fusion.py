@@ -189,7 +189,7 @@ def _fingerprint() -> str:
 def _quick_cache() -> Any:
     from numba.core.caching import FunctionCache
 
-    class Cache(FunctionCache):
+    class Cache(FunctionCache):  # type: ignore[misc]
         def load_overload(self, signature: Any, context: Any) -> Any:
             """Numba would first set up its whole compiler, which takes longer than many a check."""
             with contextlib.suppress(OSError):

@@ -121,3 +121,12 @@ def test_a_half_attention_may_overflow_in_the_gradient_of_its_weights(cotangent,
         return judge(query * np.nan, trace.gradients([np.full_like(query, cotangent)])[0]).miss is None
 
     assert accepts_nan("strict") == accepts_nan("loose") == is_honest
+
+
+@pytest.mark.parametrize(("largest", "is_honest"), [(3e38, True), (3e30, False)])
+def test_one_weights_gradient_that_overflows_may_spoil_those_of_its_row(largest, is_honest):
+    op = find_op("attention")
+    query, key, value = (np.float32(x).reshape(1, 1, -1, 1) for x in ([1e4], [0, 1, 0], [1, 1, largest]))
+    trace = Trace(op, ErrorModel(FORMATS["float32"]), [query, key, value, None], op.complete_attrs({}), [1])
+    expected = trace.gradients([np.full((1, 1, 1, 1), 2, "float32")])[1]
+    assert (judge(np.full_like(key, np.nan), expected).wrong == 0) == is_honest

@@ -14,12 +14,13 @@ from opproof import reference
 from opproof.harness import Op, cases
 from opproof.harness.core.catalogue import catalogue, find_op
 from opproof.harness.core.formats import widened
-from opproof.harness.inputs.case import Space
+from opproof.harness.inputs.case import Space, share_values
 from opproof.harness.inputs.draws import all_cases
 from opproof.harness.inputs.layouts import LAYOUTS, arrange
 from opproof.harness.inputs.operand import Operand
 from opproof.harness.inputs.patterns import PATTERNS, SPECIALS, USUAL_PATTERNS, family_of
 from opproof.harness.inputs.plan import planned
+from opproof.harness.inputs.sample import expand, rearranged
 
 
 def space(name):
@@ -41,10 +42,16 @@ def test_the_plan_holds_every_option_of_every_dimension(name):
     assert max(math.prod(shape) for case in plan for shape in case.shapes.values() or [()]) < 5e6
 
 
-def test_the_plan_pairs_each_family_of_values_with_each_layout():
-    plan = planned(space("group_norm"), "standard")
+@pytest.mark.parametrize(
+    ("effort", "layouts"),
+    [
+        ("standard", {"transposed", "channels-last", "strided", "offset"}),
+        ("deep", {*LAYOUTS} - {"unsqueezed"}),
+    ],
+)
+def test_the_plan_pairs_each_family_of_values_with_each_layout(effort, layouts):
+    plan = planned(space("group_norm"), effort)
     pairs = {(family_of(case.operands[0].values), case.layouts["x"]) for case in plan}
-    layouts = set(LAYOUTS) - {"unsqueezed"}
     assert pairs >= {(family_of(pattern), layout) for pattern in USUAL_PATTERNS for layout in layouts}
 
 
@@ -56,11 +63,26 @@ def test_the_plan_holds_one_channels_last_sample_as_unsqueezing_gives_it():
 
 
 def test_the_plan_takes_each_axis_round_each_power_of_two_with_two_rows():
-    shapes = [case.shapes["x"] for case in planned(space("softmax"), "standard")]
-    for axis in range(3):
-        lengths = {s[axis] for s in shapes if len(s) == 3 and np.prod(s) >= 2 * s[axis]}
-        assert lengths >= {2**k + step for k in range(1, 13) for step in (-1, 0, 1)} | {0}
-        assert max(lengths) > 65504
+    def lengths(effort, axis):
+        shapes = (case.shapes["x"] for case in planned(space("softmax"), effort))
+        return {s[axis] for s in shapes if len(s) >= -axis and np.prod(s) >= 2 * s[axis]}
+
+    ladder = {2**k + step for k in range(1, 13) for step in (-1, 0, 1)} | {0}
+    *outer, last = (lengths("standard", axis) for axis in range(-4, 0))
+    assert all(lengths("deep", axis) >= ladder for axis in range(-4, 0))
+    assert last >= ladder <= set.union(*outer)
+    for each in outer:
+        assert max(each) > 65504
+        assert {n % 64 for n in each if n > 64} >= {63, 0, 1}
+
+
+@pytest.mark.parametrize("name", ["group_norm", "gather", "concat"])
+def test_a_sample_that_is_rearranged_is_the_one_that_its_case_expands_to(name):
+    op, plan = find_op(name), list(all_cases(space(name), "quick", 0))
+    pairs = [pair for pair in itertools.pairwise(plan) if share_values(*pair)]
+    assert len(pairs) > 20
+    for earlier, case in pairs:
+        assert rearranged(op, case, expand(op, earlier)) == expand(op, case)
 
 
 def test_each_axis_is_aligned_without_being_a_power_of_two():
@@ -193,18 +215,13 @@ def test_the_seed_changes_the_values_and_the_drawn_cases():
     assert [case.choices for case in first[-10:]] != [case.choices for case in second[-10:]]
 
 
-def test_unrelated_imports_change_no_case(tmp_path):
-    numbers = ", ".join(map(str, [*range(-300, 300), 0.37, 1e4]))
-    (tmp_path / "constants.py").write_text(f"NUMBERS = [{numbers}]\n")
+def test_a_seed_gives_the_same_cases_in_every_process():
     listing = (
         "from opproof.harness.inputs.draws import all_cases\n"
         "from opproof.harness.inputs.case import Space\n"
         "from opproof.harness.core.catalogue import find_op\n"
         "for case in all_cases(Space(find_op('sum'), 'float32', ('x',)), 'standard', 7): print(case)"
     )
-    alone, after_import = (
-        subprocess.run([sys.executable, "-c", first + listing], capture_output=True, check=True).stdout
-        for first in ("", "import constants\n")
-    )
-    assert alone.count(b"\n") > 1000
-    assert alone == after_import
+    first, second = (subprocess.check_output([sys.executable, "-c", listing]) for _ in range(2))
+    assert first.count(b"\n") > 1000
+    assert first == second

@@ -85,7 +85,7 @@ def caller_of(source):
 def all_cases(tmp_path_factory):
     """How many cases a whole search of a wrong relu has, counted without any worker."""
     with contextlib.chdir(tmp_path_factory.mktemp("counted")), pytest.raises(ConformanceError) as caught:
-        check_op("relu", lambda x: np.maximum(x, 1), dtypes="float32", effort="quick")
+        check_op("relu", lambda x: np.maximum(x, x.ndim == 2), dtypes="float32", effort="quick")
     return caught.value.report.results[0].cases
 
 

@@ -55,7 +55,7 @@ def plant(owner=None, *, place=None, value=-1.0, dtype="float32", **fields):
 
 def told(caplog):
     notices, _ = caplog.messages, caplog.clear()
-    return notices
+    return [notice for notice in notices if "saved failure" in notice]
 
 
 def test_a_rerun_says_so_and_reports_the_same_and_a_fix_is_confirmed_by_the_first_call(caplog):

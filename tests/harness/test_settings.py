@@ -147,7 +147,12 @@ def test_an_unrelated_run_loads_prints_and_writes_nothing_more(split):
     assert set(Path("loaded").read_text().splitlines()) == {
         "opproof.harness opproof.harness.running opproof.harness.running.plugin"
     }
-    assert sorted(os.listdir()) == ["conftest.py", "loaded", "pyproject.toml", "test_own.py"]
+    assert sorted({*os.listdir()} - {"__pycache__"}) == [
+        "conftest.py",
+        "loaded",
+        "pyproject.toml",
+        "test_own.py",
+    ]
 
 
 def test_pytest_reads_the_file_once_a_conformance_test_is_collected():

@@ -7,7 +7,7 @@ import pytest
 
 from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.fusion import CHUNK
-from opproof.harness.oracle.model import ErrorModel
+from opproof.harness.oracle.model import ErrorModel, Estimate
 from opproof.harness.oracle.primitives import Value
 from opproof.harness.oracle.summation import order_error
 from opproof.harness.oracle.verdict import Expected, excess
@@ -67,3 +67,20 @@ def test_the_order_error_is_that_of_exact_sines_and_cosines(value):
     drift = min(drifts.max() / 2, len(addends) * abs(addends).sum() / peak / model.k)
     expected = model.ua * peak * np.sqrt(scatter + drift**2)
     assert order_error(model.constants, addends) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_many_short_rows_get_the_order_error_of_a_few(length):
+    constants = ErrorModel(FORMATS["float32"]).constants
+    addends = np.random.default_rng(0).normal(size=(2, CHUNK // length, length))
+    np.testing.assert_allclose(order_error(constants, addends), [order_error(constants, x) for x in addends])
+
+
+def test_the_shortcut_for_tanh_gives_what_its_slope_does():
+    model, x = ErrorModel(FORMATS["float32"]), np.array([-12, -9, -3, -0.5, 0.01, 1, 6, 10.5])
+    error = 1e-5 * abs(x)
+    found = Value(model, Estimate(x, error)).apply("tanh").estimate.error
+    own = Value(model, Estimate(x, 0 * x)).apply("tanh").estimate.error
+    np.testing.assert_allclose(
+        found, np.hypot(own, error / np.cosh(abs(x) - model.k * error) ** 2), rtol=1e-5
+    )

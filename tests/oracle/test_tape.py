@@ -67,6 +67,7 @@ def test_catalogue_gradients_match_differences(name):
         attrs = {**case.attrs, **({"epsilon": 0.1} if "epsilon" in case.attrs else {})}
         # A row that a bag has twice ties with itself, and so may two nearest pixels.
         has_ties = attrs.get("mode") in ("max", "nearest", "nearest-exact")
+        has_ties |= bool(op.ranking) and case.largest > 256  # some of so many lie within one step
         if has_ties or case.largest > 4096 or any(0 in shape for shape in case.shapes.values()):
             continue
         rng = np.random.default_rng(seed)

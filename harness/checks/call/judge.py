@@ -23,7 +23,7 @@ from ...core.seam import (
     Reply,
     Request,
 )
-from ...inputs.case import Case
+from ...inputs.case import Case, share_values
 from ...inputs.layouts import arrange
 from ...inputs.sample import Sample, expand, rearranged, views
 from ...oracle.model import ErrorModel
@@ -48,7 +48,7 @@ class ReferenceCache:
         self._known: dict[tuple[str, str], tuple[Expectations, list[tuple[tuple[Reply, ...], Outcome]]]] = {}
 
     def sample(self, op: Op, case: Case) -> Sample:
-        if self._latest is None or not case.has_values_of(self._latest[0]):
+        if self._latest is None or not share_values(case, self._latest[0]):
             self._latest = case, expand(op, case)
         elif self._latest[0] is not case:
             self._latest = case, rearranged(op, case, self._latest[1])

@@ -32,7 +32,7 @@ _UFUNCS = {
     np.isnan: "is_nan", np.isinf: "is_infinite", np.isfinite: "is_finite",
 }  # fmt: skip
 # SciPy's go by name, since it is slow to load.
-_SPECIAL: dict[str, Callable[["Tracked"], "Tracked"]] = {
+_SPECIAL: dict[str, Callable[["Tracked"], Any]] = {
     "expit": lambda x: x.apply("sigmoid"),
     "erf": lambda x: x.apply("erf"),
     "erfc": lambda x: 1 - x.apply("erf"),
