@@ -102,7 +102,8 @@ class Scales:
             yield from self._stretched({**cheapest, **same_sign}, first, _PAST_18_BITS)
             # More rows than a grid's axis holds get a kernel of their own, which may forget an attribute.
             for row in self._rows([first]):
-                yield from self._first_within(_MEDIUM, [{**row, **ones, first: PAST_16_BITS}])
+                least = {name: 1 for name in self.space.case(row).sizes if name not in self.space.base}
+                yield from self._first_within(_MEDIUM, [{**row, **least, first: PAST_16_BITS}])
         two_rows = {} if first in self.space.base else {first: 2}
         yield from self._stretched({**cheapest, **same_sign, **_FORWARD, **two_rows}, last, _PAST_18_BITS)
         seen = set()
