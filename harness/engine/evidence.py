@@ -21,7 +21,7 @@ class Totals:
     def __init__(self) -> None:
         self.cases = self.blind = self.left_out = self.invalid_calls = self.huge_calls = self.calls = 0
         self.empty = self.evidence = 0  # of the cases: those with no element, and those that are evidence
-        self.has_failed = self.is_over = False
+        self.has_failed = self.is_over = self.is_swamped = False
         self.notes: dict[str, None] = {}
         self.lacking: dict[str, None] = {}
         self.required: dict[str, str] = {}  # arrays that some case must show, and what to say if none does
@@ -89,6 +89,11 @@ class Progress:
     def has_failed(self) -> bool:
         """In a search that goes on."""
         return any(totals.has_failed and not totals.is_over for totals in self._totals)
+
+    @property
+    def is_swamped(self) -> bool:
+        """By clearly wrong outputs."""
+        return all(totals.is_swamped for totals in self._totals)
 
     def note(self, *notes: str) -> None:
         for totals in self._totals:

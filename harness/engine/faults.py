@@ -48,8 +48,8 @@ class Faults(Generic[C]):
         grouped = sorted(self._grouped, key=lambda f: (CHECKS.index(f.finding.check), not f.finding.is_clear))
         return [*grouped, *self._lone]
 
-    def hide(self, cases: int) -> bool:
-        """Whether clearly wrong outputs take up so many cases that further ones could show little else."""
+    def swamp(self, cases: int) -> bool:
+        """Whether clearly wrong outputs take up so many of these that more could show little else."""
         gross = (f for f in self._grouped if f.finding.is_wrong_number and f.finding.is_clear)
         return (
             sum(f.cases for f in gross if f.finding.check == OUTPUT and not f.wider_precision) > 0.8 * cases

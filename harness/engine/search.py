@@ -24,8 +24,6 @@ from .sufficiency import lacking, warn_if_thin
 Watch: TypeAlias = Callable[[C, Sequence[Outcome]], None]
 
 _UNUSABLE = "the device is unusable in this process, so the search has ended, and this case was not shrunk"
-_ENOUGH_IF_ALL_FAIL = 200  # cases, which take in every layout and every kind of call
-_ALL_FAIL = "nearly every output is wrong, so the search has ended early"
 _NEVER_RAN = (
     "nothing to check in {dtype}, which was asked for: every case was declined; "
     "leave that dtype out, or {cure}"
@@ -200,11 +198,9 @@ class _Search(Generic[C]):
             self._faults.add(case, outcome, may_run=self._may_run)
             if self._notices:
                 self._notices.of_fault(self._faults.in_order()[0])
-            # A place's report, and an entry for a list of known failures, rest on every case.
-            may_end = not (self._subject.is_place or self._known.drafts)
-            if may_end and totals.cases >= _ENOUGH_IF_ALL_FAIL and self._faults.hide(totals.cases):
-                totals.is_over = True
-                totals.note(_ALL_FAIL)
+        # A place's report, and an entry for a list of known failures, rest on every case.
+        if totals.has_failed and not (self._subject.is_place or self._known.drafts):
+            totals.is_swamped = self._faults.swamp(totals.cases)
         if self._notices:
             self._notices.of_progress(totals.cases)
 

@@ -142,7 +142,7 @@ def _gravity(result: Result) -> tuple[bool, bool]:
     return bool(result.failures), result.status == "inconclusive"
 
 
-_METHODS = ("brief", "expect", "fetch", "keep")
+_METHODS = ("brief", "expect", "fetch", "keep", "tell")
 
 
 def ask_over(channel: Any, name: str, arguments: tuple[Any, ...]) -> Any:

@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .searcher import Searching
 
 HOME, _SEARCHING = "opproof-home", "opproof-searching"
+_TELL = "tell"  # a request that needs no coordinator
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MANY: dict[str, Any] = {"action": "append", "default": []}
 # By the field of `Settings` that each one sets: its name, its help, and the rest.
@@ -90,7 +91,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if not config.pluginmanager.has_plugin(HOME):
         config.pluginmanager.register(Home(flags), HOME)
-    config.pluginmanager.register(_Notices(config), "opproof-notices")
+    _Notices(config)
 
 
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
@@ -112,29 +113,12 @@ class _Notices(logging.Handler):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__()
         self._config = config
-        self._unsent: list[str] = []
-        self._shown: set[str] = set()
         logger = logging.getLogger("opproof.notices")
         logger.addHandler(self)
         config.add_cleanup(partial(logger.removeHandler, self))
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._unsent.append(record.getMessage())
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if self._unsent:
-            vars(report)["opproof_notices"], self._unsent = self._unsent, []
-        return report
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not hasattr(self._config, "workerinput"):
-            notices, self._unsent = [*self._unsent, *getattr(report, "opproof_notices", ())], []
-            for notice in (notice for notice in notices if notice not in self._shown):
-                self._shown.add(notice)
-                _home(self._config).show(notice)
+        _home(self._config).ask(_TELL, record.getMessage())
 
 
 class Home:
@@ -145,6 +129,7 @@ class Home:
         self._lock = threading.Lock()  # pytest-xdist's workers are answered in other threads
         self._is_asked = self._hears_sigterm = self._has_errors = False
         self._complaints: list[str] = []
+        self._told: set[str] = set()
 
     def ask(self, name: str, *arguments: Any) -> Any:
         """Calls a method of the coordinator, in whichever process that is."""
@@ -153,14 +138,24 @@ class Home:
         if placed := getattr(self._config, "workerinput", {}).get("opproof"):
             return ask_over(placed["channel"], name, arguments)
         with self._lock:
+            if name == _TELL:
+                return self._tell(*arguments)
             self._is_asked = True
             return getattr(self._started(), name)(*arguments)
+
+    def _tell(self, notice: str) -> None:
+        if notice not in self._told:
+            self._told.add(notice)
+            capture = self._config.pluginmanager.get_plugin("capturemanager")
+            with capture.global_and_fixture_disabled() if capture else nullcontext():
+                self.show(notice)
 
     def show(self, notice: str) -> None:
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
             terminal.ensure_newline()
             after_dots = self._config.get_terminal_writer().width_of_current_line > 0
             terminal.write_line("\n" * after_dots + f"opproof: {notice}")
+            terminal.flush()
 
     def _started(self) -> "Coordinator":
         from .coordinator import Coordinator
@@ -289,6 +284,5 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
 def opproof_search(request: pytest.FixtureRequest) -> Callable[[str, str, str], list["Result"]]:
     """Search one place, op and dtype for faults, and add the results to the run's report."""
     searching = _searching(request.config)
-    # In the setup, whose report is shown before the search begins.
     searching.retry(request.node)
     return searching.search

@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -45,14 +46,40 @@ def test_a_long_search_says_how_far_it_is(is_terminal, seconds, caplog, monkeypa
     ]
 
 
-def test_only_a_search_in_which_nearly_every_output_is_wrong_ends_early():
+def test_only_a_search_in_which_nearly_every_output_is_wrong_is_cut_short():
     whole = quick("relu", relu, effort="standard").results[0].cases
     gross = result_of(lambda x: relu(x) + np.float32(1))
-    assert gross.cases < whole / 2
-    assert "nearly every output is wrong, so the search has ended early" in gross.notes
-    partial = result_of(lambda x: relu(x) + np.float32(x.ndim == 2))
-    backward = result_of(relu, vjp=lambda dy, x: (dy + np.float32(1),))
-    assert min(partial.cases, backward.cases) > 0.95 * whole
+    assert gross.cases < whole / 5
+    assert any(note.startswith("nearly every output is wrong") for note in gross.notes)
+    assert result_of(relu, vjp=lambda dy, x: (dy + np.float32(1),)).cases > whole
+
+
+def test_a_fault_on_the_first_cases_alone_hides_no_other():
+    def kernel(x):
+        if x.size == 0:
+            raise IndexError
+        return relu(x) + np.float32(x.size <= 128)
+
+    result = result_of(kernel)
+    assert {failure.check for failure in result.failures} == {"output", "error"}
+    assert not any("nearly every" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_under_pytest_a_notice_shows_while_its_test_runs(workers):
+    Path("test_own.py").write_text(
+        "import pathlib, time\n"
+        "from opproof.harness.core.text import tell\n"
+        "def test_it():\n"
+        "    tell('early')\n"
+        "    assert any(time.sleep(0.1) or pathlib.Path('seen').exists() for _ in range(200))\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-n", workers, "test_own.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert "opproof: early\n" in process.stdout
+        Path("seen").touch()
+        process.communicate()
+    assert process.returncode == 0
 
 
 def test_a_check_loads_only_the_libraries_that_it_needs():

@@ -238,7 +238,9 @@ class TorchBackend(Backend):
         def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
             used = [i for i in live if cotangents[i] is not None]
             roots, seeds = (tuple([each[i] for i in used]) for each in (outputs, cotangents))
-            # As torch.autograd.grad, which imports SymPy to compare shapes that are known to be equal.
+            if self._torch.overrides.has_torch_function((*roots, *leaves)):
+                return list(self._torch.autograd.grad(roots, leaves, seeds, allow_unused=True))
+            # As that function, which imports SymPy to compare shapes that are known to be equal.
             run = self._torch.autograd.graph._engine_run_backward
             return list(run(roots, seeds, False, False, tuple(leaves), True, accumulate_grad=False))
 

@@ -32,7 +32,7 @@ from .judge import ReferenceCache
 from .limits import Limits
 from .scope import Scope, Where, scope_of
 from .subject import KernelSubject
-from .thinning import has_strides, thinned
+from .thinning import has_strides, sampled, thinned
 
 
 @dataclass(frozen=True)
@@ -104,10 +104,10 @@ class CallCheck(Check[Call]):
         in_order = sorted(cases, key=lambda case: case.withholds_a_gradient)
         # A framework declines what it lacks, and has no use for more cases of the rest.
         replaces = scope.is_centred and (limits.has_sizes or not self.subject.is_place)
-        for case in thinned([scope], in_order, progress, self.effort, self.seed):
+        for case in sampled(thinned([scope], in_order, progress, self.effort, self.seed), progress):
             if case.withholds_a_gradient and progress.has_failed and not self.subject.is_isolated:
                 progress.note("subsets of the gradients are tried only while nothing has failed")
-                return
+                continue
             before = progress.cases
             yield case
             if replaces and progress.cases == before:

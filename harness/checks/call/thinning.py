@@ -1,4 +1,4 @@
-"""Fewer signatures, for a backend that compiles a program for each.
+"""Fewer cases: for a kernel that is wrong throughout, and for a backend that compiles each signature.
 
 A signature is all that a compiler sees of a call: shapes, dtypes, layouts, attributes and wanted gradients.
 Compiling one costs as much as judging dozens of cases, and further values on it are nearly free.
@@ -19,6 +19,7 @@ from ...places.lookup import backend_classes, parsed
 from .scope import Scope
 from .subject import KernelSubject
 
+_ONE_IN, _LARGEST_SAMPLED = 11, 2**16  # cases; elements
 _UNSEEN_BY_A_COMPILER = (Kind.VALUES, Kind.SPECIAL, Kind.ENTRIES, Kind.CALLS)
 # Where each class of size begins: one, short, past a vector, and past what bfloat16 and float16 can count.
 _SIZE_CLASSES = (1, 2, 17, 257, 2049)
@@ -26,6 +27,20 @@ _SIZE_CLASSES = (1, 2, 17, 257, 2049)
 _TELLING = {Kind.VALUES: "values in [0, 1)", Kind.SPECIAL: "NaN in the middle"}
 # What a signature is worth for being the first with each.
 _SIZE_CLASS, _OPTION, _SIZE_CLASS_ON_AN_AXIS = 6, 3, 1
+
+
+def sampled(cases: Iterable[Case], progress: Progress) -> Iterator[Case]:
+    """While nearly every output is wrong, a few cases of each kind. The rest follow if that ceases."""
+    waiting = []
+    for position, case in enumerate(cases):
+        if progress.is_swamped and (position % _ONE_IN or case.largest > _LARGEST_SAMPLED):
+            waiting.append(case)
+        else:
+            yield case
+    if not progress.is_swamped:
+        yield from waiting
+    elif waiting:
+        progress.note(f"nearly every output is wrong, so {len(waiting):,} further cases were not run")
 
 
 def signature(case: Case) -> str:
