@@ -72,6 +72,7 @@ def _remainder(m: Constants, z: float, a: Element, b: Element) -> tuple[float, f
     of_the_product = (abs(a.value - z) / abs(b.value)) * (b.error + m.rounding * abs(b.value))
     gap = min(abs(z), abs(b.value - z))
     is_unsure = 0 < gap < m.k * (a.error + of_the_product) and (a.value != z or gap < abs(z))
+    is_unsure |= a.value != z and abs(a.value) < m.underflow * abs(b.value)  # from below 0 up to it
     return math.inf if is_unsure else a.error, of_the_product
 
 

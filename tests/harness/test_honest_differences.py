@@ -130,3 +130,10 @@ def test_one_weights_gradient_that_overflows_may_spoil_those_of_its_row(largest,
     trace = Trace(op, ErrorModel(FORMATS["float32"]), [query, key, value, None], op.complete_attrs({}), [1])
     expected = trace.gradients([np.full((1, 1, 1, 1), 2, "float32")])[1]
     assert (judge(np.full_like(key, np.nan), expected).wrong == 0) == is_honest
+
+
+@pytest.mark.parametrize(("a", "is_honest"), [(-1e-30, True), (-1.0, False)])
+def test_the_quotient_in_a_remainder_may_underflow(a, is_honest):
+    a, b = np.float32([a]), np.float32([1e30])
+    (expected,) = Trace(find_op("remainder"), ErrorModel(FORMATS["float32"]), [a, b], {}).outputs()
+    assert (judge(a, expected).wrong == 0) == is_honest
