@@ -6,7 +6,7 @@ import numpy as np
 
 from opproof import reference
 from opproof.harness import Op, Picker
-from opproof.reference.quantisation import MX_BLOCK, NVFP4_BLOCK, peaks, spread
+from opproof.reference.quantisation import MX_BLOCK, NVFP4_BLOCK, limits, peaks, spread
 
 from ._calls import activations_of_models, along_an_axis, elementwise, shaped
 
@@ -93,11 +93,18 @@ def _from_nvfp4(pick: Picker) -> dict[str, Any]:
     return {"x": x, "scale": _one_for_each(x, NVFP4_BLOCK), "global_scale": (), "dtype": pick.dtype}
 
 
-def _without_a_peak(x: Any, size: int, least: float = 0.0) -> dict[str, Any]:
+def _without_a_peak(x: Any, size: int, least: float = 0.0, others: Any = False) -> dict[str, Any]:
     """A block that is not finite has no scale that kernels agree on, and nor has one below `least`."""
     peak = peaks(x.astype(np.float64), size)
-    is_open = ~np.isfinite(peak) | (peak < least)
+    is_open = ~np.isfinite(peak) | (peak < least) | others
     return {"scale": is_open, "y": spread(is_open & (peak != 0), x, size)}
+
+
+def _where_mx_differs(x: Any, *, dtype: str, scale_rounding: str) -> dict[str, Any]:
+    """Kernels take ⌈log₂⌉ in float32, and that of a scale just above a power of two may round down to it."""
+    above = 2 * np.frexp(peaks(x.astype(np.float64), MX_BLOCK) / limits(dtype)[1])[0] - 1
+    is_near = (scale_rounding == "ceil") & (above > 0) & (above < 2.0**-16)
+    return _without_a_peak(x, MX_BLOCK, 2.0**-110, is_near)
 
 
 _ROWS = {"Llama, hidden state": {**shaped("rows", 256), "length": 4096}}
@@ -138,7 +145,7 @@ OPS = (
         reference.mx_quantize,
         _to_mx,
         roles={"y": "dtype", "scale": "float8_e8m0fnu"},
-        unspecified_results=lambda x, **attrs: _without_a_peak(x, MX_BLOCK, 2.0**-110),
+        unspecified_results=_where_mx_differs,
     ),
     _from(reference.mx_dequantize, _from_mx, roles={"x": "quantised", "scale": "float8_e8m0fnu"}, domains={}),
     _to_blocks(

@@ -137,3 +137,10 @@ def test_the_quotient_in_a_remainder_may_underflow(a, is_honest):
     a, b = np.float32([a]), np.float32([1e30])
     (expected,) = Trace(find_op("remainder"), ErrorModel(FORMATS["float32"]), [a, b], {}).outputs()
     assert (judge(a, expected).wrong == 0) == is_honest
+
+
+@pytest.mark.parametrize(("peak", "is_honest"), [(3.5000002, True), (3.501, False)])
+def test_an_mx_scale_just_past_a_power_of_two_may_be_that_power(peak, is_honest):
+    x, attrs = np.full(32, peak, "float32"), {"dtype": "float8_e4m3fn", "scale_rounding": "ceil"}
+    _, scale = Trace(find_op("mx_quantize"), ErrorModel(FORMATS["float32"]), [x], attrs).outputs()
+    assert (judge(np.float32([2**-7]), scale).wrong == 0) == is_honest
