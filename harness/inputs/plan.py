@@ -74,7 +74,7 @@ def _lean(space: Space, variation: Choices) -> Case:
 
 class _Planner:
     def __init__(self, space: Space, effort: str) -> None:
-        self.space, self.effort, self.settings = space, effort, set(space.settings)
+        self.space, self.effort = space, effort
         plain = self.plain = space.case({})
         # Each dimension, with the choices under which it exists: a fourth axis needs a rank of 4.
         self.found: dict[str, tuple[Dimension, Choices]] = {
@@ -92,6 +92,9 @@ class _Planner:
         self.entries = self._variations(Kind.ENTRIES) + self._integers_together()
         self.compares = space.op.role(space.op.outputs[0]) == "bool" and not space.op.listed
         self.layouts = self._variations(Kind.LAYOUT, self.lead) + self._together(Kind.LAYOUT)
+        self.settings, self.repeats = _split(
+            self._variations(Kind.CALLS), lambda calls: set(calls.values()) <= set(space.settings)
+        )
         plain_sizes = [d.name for d in plain.dimensions.values() if d.kind is Kind.SIZE]
         self.wide: Choices = dict.fromkeys(plain_sizes[-1:], _PAST_A_VECTOR)
         axes = [d.name for d in self._dimensions(Kind.SIZE) if len(plain.shapes) == 1]
@@ -177,12 +180,10 @@ class _Planner:
             for v in self._options(d)
         ]
         yield from self._pairs(self._attribute_rows(), rest, one_in=3)
-        calls = self._variations(Kind.CALLS)
-        settings, again = _split(calls, lambda variation: set(variation.values()) <= self.settings)
-        yield from self._pairs(again, [self.wide, *self.layouts, *self._attribute_rows()])
-        yield from self._pairs(settings, [self.wide, *self._attribute_rows()])
-        yield from self._pairs(settings, self.layouts, one_in=3)
-        yield from self._pairs(calls, self._variations(Kind.BACKWARD))
+        yield from self._pairs(self.repeats, [self.wide, *self.layouts, *self._attribute_rows()])
+        yield from self._pairs(self.settings, [self.wide, *self._attribute_rows()])
+        yield from self._pairs(self.settings, self.layouts, one_in=3)
+        yield from self._pairs(self._variations(Kind.CALLS), self._variations(Kind.BACKWARD))
         yield from self._pairs(self._variations(Kind.LAYOUT), [self.wide])
         # Channels-last has kernels of its own.
         with_gaps = [{f"{self.lead}.layout": "channels-last", f"{n}.layout": "strided"} for n in self.others]
@@ -222,8 +223,7 @@ class _Planner:
         side = int(_ALL_LARGE[self.effort] ** (1 / max(len(usual), 1))) | 1
         yield from self._pairs([dict.fromkeys(usual, side)], [{}, same_sign])
         # Only so large a call is split among threads.
-        settings = [calls for calls in self._variations(Kind.CALLS) if set(calls.values()) <= self.settings]
-        yield from self._pairs([dict.fromkeys(usual, side)], settings)
+        yield from self._pairs([dict.fromkeys(usual, side)], self.settings)
         # A sum that is blocked along each axis is nearly right on one long axis, and wrong on several short.
         block = dict.fromkeys(usual, int(_ALL_LARGE["quick"] ** (1 / max(len(usual), 1))) | 1)
         ties = {**same_sign, f"{self.lead}.values": _CONSTANT, **block}

@@ -22,12 +22,6 @@ def _sqrt(m: Constants, z: float, a: Element) -> tuple[float]:
     return (0.0 if a.error == 0 else a.error / denominator,)
 
 
-def _exp(m: Constants, z: float, a: Element) -> tuple[float]:
-    (slight,) = _slight_exp(m, z, a)
-    return (slight if slight < math.inf else _rise(m, a),)
-
-
-@helper
 def _slight_exp(m: Constants, z: float, a: Element) -> tuple[float]:
     """What `_rise` gives for a small error, without the two calls that keep a loop from vectorising."""
     reach = m.k * a.error
@@ -203,7 +197,7 @@ divide = Rule(lambda m, z, a, b: (a.error / low(m, b), abs(z) * (b.error / low(m
 square = Rule(lambda m, z, a: ((abs(a.value) + high(m, a)) * a.error,))
 sqrt = Rule(_sqrt)
 power = Rule(_power, library=True)
-exp = Rule(_exp, library=True, ordinary=_slight_exp)
+exp = Rule(lambda m, z, a: (_rise(m, a),), library=True, ordinary=_slight_exp)
 expm1 = Rule(lambda m, z, a: (_rise(m, a),), library=True)
 log = Rule(lambda m, z, a: (a.error / low(m, a),), library=True)
 log1p = Rule(lambda m, z, a: (a.error / larger(1 + a.value - m.k * a.error, 0.0),), library=True)

@@ -162,7 +162,7 @@ class _Fused:
 
 
 def _slots(kind: Any, name: str) -> list[_Slot]:
-    """None for constants."""
+    """Constants have no slots."""
     if kind in _SCALARS:
         return [_Slot(name, _SCALARS[kind])]
     if kind is Element:
@@ -193,8 +193,7 @@ def _quick_cache() -> Any:
         def load_overload(self, signature: Any, context: Any) -> Any:
             """Numba would first set up its whole compiler, which takes longer than many a check."""
             with contextlib.suppress(OSError):
-                if found := self._load_overload(signature, context):
-                    return found
+                return self._load_overload(signature, context)
             return None
 
     return Cache
