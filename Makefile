@@ -14,6 +14,8 @@ GPU_PARTS := ops-1 ops-2 ops-3 compare behaviours kernels libraries torch bench 
 GPU_RUN := $(GPU)/bin/opproof run -n $(JOBS)
 GPU_PYTEST := OMP_NUM_THREADS=1 $(GPU)/bin/python -m pytest -q -rs -n $(JOBS) --dist worksteal
 
+DEEP_PARTS := ops programs places verdicts
+
 EFFORT ?= standard
 SEED ?= 0
 FRAMEWORKS := torch:cpu torch:cpu:foreach torch:cpu:fused torch:cpu:compile jax:cpu jax:cpu:jit paddle:cpu \
@@ -53,12 +55,22 @@ floors:
 triton: .venv/installed-dev $(TRITON)/installed
 	TRITON_INTERPRET=1 PYTHONPATH=$(TRITON) $(BIN)/pytest -q examples/triton_softmax.py examples/triton_add_rms_norm.py
 
-deep: .venv/installed-dev
-	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/test_fused.py tests/harness/test_huge.py \
-		tests/test_accelerators.py tests/test_depth.py tests/cuda/test_emulated_place.py
-	$(PYTEST) --opproof-effort deep suites/test_program_properties.py
+# It takes hours, so each part is a target of its own.
+deep: $(DEEP_PARTS:%=deep-%)
+
+deep-ops: .venv/installed
 	$(BIN)/opproof run -n $(JOBS) --effort deep
+
+deep-programs: .venv/installed-dev
+	$(PYTEST) --opproof-effort deep suites/test_program_properties.py
 	$(BIN)/opproof run -n $(JOBS) --place impl:cpu:static --place impl:cpu:decomposed
+
+deep-places: .venv/installed-dev
+	$(PYTEST) --deep tests/harness/test_huge.py tests/cuda/test_emulated_place.py
+
+deep-verdicts: .venv/installed-dev
+	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/test_fused.py \
+		tests/test_accelerators.py tests/test_depth.py
 
 frameworks: export OPPROOF_PYTHON_MINDSPORE = $(CURDIR)/$(MINDSPORE)/bin/python
 frameworks: .venv/installed-dev $(MINDSPORE)/installed
