@@ -52,7 +52,9 @@ class NoisyModel(ErrorModel):
         if is_narrow and name in _ARITHMETIC:
             # Any factor may be regrouped, and an addend only if it is broadcast.
             size = max(a.value.size for a in operands) if name in ("add", "subtract") else -1
-            operands = tuple(a._replace(value=self._beforehand(a, size)) for a in operands)
+            inverts = name == "divide" and self.run % 2 == 1 and not self.is_deep
+            a, b = operands
+            operands = self._beforehand(a, size), self._beforehand(b, size, inverts=inverts)
         z = super().evaluate(name, row, operands, parameters)
         z = self._recomputed(name, z) if self._is_for_backward else z
         if name == "start":
@@ -108,14 +110,17 @@ class NoisyModel(ErrorModel):
             return z.with_error(z.error + share * z.size)
         return z
 
-    def _beforehand(self, a: Estimate, size: int) -> Array:
+    def _beforehand(self, a: Estimate, size: int, *, inverts: bool = False) -> Estimate:
         """One op's kernel may invert an operand, or fold it into another. Equal values then round alike."""
         if not a.stored:
-            return self._constant(a.value)
+            # A count is held exactly, and its reciprocal is not.
+            held = 1 / self._constant(1 / a.value) if inverts else self._constant(a.value)
+            return a._replace(value=np.asarray(held))
         if self.is_deep or a.value.size == size:
-            return a.value
+            return a
         shift = _OF_A_CONSTANT * ROUNDING_RMS * self.storage.unit_roundoff
-        return np.asarray(_perturbed(a.value, a.size, shift, 0.0, 0.0, self._random.normal()))
+        held = _perturbed(a.value, a.size, shift, 0.0, 0.0, self._random.normal())
+        return a._replace(value=np.asarray(held))
 
     def _constant(self, values: Array) -> Array:
         """A loose kernel may round a scalar or a wider operand first. It keeps its range."""

@@ -77,6 +77,9 @@ def skew_of(actual: Array, expected: Expected) -> Skew | None:
         allowed[:, 0] += _SIZE_OF_ANOTHER_FORMULA - _FLOORS[0, 0]
         # It may keep the rounding of a mean that all elements share, where the reference cancels it.
         allowed[:, 1] += 1 / ROUNDING_RMS
+        # It may have a factor that is nearly constant, such as exp(x) + 1 near 0, and so rounds alike.
+        one_rounding = ROUNDING_RMS * FORMATS[name_of(actual.dtype)].unit_roundoff
+        allowed[:, 2] += np.nan_to_num(one_rounding * sizes[:, 2] / np.abs(found.slopes), posinf=0)
     floors, seen = allowed, []
     for count in range(1, max(_HOPELESS) + 1):
         if (sizes <= allowed).all():

@@ -61,6 +61,30 @@ def test_a_loose_kernel_may_multiply_by_a_rounded_reciprocal(divisor, shape):
     assert check_result("divide", y, X, b, precision="loose").passed
 
 
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.parametrize("count", [3, 6, 7, 15, 31, 49, 63])
+def test_the_reciprocal_of_a_whole_number_is_rounded_too(count, dtype):
+    x = X.astype(dtype)
+    y = (x.astype(np.float32) * np.float32(dtype(1 / count))).astype(dtype)
+    assert check_result(lambda x: x / count, y, x, precision="loose").passed
+    assert complaint(
+        lambda x: x / count, (x.astype(np.float32) * 1.02 / count).astype(dtype), x, precision="loose"
+    )
+
+
+@pytest.mark.parametrize("scale", [2.0**-8, 2.0**-9, 2.0**-10, 2.0**-11])
+def test_a_factor_of_a_loose_formula_may_round_alike_throughout(scale):
+    x = (X.astype(np.float32) * scale).astype(np.float16)
+    assert check_result("expm1", np.tanh(x / 2) * (np.exp(x) + 1), x, precision="loose").passed
+
+
+@pytest.mark.parametrize("op", ["expm1", "exp", "sigmoid", "tanh"])
+def test_that_does_not_excuse_a_truncating_store(op):
+    y = getattr(reference, op)(X.astype(np.float32))
+    cut = (y.view(np.uint32) & 0xFFFF0000).view(np.float32).astype(bfloat16)
+    assert "as if truncated" in complaint(op, cut, X, precision="loose")
+
+
 def scaled_softmax(factor):
     return lambda x, *, axis: cast(reference.softmax(x.astype(np.float64), axis=axis) * factor, "bfloat16")
 
