@@ -189,12 +189,12 @@ def optest(
     """Run op tests that were written for Paddle's op_test, unchanged."""
     from ..api.paddle_tests import run_files
     from ..api.paddle_tests.results import remarks_on
-    from .progress import counting
+    from .progress import Counting
 
     settings = Settings.of_flags(flags)
     os.environ.update(settings.variables())
     files = settings.report_files(paths)
-    with counting() as done:
+    with Counting() as done:
         report, problems = run_files(paths, place, process_count(settings.workers), done)
     problems += _write(report, files)
     _print_table(report)

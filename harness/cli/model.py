@@ -11,7 +11,7 @@ from ..core.files import require_writable
 from ..core.result import Report
 from ..inputs.model_calls import ModelCall, write_calls
 from ..places.user_code import Address
-from .progress import counting
+from .progress import Counting
 
 _KEYWORDS = ("model", "args", "kwargs", "reference", "gradients", "precision")
 
@@ -41,7 +41,7 @@ def checked_model(
         ):
             calls[key] = call and catalogued(call)
 
-    with counting() as done:
+    with Counting() as done:
         done("starting", None)
         report = model_report(**given, on_call=on_call)
     try:

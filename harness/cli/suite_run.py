@@ -7,17 +7,16 @@ import os
 from collections.abc import Sequence
 
 import pytest
-from rich.progress import Progress
 
 from ..core.errors import UsageError
-from ..core.result import Report, Result
-from ..core.text import inert, inert_line
+from ..core.result import Report
+from ..core.text import inert
 from ..running import plugin
 from ..running.coordinator import Coordinator
 from ..running.searcher import variables_of
 from ..running.settings import Settings, worker_count
 from ..running.signals import uninterrupted
-from .progress import progress_bar
+from .progress import Counting
 
 
 class _Watcher(plugin.Home):
@@ -25,20 +24,17 @@ class _Watcher(plugin.Home):
 
     __name__ = plugin.HOME  # pytest registers it under this name
 
-    def __init__(self, coordinator: Coordinator, progress: Progress) -> None:
+    def __init__(self, coordinator: Coordinator, done: Counting) -> None:
         super().__init__({}, coordinator)
-        self._run, self._progress = coordinator, progress
-        self._task = progress.add_task("starting", total=len(coordinator.report().missing))
-        coordinator.on_result = self._advance
+        self._run, self._done, total = coordinator, done, len(coordinator.report().missing)
+        done("starting", total)
+        coordinator.on_result = lambda result: done(f"{result.op} {result.dtype}", total)
         self.causes: dict[str, None] = {}
         self._has_written = False
         self.write_error: UsageError | None = None
 
-    def _advance(self, result: Result) -> None:
-        self._progress.update(self._task, advance=1, description=inert_line(f"{result.op} {result.dtype}"))
-
     def show(self, notice: str) -> None:
-        self._progress.console.print(notice, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._done.show(notice)
 
     def write(self) -> None:
         with uninterrupted():
@@ -88,7 +84,7 @@ def run_suite(settings: Settings, remotes: Sequence[str] = ()) -> tuple[Report, 
         *_distribution(workers, remotes, len(coordinator.targets)),
     ]
     with (
-        progress_bar() as progress,
+        Counting() as done,
         pytest.MonkeyPatch.context() as patch,
         contextlib.redirect_stdout(io.StringIO()),
     ):
@@ -96,7 +92,7 @@ def run_suite(settings: Settings, remotes: Sequence[str] = ()) -> tuple[Report, 
         patch.delenv("PYTEST_PLUGINS", raising=False)
         # A library that sets up logging must not have each notice shown twice.
         patch.setattr(logging.getLogger("opproof.notices"), "propagate", False)
-        watcher = _Watcher(coordinator, progress)
+        watcher = _Watcher(coordinator, done)
         try:
             status = pytest.main(arguments, plugins=[watcher]) if coordinator.targets else pytest.ExitCode.OK
         except KeyboardInterrupt:

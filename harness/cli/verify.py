@@ -14,7 +14,7 @@ from ..core.result import Report
 from ..oracle.arithmetic import names_in
 from ..places.worker import memory_limit
 from ..running.settings import Settings, process_count
-from .progress import counting
+from .progress import Counting
 
 
 def request_for(
@@ -73,6 +73,6 @@ def verified(problem: Path, solution: Path, request: Request, workers: str) -> t
     count = process_count(workers)
     if not problem.is_dir():
         return verify_pair(problem, solution, request), []
-    with counting() as done:
+    with Counting() as done:
         request = replace(request, is_one_of_many=True, memory=request.memory // count)
         return verify_folders(problem, solution, request, count, done)

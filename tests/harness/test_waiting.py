@@ -12,6 +12,7 @@ from plain_kernels import relu
 from quick_checks import quick
 
 from opproof.harness import ConformanceError
+from opproof.harness.cli import progress
 from opproof.harness.engine import notices
 
 
@@ -43,6 +44,18 @@ def test_a_long_search_says_how_far_it_is(is_terminal, seconds, caplog, monkeypa
     assert quick("relu", relu).passed
     assert [notice.partition(": ")[2] for notice in caplog.messages] == [
         f"{second} cases in {second} s, no failure so far" for second in seconds
+    ]
+
+
+def test_a_long_run_writes_a_line_each_minute_to_a_log(capsys, monkeypatch):
+    clock = itertools.count(0, 25)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with progress.Counting() as done:
+        for name in ["starting", *"abcde"]:
+            done(f"[{name}]", 5)
+    assert capsys.readouterr().err.splitlines() == [
+        "2 of 5 done in 1 min, up to [b]",
+        "5 of 5 done in 2 min, up to [e]",
     ]
 
 
