@@ -34,9 +34,9 @@ import pytest, torch
 from opproof.harness import ConformanceError, check_op, check_optimizer
 
 def test_ops():
-    check_op("silu", torch.nn.functional.silu, effort="quick")
-    with pytest.raises(ConformanceError):
-        check_op("silu", lambda x: torch.relu(x), dtypes=["float32"], effort="quick")
+    check_op("silu", torch.nn.functional.silu, arrays="torch", effort="quick")
+    with pytest.raises(ConformanceError, match="output y is wrong"):
+        check_op("silu", torch.relu, arrays="torch", dtypes=["float32"], effort="quick")
 
 def test_optimizers():
     check_optimizer("adamw", torch.optim.AdamW, dtypes=["float32"], effort="quick")

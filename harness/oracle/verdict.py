@@ -20,7 +20,7 @@ _MEDIAN_SAMPLE = 512
 _EXPONENT_BITS = 0x7FF << 52
 _VAGUE = 0.25  # of an element, or of the array's mean magnitude
 _FLOORS_AROUND_ZERO = 32  # the slack of an exact zero is a few times what the format loses to underflow
-_NO_SLACK, _FINITE = 1e-30, sys.float_info.max
+_NO_SLACK = 1e-30
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def judge(actual: Array, expected: Expected) -> Verdict:
     around_zero = max(_FLOORS_AROUND_ZERO * form.floor, _NO_SLACK) if form else 0.0
     with np.errstate(all="ignore"):
         rows = actual.astype(np.float64, copy=False).ravel(), expected.value.ravel(), slack.ravel()
-        summary = _summary(grid, around_zero if expected.rounded else _FINITE, *rows)
+        summary = _summary(grid, around_zero if expected.rounded else sys.float_info.max, *rows)
         stride = (actual.size // _MEDIAN_SAMPLE) | 1
         tolerances = _relative_tolerance(grid, *(row[::stride] for row in rows))
     unjudged, wrong, worst, slack_used, sighted, sharp, zeros = map(np.ndarray.item, summary)

@@ -25,12 +25,12 @@ def misreads(position, view):
 
 def as_contiguous(operand):
     """Ignores the strides. It wraps round where a broadcast operand has too little memory."""
-    return np.resize(_span(operand), operand.shape)
+    return np.resize(span(operand), operand.shape)
 
 
 def as_contiguous_if_dense(operand):
     """Mistakes any layout without gaps, such as a transpose or channels-last, for row-major."""
-    return as_contiguous(operand) if _span(operand).size == operand.size else operand
+    return as_contiguous(operand) if span(operand).size == operand.size else operand
 
 
 def as_contiguous_if_broadcast(operand):
@@ -78,19 +78,19 @@ def misreads_indices(view):
 
 def past_the_end(operand):
     """A view of the one element that follows the operand in memory."""
-    return as_strided(_span(operand)[-1:], (2,), (operand.itemsize,))[1:]
+    return as_strided(span(operand)[-1:], (2,), (operand.itemsize,))[1:]
 
 
 def before_the_start(operand):
     """A view of the one element that precedes the operand in memory."""
-    return as_strided(_span(operand), (2,), (-operand.itemsize,))[1:]
+    return as_strided(span(operand), (2,), (-operand.itemsize,))[1:]
 
 
 def overlaps_itself(operand):
     return any(size > 1 and not stride for size, stride in zip(operand.shape, operand.strides, strict=True))
 
 
-def _span(operand):
+def span(operand):
     ascending = operand[(*(slice(None, None, -1 if stride < 0 else 1) for stride in operand.strides), ...)]
     reach = sum((size - 1) * stride for size, stride in zip(ascending.shape, ascending.strides, strict=True))
     return as_strided(ascending, (reach // operand.itemsize + 1,), (operand.itemsize,))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..addressing import _span
+from ..addressing import span
 from ..variant import Variant
 
 
@@ -18,7 +18,7 @@ def read_with(operand, strides):
     start = sum((1 - size) * min(step, 0) for size, step in zip(operand.shape, operand.strides, strict=True))
     places = np.indices(operand.shape, sparse=True)
     offsets = start + sum(place * step for place, step in zip(places, strides, strict=True))
-    return _span(operand).take(offsets // operand.itemsize, mode="wrap")
+    return span(operand).take(offsets // operand.itemsize, mode="wrap")
 
 
 def is_channels_last(operand):
