@@ -43,7 +43,11 @@ def statistics(actual: Array, expected: Expected, held: Array | None = None) -> 
     """Of `actual`, or of the float64 values `held` in its place."""
     with np.errstate(all="ignore"):
         wide = actual.astype(np.float64) if held is None else held
-        errors, weights, counted = _standardised(grid_of(actual.dtype), wide, expected.value, expected.slack)
+        # The distance from the middle of a range is no rounding error.
+        slack = (
+            expected.slack if expected.is_range is None else np.where(expected.is_range, 0, expected.slack)
+        )
+        errors, weights, counted = _standardised(grid_of(actual.dtype), wide, expected.value, slack)
         table = [part.reshape(-1, actual.shape[-1]) for part in (errors, weights, counted)]
         by_row = np.array(_moments(*table))
         groups = [by_row.sum(axis=1, keepdims=True)]

@@ -240,8 +240,7 @@ class Trace:
             estimate = estimate.unjudged_where(is_open if box is None else taken(is_open, box))
             if self.op.nan_is_unspecified:
                 estimate = estimate.unjudged_where(np.isnan(estimate.value))
-            if self.op.bounds and position == 0:
-                estimate = self._bounded(estimate, box)
+            estimate, is_range = self._bounded(estimate, box) if position == 0 else (estimate, None)
             if self.op.is_cast(name) and (
                 target := FORMATS.get(self.op.dtype_of(name, model.storage.name, self._attrs))
             ):
@@ -251,7 +250,8 @@ class Trace:
             if np.inf in self.op.unspecified:
                 is_large = self._near(math.inf, estimate.value) | self._near(-math.inf, estimate.value)
                 estimate = estimate.unjudged_where(is_large & np.isfinite(estimate.value))
-            return self._expected(model, estimate, cache(partial(_noisy_output, nodes)))
+            found = self._expected(model, estimate, cache(partial(_noisy_output, nodes)))
+            return found if is_range is None else replace(found, is_range=is_range)
 
     def _expected(self, model: ErrorModel, a: Estimate, runs: Runs) -> Expected:
         if not self.op.is_composite or a.exact or a.value.dtype.kind != "f":
@@ -268,10 +268,10 @@ class Trace:
         # A deep network leaves float32 as few digits as a half type has.
         return replace(found, is_coarse=True) if model.k * share > _COARSE and found.runs else found
 
-    def _bounded(self, a: Estimate, box: Box | None) -> Estimate:
-        """Where the error has grown past the op's whole range, the range still holds."""
-        if not np.count_nonzero(self.model.k * a.error > a.size) or not self._bounds:
-            return a
+    def _bounded(self, a: Estimate, box: Box | None) -> tuple[Estimate, Array | None]:
+        """Where the error has grown past the op's whole range, the range still holds. Also says where."""
+        if not (self.op.bounds and np.count_nonzero(self.model.k * a.error > a.size) and self._bounds):
+            return a, None
         low, high = (bound if box is None else taken(bound, box) for bound in self._bounds)
         rounding = 2 * ROUNDING_SLACK * self.model.storage.unit_roundoff + _LONG_SUM * self.model.ua
         reach = (high - low) / 2 + rounding * np.maximum(high, -low) + self.model.storage.smallest_normal
@@ -280,7 +280,7 @@ class Trace:
             np.where(is_wider, (low + high) / 2, a.value),
             np.where(is_wider, reach / self.model.k, a.error),
         )
-        return Estimate(value, error, a.stored)
+        return Estimate(value, error, a.stored), is_wider
 
     @cached_property
     def _bounds(self) -> tuple[Any, Any] | None:

@@ -35,6 +35,7 @@ class Expected:
     is_provisional: bool = False  # the runs may widen the slack
     is_coarse: bool = False  # as after a rounding to a half type, so the whole tells more than its elements
     may_be_regrouped: bool = False  # a kernel's own formula may round much more often than the reference
+    is_range: Array | None = None  # where the value is only the middle of what the op can give
 
     @property
     def shape(self) -> Shape:

@@ -143,3 +143,18 @@ def test_a_chain_without_products_stays_tight():
 
     x, gain = rng.normal(size=(16, 256)).astype(np.float32), rng.uniform(0.9, 1.1, 256).astype(np.float32)
     assert check_result(norms, norms(x, gain), x, gain).results[0].median_tolerance < 1e-4
+
+
+@pytest.mark.parametrize("features", [257, 300, 513])
+def test_an_exact_result_passes_where_only_its_range_is_known(features):
+    """Stored partial sums would make the two scores equal, and put each noisy run in the range's middle."""
+    query = np.full((1, 2, 1, features), 1.5, bfloat16)
+    key = np.full((1, 2, 2, features), -1000, bfloat16)
+    key[0, 0, 0, :4] = -996
+    value = rng.normal(size=key.shape).astype(bfloat16)
+    key[0, 1] = value[0, 1] / 16
+    query, key, value = (x[:, [0, 1, 1]] for x in (query, key, value))
+    y = reference.attention(*(x.astype(np.float64) for x in (query, key, value)))
+    assert check_result("attention", cast(y, "bfloat16"), query, key, value).passed
+    y[0, 1:] *= 1.012
+    assert "on the whole" in complaint("attention", cast(y, "bfloat16"), query, key, value)
