@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.formats import DTYPES, EIGHT_BIT_FLOATS, FORMATS, SMALL_FLOATS, Array, cast, integer_range
 from .model import ErrorModel, Estimate, Function
-from .selection import unrounded
+from .selection import JUMP_MARGIN, unrounded
 
 _TO_WHOLE: dict[str, Callable[[Array], Array]] = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
 _SETTLED_ROUNDINGS = 16
@@ -53,7 +53,8 @@ def stepped(model: ErrorModel, function: Function, a: Estimate, to: str) -> Esti
         is_sure |= np.isnan(low) & np.isnan(high)
         is_sure &= ~_libraries_differ(a.value, low, to)
         high = np.where(is_sure | (low != high), high, np.nan)
-    error = np.where(is_sure, 0, np.nan_to_num((high - low) / (2 * model.k), nan=np.inf, posinf=np.inf))
+    jump = JUMP_MARGIN * (high - low) / (2 * model.k)
+    error = np.where(is_sure, 0, np.nan_to_num(jump, nan=np.inf, posinf=np.inf))
     value = np.where(is_sure | np.isinf(error), function(a.value, to), (low + high) / 2)
     return Estimate(value, np.where(np.isinf(a.error), np.inf, error), a.stored, not np.count_nonzero(error))
 

@@ -15,6 +15,9 @@ from .fusion import Element, Row, fused, helper
 from .model import Constants, ErrorModel, Estimate, Function, larger
 
 _SURELY_PAST = 1 + 2.0**-12
+# A kernel may go the whole of a jump, beside which a root sum of squares would lose the later roundings.
+# This keeps room for a third of their slack, whatever its size.
+JUMP_MARGIN = 1.0625
 
 
 def moved(model: ErrorModel, function: Function, *operands: Estimate, **parameters: Any) -> Estimate:
@@ -73,7 +76,7 @@ def where(model: ErrorModel, function: Function, mask: Estimate, a: Estimate, b:
 @fused
 def _chosen_error(m: Constants, mask: Element, a: Element, b: Element) -> float:
     if mask.error > m.floor:
-        return _unjudged_if_nan(larger(a.error, b.error) + abs(a.value - b.value) / m.k)
+        return _unjudged_if_nan(larger(a.error, b.error) + JUMP_MARGIN * abs(a.value - b.value) / m.k)
     return a.error if mask.value != 0 else b.error
 
 

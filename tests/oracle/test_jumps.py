@@ -1,0 +1,47 @@
+"""Where rounding may turn a branch over, a kernel may take either side, and then go on rounding."""
+
+import numpy as np
+import pytest
+from quick_checks import complaint, quick
+
+from opproof.harness import Op, check_result
+
+rng = np.random.default_rng(0)
+WEIGHTS = rng.normal(size=20_000).astype(np.float32)
+TURNED = np.arange(WEIGHTS.size) % 4 == 0
+
+
+def updated(weights, direction):
+    return (weights * 0.98 - 0.1 * direction) * 1.1
+
+
+@pytest.mark.parametrize("side", [-1, 0, 1])
+def test_the_sign_of_what_has_cancelled(side):
+    def reference(weights, a, b):
+        return updated(weights, np.sign(a * 0.7 - b))
+
+    operands = WEIGHTS, np.ones_like(WEIGHTS), np.where(TURNED, 0.7, 0.1).astype(np.float32)
+    assert check_result(reference, updated(WEIGHTS, np.where(TURNED, side, 1).astype("f4")), *operands).passed
+    assert complaint(reference, updated(WEIGHTS, np.where(TURNED, -1.5, 1).astype("f4")), *operands)
+
+
+@pytest.mark.parametrize("neighbour", [2, 3])
+def test_either_neighbour_at_a_boundary(neighbour):
+    def reference(weights, x):
+        return updated(weights, np.floor(x / 0.1))
+
+    x = np.where(TURNED, 0.3, 0.35).astype(np.float32)
+    whole = np.where(TURNED, neighbour, 3).astype(np.float32)
+    assert check_result(reference, updated(WEIGHTS, whole), WEIGHTS, x).passed
+    assert complaint(reference, updated(WEIGHTS, whole + 2 * TURNED.astype("f4")), WEIGHTS, x)
+
+
+def test_either_slope_at_a_kink():
+    def reference(x):
+        return np.maximum(x * 1.3 * 0.7, 0) * 0.1 + x * 0.98 * 1.1 * 0.9
+
+    def vjp(dy, x):
+        return (dy * 0.1 * (x > 0) * 0.7 * 1.3 + dy * 0.9 * 1.1 * 0.98,)
+
+    op = Op(reference, lambda pick: {"x": (pick.size("length", 1000),)})
+    assert quick(op, reference, vjp=vjp).passed
