@@ -151,10 +151,10 @@ def test_an_exact_result_passes_where_only_its_range_is_known(features):
     query = np.full((1, 2, 1, features), 1.5, bfloat16)
     key = np.full((1, 2, 2, features), -1000, bfloat16)
     key[0, 0, 0, :4] = -996
-    value = rng.normal(size=key.shape).astype(bfloat16)
+    value = np.random.default_rng(features).normal(size=key.shape).astype(bfloat16)
     key[0, 1] = value[0, 1] / 16
     query, key, value = (x[:, [0, 1, 1]] for x in (query, key, value))
     y = reference.attention(*(x.astype(np.float64) for x in (query, key, value)))
     assert check_result("attention", cast(y, "bfloat16"), query, key, value).passed
-    y[0, 1:] *= 1.012
+    y[0, 1:] *= 1.007
     assert "on the whole" in complaint("attention", cast(y, "bfloat16"), query, key, value)
