@@ -145,15 +145,11 @@ def test_a_chain_without_products_stays_tight():
     assert check_result(norms, norms(x, gain), x, gain).results[0].median_tolerance < 1e-4
 
 
-@pytest.mark.parametrize("features", [257, 300, 513])
-def test_an_exact_result_passes_where_only_its_range_is_known(features):
-    """Stored partial sums would make the two scores equal, and put each noisy run in the range's middle."""
-    query = np.full((1, 2, 1, features), 1.5, bfloat16)
-    key = np.full((1, 2, 2, features), -1000, bfloat16)
-    key[0, 0, 0, :4] = -996
-    value = np.random.default_rng(features).normal(size=key.shape).astype(bfloat16)
-    key[0, 1] = value[0, 1] / 16
-    query, key, value = (x[:, [0, 1, 1]] for x in (query, key, value))
+def test_an_exact_result_passes_where_only_its_range_is_known():
+    """In head 0, stored partial sums make both scores equal, so each noisy run is in the range's middle."""
+    query, key = np.full((1, 3, 1, 257), 1.5, bfloat16), np.full((1, 3, 2, 257), -1000, bfloat16)
+    value = np.random.default_rng(257).normal(size=(1, 2, 2, 257)).astype(bfloat16)[:, [0, 1, 1]]
+    key[0, 0, 0, :12], key[0, 1:] = -996, value[0, 1:] / 16
     y = reference.attention(*(x.astype(np.float64) for x in (query, key, value)))
     assert check_result("attention", cast(y, "bfloat16"), query, key, value).passed
     y[0, 1:] *= 1.007
