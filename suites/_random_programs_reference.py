@@ -62,12 +62,18 @@ def _mapped(
     maps: Sequence[Map],
     arrays: Sequence[Any],
     cotangents: Sequence[Any],
+    sums: int = 0,
 ) -> _Found:
     if not maps:
-        return _both_ways(model, program, arrays, cotangents)
+        return _both_ways(model, program, arrays, cotangents, sums)
     *inner, outer = maps
+    sums += any(
+        each.is_wanted and axis is None for each, axis in zip(program.inputs, outer.in_axes, strict=True)
+    )
     slices = zip(outer.slices(arrays, outer.in_axes), outer.slices(cotangents, outer.out_axes), strict=True)
-    outputs, gradients = zip(*(_mapped(model, program, inner, *each) for each in slices), strict=True)
+    outputs, gradients = zip(
+        *(_mapped(model, program, inner, each[0], each[1], sums) for each in slices), strict=True
+    )
     joined: dict[int, Any] = {}
     for at in gradients[0]:
         terms, axis = [each[at] for each in gradients], outer.in_axes[at]
@@ -76,8 +82,9 @@ def _mapped(
 
 
 def _both_ways(
-    model: _Model, program: RandomProgram, arrays: Sequence[Any], cotangents: Sequence[Any]
+    model: _Model, program: RandomProgram, arrays: Sequence[Any], cotangents: Sequence[Any], sums: int
 ) -> _Found:
+    """In `sums` of the maps, the slices' cotangents may be added up and stored before any other step."""
     flowing = {each.name for each in program.inputs if each.is_wanted}
     traces: list[Trace] = []
 
@@ -94,7 +101,10 @@ def _both_ways(
     terms: dict[Any, list[Tracked]] = defaultdict(list)
     for output, cotangent in zip(program.outputs, cotangents, strict=True):
         if cotangent is not None:
-            terms[output.name].append(Tracked(model, model.tensor(cotangent, stored=True)))
+            seed = model.tensor(cotangent, stored=True)
+            for _ in range(sums):
+                seed = model.narrowed(seed._replace(exact=False), model.storage)
+            terms[output.name].append(Tracked(model, seed))
     for step, trace in zip(reversed(program.steps), reversed(traces), strict=True):
         if arrived := terms[step.results[0]]:
             for at, gradient in trace.gradients([_as_operand(_total(arrived))]).items():

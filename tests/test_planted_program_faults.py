@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from opproof.impl import decomposition
@@ -9,6 +10,9 @@ from opproof.impl.batching import rules as batching
 from opproof.impl.batching.wholes import Whole
 from opproof.impl.static import schedule
 from opproof.suites import test_program_properties as suite
+from opproof.suites._random_programs import Input, Map, Output, RandomProgram, Step
+from opproof.suites._random_programs_case import ProgramCase
+from opproof.suites._random_programs_modes import eager
 
 OPS = {op.name: op for op in suite.DRAWN_OPS}
 
@@ -119,3 +123,19 @@ def test_a_rule_that_is_never_reached_fails_the_suite(monkeypatch):
     monkeypatch.setattr(suite, "check_program", lambda case, rng: None)
     with pytest.raises(pytest.fail.Exception, match=r"reached .*'vmap', 'exp'"):
         check("exp")
+
+
+def test_a_shared_value_may_add_its_slices_cotangents_first():
+    inputs = Input("x", (400, 1), "bfloat16", is_wanted=True), Input("y", (400, 2), "bfloat16")
+    steps = (
+        Step(OPS["subtract"], ("x", "y"), {}, ("shared",)),
+        Step(OPS["relu"], ("z",), {}, ("own",)),
+    )
+    outputs = (
+        Output("shared", "bfloat16", carries_gradient=True),
+        Output("own", "bfloat16", carries_gradient=False),
+    )
+    program = RandomProgram("bfloat16", (*inputs, Input("z", (2,), "bfloat16")), steps, outputs)
+    case = ProgramCase.draw(program, np.random.default_rng(0), Map(2, (None, None, 0), (0, 0)))
+    assert not list(case.faults(eager(case)))
+    assert case.judged_share() > 0.9
