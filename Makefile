@@ -14,7 +14,7 @@ GPU_PARTS := ops-1 ops-2 ops-3 compare behaviours kernels libraries torch bench 
 GPU_RUN := $(GPU)/bin/opproof run -n $(JOBS)
 GPU_PYTEST := OMP_NUM_THREADS=1 $(GPU)/bin/python -m pytest -q -rs -n $(JOBS) --dist worksteal
 
-DEEP_PARTS := ops programs places verdicts
+DEEP_PARTS := ops programs places kernels optimizers
 
 EFFORT ?= standard
 SEED ?= 0
@@ -68,9 +68,11 @@ deep-programs: .venv/installed-dev
 deep-places: .venv/installed-dev
 	$(PYTEST) --deep tests/harness/test_huge.py tests/cuda/test_emulated_place.py
 
-deep-verdicts: .venv/installed-dev
-	$(PYTEST) --deep tests/test_verdicts.py tests/test_optimizer_verdicts.py tests/test_fused.py \
-		tests/test_accelerators.py tests/test_depth.py
+deep-kernels: .venv/installed-dev
+	$(PYTEST) --deep tests/test_verdicts.py tests/test_fused.py tests/test_accelerators.py tests/test_depth.py
+
+deep-optimizers: .venv/installed-dev
+	$(PYTEST) --deep tests/test_optimizer_verdicts.py
 
 frameworks: export OPPROOF_PYTHON_MINDSPORE = $(CURDIR)/$(MINDSPORE)/bin/python
 frameworks: .venv/installed-dev $(MINDSPORE)/installed
