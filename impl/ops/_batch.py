@@ -71,7 +71,9 @@ def apply_rule(xp: Namespace, rule: Rule, batch: Batch, scalars: Array) -> None:
             # In float64, because the factor for a huge norm underflows in float32.
             grad = xp.multiply(grad, batch.clip_factor[0], dtype=xp.float64).astype(grad.dtype)
         grad = regularized(xp, grad, weight, batch.l1, batch.l2)
-        weight, *stepped = rule(xp, scalars[position], weight, grad, *map(widen, state))
+        moved, *stepped = rule(xp, scalars[position], weight, grad, *map(widen, state))
+        # A rule may answer in a wider type, and the parameter must be its stored master rounded.
+        weight = moved.astype(weight.dtype, copy=False)
         for target, value in zip((*state, param, *masters), (*stepped, weight, weight), strict=False):
             target[...] = unless_skipped(xp, batch.skip, target, value)
 

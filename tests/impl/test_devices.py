@@ -170,3 +170,12 @@ def test_a_gradient_tells_subnormals_apart(op, gradient, dtype, device):
     x = to_tensor([1e-39, -1e-39, 3e-39, 0], dtype, stop_gradient=False, place=device)
     op(x).backward()
     assert (x.grad.numpy().tolist(), ops.argmax(x).numpy()) == (gradient, 2)
+
+
+def test_a_parameter_is_its_master_rounded_where_that_lies_at_a_tie(device):
+    """99.6875 · 0.98 − 0.1 is a tie of float16 in float32, and lies just beside it in float64."""
+    param = to_tensor([99.6875], "float16", stop_gradient=False, place=device)
+    param.grad = to_tensor([1.0], "float16", place=device)
+    lion = impl.optimizer.Lion(0.1, [param], weight_decay=0.2, multi_precision=True)
+    lion.step()
+    assert param.numpy() == lion.state_of(param)["master_weight"].numpy().astype(np.float16)
