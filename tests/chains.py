@@ -110,7 +110,10 @@ class GeluMlp(ReluMlp):
         return _gelu(x @ weight)
 
     def layer(self, how, x, weight):
-        return how.step(F.gelu(how.product(x, weight)))
+        # PyTorch's gelu overflows past half of the largest float32, so it alone is no honest kernel.
+        z = how.product(x, weight)
+        is_large = z > 1e4
+        return how.step(torch.where(is_large, z, F.gelu(z.masked_fill(is_large, 0))))
 
 
 @dataclass(frozen=True)
