@@ -37,7 +37,8 @@ def step(x: Array, to: str) -> Array:
 def stepped(model: ErrorModel, function: Function, a: Estimate, to: str) -> Estimate:
     """Near a boundary either neighbour is right, so the value lies between them."""
     model.has_fp8 |= to in EIGHT_BIT_FLOATS
-    reach = 0.0 if a.exact else model.k * a.error
+    # An earlier jump's margin must not reach a further neighbour.
+    reach = 0.0 if a.exact else model.k * a.error / JUMP_MARGIN
     # A subnormal may be flushed, and float64 reaches a small float by way of float32.
     other = (
         a.value.astype(np.float32)

@@ -45,3 +45,12 @@ def test_either_slope_at_a_kink():
 
     op = Op(reference, lambda pick: {"x": (pick.size("length", 1000),)})
     assert quick(op, reference, vjp=vjp).passed
+
+
+@pytest.mark.parametrize(("whole", "is_right"), [(1, False), (2, True), (3, True), (4, False)])
+def test_a_second_rounding_allows_no_further_neighbour(whole, is_right):
+    def reference(x):
+        return np.trunc(np.floor(x / 0.1))
+
+    x, y = np.where(TURNED, 0.3, 0.35).astype("f4"), np.where(TURNED, whole, 3).astype("f4")
+    assert check_result(reference, y, x).passed if is_right else complaint(reference, y, x)
