@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.formats import DTYPES, EIGHT_BIT_FLOATS, FORMATS, SMALL_FLOATS, Array, cast, integer_range
 from .model import ErrorModel, Estimate, Function
-from .selection import JUMP_MARGIN, unrounded
+from .selection import JUMP_MARGIN, reach_of, unrounded
 
 _TO_WHOLE: dict[str, Callable[[Array], Array]] = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
 _SETTLED_ROUNDINGS = 16
@@ -37,8 +37,7 @@ def step(x: Array, to: str) -> Array:
 def stepped(model: ErrorModel, function: Function, a: Estimate, to: str) -> Estimate:
     """Near a boundary either neighbour is right, so the value lies between them."""
     model.has_fp8 |= to in EIGHT_BIT_FLOATS
-    # An earlier jump's margin must not reach a further neighbour.
-    reach = 0.0 if a.exact else model.k * a.error / JUMP_MARGIN
+    reach = 0.0 if a.exact else reach_of(model.k, a.error)
     # A subnormal may be flushed, and float64 reaches a small float by way of float32.
     other = (
         a.value.astype(np.float32)

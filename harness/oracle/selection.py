@@ -20,6 +20,12 @@ _SURELY_PAST = 1 + 2.0**-12
 JUMP_MARGIN = 1.0625
 
 
+@helper
+def reach_of(k: float, error: Any) -> Any:
+    """How far off a boundary may lie and still be crossed. An earlier jump's margin crosses none."""
+    return k * error / JUMP_MARGIN
+
+
 def moved(model: ErrorModel, function: Function, *operands: Estimate, **parameters: Any) -> Estimate:
     """Each error goes where its value does."""
     values, errors, stored, exact = zip(*operands, strict=True)
@@ -40,7 +46,7 @@ def compare(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> 
 def _doubt(m: Constants, a: Element, b: Element, exact: bool) -> float:
     gap = abs(a.value - b.value)
     # Two subnormals of opposite signs are equal once they are flushed to zero.
-    unsure = 0 < gap < 2 * m.floor if exact else gap < m.k * (a.error + b.error)
+    unsure = 0 < gap < 2 * m.floor if exact else gap < reach_of(m.k, a.error + b.error)
     if unsure or math.isinf(a.error + b.error):
         return 1 / m.k
     return 0.0 if gap > 0 else m.floor

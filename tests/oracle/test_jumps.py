@@ -36,12 +36,16 @@ def test_either_neighbour_at_a_boundary(neighbour):
     assert complaint(reference, updated(WEIGHTS, whole + 2 * TURNED.astype("f4")), WEIGHTS, x)
 
 
-def test_either_slope_at_a_kink():
+@pytest.mark.parametrize("is_open", [np.greater, np.greater_equal])
+@pytest.mark.parametrize(
+    "rectified", [lambda x: np.maximum(x, 0), lambda x: np.where(x > 0, x, 0)], ids=["maximum", "where"]
+)
+def test_either_slope_at_a_kink(rectified, is_open):
     def reference(x):
-        return np.maximum(x * 1.3 * 0.7, 0) * 0.1 + x * 0.98 * 1.1 * 0.9
+        return rectified(x * 1.3 * 0.7 * 1.1) + x * 0.98 * 1.1 * 0.9
 
     def vjp(dy, x):
-        return (dy * 0.1 * (x > 0) * 0.7 * 1.3 + dy * 0.9 * 1.1 * 0.98,)
+        return (dy * is_open(x, 0) * 1.1 * 0.7 * 1.3 + dy * 0.9 * 1.1 * 0.98,)
 
     op = Op(reference, lambda pick: {"x": (pick.size("length", 1000),)})
     assert quick(op, reference, vjp=vjp).passed
@@ -54,3 +58,15 @@ def test_a_second_rounding_allows_no_further_neighbour(whole, is_right):
 
     x, y = np.where(TURNED, 0.3, 0.35).astype("f4"), np.where(TURNED, whole, 3).astype("f4")
     assert check_result(reference, y, x).passed if is_right else complaint(reference, y, x)
+
+
+@pytest.mark.parametrize(
+    "is_outside", [lambda whole: whole < 2, lambda whole: whole > 3], ids=["below", "above"]
+)
+def test_a_comparison_allows_no_further_neighbour(is_outside):
+    def reference(x):
+        return np.where(is_outside(np.floor(x / 0.1)), -x, x)
+
+    x = np.where(TURNED, 0.3, 0.35).astype("f4")
+    assert check_result(reference, x, x).passed
+    assert complaint(reference, np.where(TURNED, -x, x), x)
