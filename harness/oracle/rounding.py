@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.formats import DTYPES, EIGHT_BIT_FLOATS, FORMATS, SMALL_FLOATS, Array, cast, integer_range
 from .model import ErrorModel, Estimate, Function
-from .selection import JUMP_MARGIN, reach_of, unrounded
+from .selection import JUMP_MARGIN, unrounded
 
 _TO_WHOLE: dict[str, Callable[[Array], Array]] = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
 _SETTLED_ROUNDINGS = 16
@@ -37,7 +37,7 @@ def step(x: Array, to: str) -> Array:
 def stepped(model: ErrorModel, function: Function, a: Estimate, to: str) -> Estimate:
     """Near a boundary either neighbour is right, so the value lies between them."""
     model.has_fp8 |= to in EIGHT_BIT_FLOATS
-    reach = 0.0 if a.exact else reach_of(model.k, a.error)
+    reach = 0.0 if a.exact else _reach(model, function, a, to)
     # A subnormal may be flushed, and float64 reaches a small float by way of float32.
     other = (
         a.value.astype(np.float32)
@@ -57,6 +57,12 @@ def stepped(model: ErrorModel, function: Function, a: Estimate, to: str) -> Esti
     error = np.where(is_sure, 0, np.nan_to_num(jump, nan=np.inf, posinf=np.inf))
     value = np.where(is_sure | np.isinf(error), function(a.value, to), (low + high) / 2)
     return Estimate(value, np.where(np.isinf(a.error), np.inf, error), a.stored, not np.count_nonzero(error))
+
+
+def _reach(model: ErrorModel, function: Function, a: Estimate, to: str) -> Array:
+    """A jump with no rounding since ends on the grid, and its margin would reach a further neighbour."""
+    jump = model.k * a.error / JUMP_MARGIN
+    return np.where(function(a.value + jump, to) == a.value + jump, jump, model.k * a.error)
 
 
 def _libraries_differ(x: Array, rounded: Array, to: str) -> Array:

@@ -20,12 +20,6 @@ _SURELY_PAST = 1 + 2.0**-12
 JUMP_MARGIN = 1.0625
 
 
-@helper
-def reach_of(k: float, error: Any) -> Any:
-    """How far off a boundary may lie and still be crossed. An earlier jump's margin crosses none."""
-    return k * error / JUMP_MARGIN
-
-
 def moved(model: ErrorModel, function: Function, *operands: Estimate, **parameters: Any) -> Estimate:
     """Each error goes where its value does."""
     values, errors, stored, exact = zip(*operands, strict=True)
@@ -38,15 +32,17 @@ def unrounded(model: ErrorModel, function: Function, a: Estimate) -> Estimate:
 
 
 def compare(model: ErrorModel, function: Function, a: Estimate, b: Estimate) -> Estimate:
-    error = _doubt(model.constants, a, b, a.exact and b.exact)
-    return Estimate(np.asarray(function(a.value, b.value)), error)
+    value = np.asarray(function(a.value, b.value))
+    return Estimate(value, _doubt(model.constants, a, b, a.exact and b.exact, value == function(0, 0)))
 
 
 @fused
-def _doubt(m: Constants, a: Element, b: Element, exact: bool) -> float:
-    gap = abs(a.value - b.value)
+def _doubt(m: Constants, a: Element, b: Element, exact: bool, as_at_a_tie: bool) -> float:
+    gap, reach = abs(a.value - b.value), m.k * (a.error + b.error)
     # Two subnormals of opposite signs are equal once they are flushed to zero.
-    unsure = 0 < gap < 2 * m.floor if exact else gap < reach_of(m.k, a.error + b.error)
+    unsure = 0 < gap < 2 * m.floor if exact else gap < reach
+    # A jump with no rounding since ends at the tie, and needs no margin.
+    unsure = unsure and not (as_at_a_tie and gap * JUMP_MARGIN == reach)
     if unsure or math.isinf(a.error + b.error):
         return 1 / m.k
     return 0.0 if gap > 0 else m.floor

@@ -60,13 +60,29 @@ def test_a_second_rounding_allows_no_further_neighbour(whole, is_right):
     assert check_result(reference, y, x).passed if is_right else complaint(reference, y, x)
 
 
-@pytest.mark.parametrize(
-    "is_outside", [lambda whole: whole < 2, lambda whole: whole > 3], ids=["below", "above"]
-)
-def test_a_comparison_allows_no_further_neighbour(is_outside):
+COMPARISONS = [np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal]
+
+
+@pytest.mark.parametrize("bound", [1, 2, 3, 4])
+@pytest.mark.parametrize("compare", COMPARISONS)
+def test_a_comparison_allows_what_either_neighbour_gives_and_no_more(compare, bound):
     def reference(x):
-        return np.where(is_outside(np.floor(x / 0.1)), -x, x)
+        return np.where(compare(np.floor(x / 0.1), bound), -x, x)
 
     x = np.where(TURNED, 0.3, 0.35).astype("f4")
-    assert check_result(reference, x, x).passed
-    assert complaint(reference, np.where(TURNED, -x, x), x)
+    for outcome in (False, True):
+        y = np.where(np.where(TURNED, outcome, compare(3, bound)), -x, x)
+        is_right = outcome in (compare(2, bound), compare(3, bound))
+        assert check_result(reference, y, x).passed if is_right else complaint(reference, y, x)
+
+
+@pytest.mark.parametrize("whole", [2, 3])
+@pytest.mark.parametrize("after", [*COMPARISONS, lambda y, bound: np.floor(y / bound)])
+def test_a_neighbour_may_round_onto_the_next_boundary(after, whole):
+    def reference(x, scale, bound):
+        return x + after(np.floor(x / 0.1) * scale, bound) * x
+
+    x, scale = np.where(TURNED, 0.3, 0.35).astype("f4"), 1 + WEIGHTS**2
+    bound = np.where(TURNED, whole, 7).astype("f4") * scale
+    y = x + after(np.where(TURNED, whole, 3).astype("f4") * scale, bound) * x
+    assert check_result(reference, y, x, scale, bound).passed
