@@ -55,8 +55,9 @@ floors:
 triton: .venv/installed-dev $(TRITON)/installed
 	TRITON_INTERPRET=1 PYTHONPATH=$(TRITON) $(BIN)/pytest -q examples/triton_softmax.py examples/triton_add_rms_norm.py
 
-# It takes hours, so each part is a target of its own.
-deep: $(DEEP_PARTS:%=deep-%)
+# It takes hours, so each part is a target of its own, and runs even if an earlier one failed.
+deep:
+	$(MAKE) --keep-going $(DEEP_PARTS:%=deep-%)
 
 deep-ops: .venv/installed
 	$(BIN)/opproof run -n $(JOBS) --effort deep

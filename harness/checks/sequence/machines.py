@@ -102,11 +102,11 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
         profile, shape = self._profile, self._one((*self._profile.shapes, *_SHAPES))
         layouts = layouts_for(2 if profile.model.takes_matrices else len(shape), writable=True)
         layout = self._rarely(layouts, 2)
-        # A user's dense optimizer may take sparse gradients by accident, so it gets them on plain tables.
+        # A user's dense optimizer may take sparse gradients by accident, so it gets plain ones on plain tables.
         is_plain_table = layout == layouts[0] and 0 not in shape
         may_be_sparse = profile.takes_sparse and shape and (profile.is_place or is_plain_table)
         is_sparse = bool(may_be_sparse) and self._rarely((False, True), 4)
-        return profile.parameter(
+        parameter = profile.parameter(
             position,
             shape=shape,
             dtype=self._rarely((profile.dtype, profile.companion or profile.dtype), 2),
@@ -116,6 +116,8 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
             is_sparse=profile.model.is_sparse or is_sparse,
             group=self._one(range(groups)),
         )
+        is_plain = is_sparse and not (profile.is_place or profile.model.is_sparse)
+        return replace(parameter, gradient_layout=layout) if is_plain else parameter
 
     def _backward(self) -> Event:
         options = (GRADIENT_VALUES[0], None, None, None, *GRADIENT_VALUES[1:])

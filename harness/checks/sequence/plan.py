@@ -193,9 +193,10 @@ def _sparse(profile: Profile) -> Iterator[CallSequence]:
     if profile.is_place:
         for shape in ((7,), (7, 3), (7, 0)):
             for layout in layouts_for(len(shape), writable=True):
-                unusual = replace(table, shape=shape, layout=layout, gradient_layout=layout)
-                # One row needs no merging, and so may take another path.
-                yield replace(sequence, parameters=(unusual,)).then(STEP, Event(rows=1))
+                for of_the_table in dict.fromkeys((layout, table.layout)):
+                    unusual = replace(table, shape=shape, layout=of_the_table, gradient_layout=layout)
+                    # One row needs no merging, and so may take another path.
+                    yield replace(sequence, parameters=(unusual,)).then(STEP, Event(rows=1))
     if without_decay != profile.hyper:
         yield replace(sequence, hypers=(profile.hyper,)).then(Event(times=2))
 
