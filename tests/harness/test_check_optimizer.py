@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from optimizers import HONEST
 
 from opproof import impl
 from opproof.harness import (
@@ -79,6 +80,17 @@ def test_pytorchs_own_class_is_a_valid_make():
 def test_pytorchs_sgd_passes_with_sparse_gradients_too():
     (result,) = check_optimizer("sgd", torch.optim.SGD, dtypes="float32").results
     assert not any("sparse gradients not checked" in note for note in result.notes)
+
+
+@pytest.mark.full
+def test_a_dense_optimizer_is_not_blamed_for_pytorchs_strided_sparse_add():
+    (momentum,) = [variant for variant in HONEST if variant.name == "momentum"]
+    assert check_optimizer("momentum", momentum.make, dtypes="float32").passed
+
+
+@pytest.mark.full
+def test_a_scaler_is_not_blamed_for_pytorchs_sparse_step_at_an_offset():
+    assert check_scaler(partial(torch.amp.GradScaler, "cpu"), dtypes="float32").passed
 
 
 def test_impls_own_class_is_one_too_with_its_master_weights():

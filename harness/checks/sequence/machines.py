@@ -102,7 +102,6 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
         profile, shape = self._profile, self._one((*self._profile.shapes, *_SHAPES))
         layouts = layouts_for(2 if profile.model.takes_matrices else len(shape), writable=True)
         layout = self._rarely(layouts, 2)
-        # A user's dense optimizer may take sparse gradients by accident, so it gets plain ones on plain tables.
         is_plain_table = layout == layouts[0] and 0 not in shape
         may_be_sparse = profile.takes_sparse and shape and (profile.is_place or is_plain_table)
         is_sparse = bool(may_be_sparse) and self._rarely((False, True), 4)
@@ -116,8 +115,13 @@ class OptimizerMachine(stateful.RuleBasedStateMachine):
             is_sparse=profile.model.is_sparse or is_sparse,
             group=self._one(range(groups)),
         )
-        is_plain = is_sparse and not (profile.is_place or profile.model.is_sparse)
-        return replace(parameter, gradient_layout=layout) if is_plain else parameter
+        if parameter.is_sparse and not self._tests_sparse_steps():
+            return replace(parameter, layout=layouts[0], gradient_layout=layouts[0])
+        return parameter
+
+    def _tests_sparse_steps(self) -> bool:
+        """A user's dense optimizer may take them by accident, and is not to blame for its framework's."""
+        return self._profile.is_place or self._profile.model.is_sparse
 
     def _backward(self) -> Event:
         options = (GRADIENT_VALUES[0], None, None, None, *GRADIENT_VALUES[1:])
@@ -148,6 +152,10 @@ class ScalerMachine(OptimizerMachine):
         settings = scaler_settings(self._profile)
         scaler = {name: self._one(values) for name, values in settings.items()}
         return replace(super()._sequence(), scaler=scaler, is_split=self._one((False, True)))
+
+    def _tests_sparse_steps(self) -> bool:
+        """A user's scaler does not make them."""
+        return self._profile.is_place
 
     def _backward(self) -> Event:
         overflows = {self._one(self._drawn.parameters).name: self._one(OVERFLOWS)}
