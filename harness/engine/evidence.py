@@ -27,7 +27,8 @@ class Totals:
         self.required: dict[str, str] = {}  # arrays that some case must show, and what to say if none does
         self.rare: set[str] = set()  # arrays that few cases have by design
         self.arrays: dict[str, _ArrayTotals] = defaultdict(_ArrayTotals)
-        self.varied: dict[str, bool] = {}  # by each option that ran: whether a case with it was evidence
+        self.unseen: dict[str, Any] = {}  # each option that no case was evidence for, with its first case
+        self._seen: set[str] = set()
         self.accepted: set[Hashable] = set()  # the signatures of the cases that ran
         self.declined: dict[Hashable, str] = {}  # and of those that did not, with why
         self.covered = Covered()
@@ -47,11 +48,15 @@ class Totals:
             if comparison.verdict:
                 self.arrays[comparison.name].add(comparison.verdict, case)
 
-    def add_varied(self, outcome: Outcome, varied: Mapping[str, Hashable]) -> None:
+    def add_varied(self, case: object, outcome: Outcome, varied: Mapping[str, Hashable]) -> None:
         """Some options always give an empty result, and then its shape is all that can be wrong."""
         for name, value in varied.items():
             option = f"{name} = {value!r}"
-            self.varied[option] = self.varied.get(option) or outcome.is_evidence or _is_empty(outcome)
+            if outcome.is_evidence or _is_empty(outcome):
+                self._seen.add(option)
+                self.unseen.pop(option, None)
+            elif option not in self._seen:
+                self.unseen.setdefault(option, case)
 
     def add_signature(self, signature: Hashable, declined: str | None) -> None:
         if declined:
@@ -94,6 +99,12 @@ class Progress:
     def is_swamped(self) -> bool:
         """By clearly wrong outputs."""
         return all(totals.is_swamped for totals in self._totals)
+
+    @property
+    def unseen(self) -> list[Any]:
+        """A case for each option that a search without a failure has no evidence for."""
+        passing = (totals for totals in self._totals if not totals.has_failed)
+        return list({id(case): case for totals in passing for case in totals.unseen.values()}.values())
 
     def note(self, *notes: str) -> None:
         for totals in self._totals:

@@ -183,7 +183,7 @@ class _Search(Generic[C]):
         totals, self.declined = self.totals, outcome.declined
         self._check.count(totals, case, outcome)
         if not outcome.declined:
-            totals.add_varied(outcome, self._check.varied(case))
+            totals.add_varied(case, outcome, self._check.varied(case))
         if outcome.declined != LEFT_OUT and (signature := self._check.signature(case)) is not None:
             totals.add_signature(signature, outcome.declined)
         if outcome.declined and self._is_given:

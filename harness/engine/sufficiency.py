@@ -87,7 +87,7 @@ def _too_few(totals: Totals, cure: str) -> Iterator[str]:
 
 
 def _unseen_options(totals: Totals) -> Iterator[str]:
-    if unseen := [option for option, is_seen in totals.varied.items() if not is_seen]:
+    if unseen := list(totals.unseen):
         yield (
             f"no case could have shown a fault with {'; '.join(unseen[:_MOST_NAMED])}: there {_CAUSE}; "
             "declare the op's domain, or leave out an attribute's value with where="

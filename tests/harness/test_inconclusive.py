@@ -213,3 +213,25 @@ def test_a_framework_that_is_too_old_is_refused_by_name(monkeypatch, version, is
         why == f"torch {version} is too old for opproof's adapter, which needs 2.6 or later"
     ) == is_too_old
     assert is_too_old or why is None
+
+
+def product_hidden_if(is_hidden):
+    def product(x, factor):
+        return x * factor
+
+    return Op(
+        product,
+        lambda pick: {"x": (pick.size("rows", 4), pick.size("columns", 5)), "factor": (30, 1, 1)},
+        unspecified_results=lambda x, factor: {"y": is_hidden(x, factor)},
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_option_whose_few_cases_are_unjudged_by_chance_gets_other_values(seed):
+    op = product_hidden_if(lambda x, factor: (factor <= 0).all() and (x.ravel()[:1] > 0).all())
+    assert check_op(op, np.multiply, dtypes="float32", seed=seed).passed
+
+
+def test_one_that_no_values_can_show_is_inconclusive():
+    op = product_hidden_if(lambda x, factor: (factor <= 0).all())
+    assert "with the sign of factor = '-'" in lacking(op, np.multiply, effort="standard")

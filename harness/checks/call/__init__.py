@@ -47,6 +47,7 @@ class Given:
 
 Call: TypeAlias = Case | Given
 _LONGEST_REASON = 160  # characters; PyTorch lists every backend that has the kernel
+_REDRAWS = 8
 _SIGNS = {"values in [0, 1)": "+", "values in (-1, 0]": "-"}
 
 
@@ -113,6 +114,9 @@ class CallCheck(Check[Call]):
             if replaces and progress.cases == before:
                 yield from limits.instead_of(case)
         yield from limits.crossed()
+        # An option may have a single case, whose values hid the result by chance.
+        for turn in range(_REDRAWS):
+            yield from (replace(case, seed=derive_seed(case.seed, turn)) for case in progress.unseen)
 
     def _far_calls(self, progress: Progress) -> Iterator[Given]:
         """Offsets past 32 bits, and then elements past what float32 can count. Neither can be shrunk."""
