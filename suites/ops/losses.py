@@ -42,6 +42,26 @@ def _mean_over_every_label(logits: Any, labels: Any, *, reduction: str, **attrs:
     return total / labels.size if reduction == "mean" else total
 
 
+def _from_log_probabilities(
+    cotangent: Any,
+    y: Any,
+    logits: Any,
+    labels: Any,
+    *,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: Any,
+) -> Any:
+    """Once they are rounded, their exponentials need not add up to 1."""
+    axis, counted = min(labels.ndim, 1), labels != ignore_index
+    classes = logits.shape[axis]
+    is_label = np.moveaxis(labels[..., None] == np.arange(classes), -1, axis)
+    target = (1 - label_smoothing) * is_label + label_smoothing / classes if label_smoothing else is_label
+    weight = cotangent / max(int(np.count_nonzero(counted)), 1) if reduction == "mean" else cotangent
+    weight = np.expand_dims(np.where(counted, weight, 0), axis)
+    return (np.exp(reference.log_softmax(logits, axis=axis)) - target) * weight
+
+
 def _against_target(name: str, pick: Picker) -> dict[str, Any]:
     shape = pick.shape("x", ranks=ANY_RANK)
     return {name: shape, "target": shape, "reduction": pick.one_of("reduction", *_REDUCTIONS)}
@@ -117,6 +137,7 @@ OPS = (
         unspecified_results=_mean_of_nothing,
         # Fused kernels keep the log-sum-exp for backward, and take the loss from that.
         uncentred=("logits",),
+        backward_from_output=_from_log_probabilities,
         lookalikes={"a mean that counts ignored labels": _mean_over_every_label},
         invalid={
             "a label equal to the number of classes": {"labels": ending_in(7, 5)},

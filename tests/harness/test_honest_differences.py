@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import torch
+from kernels.trials import as_array, as_tensor
 from quick_checks import complaint, failures, lacking, quick
 
 from opproof import reference
@@ -9,6 +11,7 @@ from opproof.harness import check_result
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.model import ErrorModel
+from opproof.harness.oracle.screening import judged
 from opproof.harness.oracle.trace import Trace
 from opproof.harness.oracle.verdict import judge
 
@@ -144,3 +147,16 @@ def test_an_mx_scale_just_past_a_power_of_two_may_be_that_power(peak, is_honest)
     x, attrs = np.full(32, peak, "float32"), {"dtype": "float8_e4m3fn", "scale_rounding": "ceil"}
     _, scale = Trace(find_op("mx_quantize"), ErrorModel(FORMATS["float32"]), [x], attrs).outputs()
     assert (judge(np.float32([2**-7]), scale).wrong == 0) == is_honest
+
+
+@pytest.mark.parametrize(("factor", "is_honest"), [(1.0, True), (1.1, False)])
+def test_a_loose_cross_entropy_may_take_its_gradient_from_rounded_log_probabilities(factor, is_honest):
+    op, labels = find_op("cross_entropy"), np.array([3, 5])
+    logits = np.random.default_rng(0).integers(-3, 4, (2, 2051)).astype(FORMATS["bfloat16"].dtype)
+    tensor = as_tensor(logits).requires_grad_()
+    torch.nn.functional.cross_entropy(tensor, torch.tensor(labels)).backward()
+    model = ErrorModel(FORMATS["bfloat16"], "loose")
+    expected = Trace(op, model, [logits, labels], op.complete_attrs({}), [0]).gradients(
+        [np.ones((), logits.dtype)]
+    )
+    assert judged(as_array(tensor.grad * factor), expected[0]).passes == is_honest
