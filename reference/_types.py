@@ -36,3 +36,8 @@ def stored(x: Array, dtype: str | None = None) -> Array:
 def as_start(x: Array, terms: int) -> Array:
     """x, where a kernel may start from it the accumulator of a sum of so many terms."""
     return x.apply("start", terms=terms) if hasattr(x, "apply") else x
+
+
+def as_log_softmax(y: Array, x: Array, axis: int) -> Array:
+    """y, the log_softmax of x, from which a kernel may take the gradient."""
+    return y.as_log_softmax(x, axis) if hasattr(y, "as_log_softmax") else y

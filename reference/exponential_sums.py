@@ -1,6 +1,6 @@
 import numpy as np
 
-from ._types import Array, Axes, is_plain
+from ._types import Array, Axes, as_log_softmax, is_plain
 
 __all__ = ["log_softmax", "logsumexp", "softmax", "softmax_backward"]
 
@@ -19,7 +19,7 @@ def softmax_backward(cotangent: Array, y: Array, *, axis: int = -1) -> Array:
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     """x − log Σ exp(x) along `axis`."""
     shifted = x - _peak(x, axis)
-    return shifted - _log_total(shifted, axis)
+    return as_log_softmax(shifted - _log_total(shifted, axis), x, axis)
 
 
 def logsumexp(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:

@@ -147,6 +147,12 @@ def _logarithm(g: Value, z: Value, a: Value) -> Value:
     return Value(g.model, (g / a).estimate.unjudged_where(np.isinf(a.estimate.value)))
 
 
+def _from_logarithms(g: Value, z: Value, y: Value, x: Value, axes: Sequence[int]) -> Value:
+    """Once log_softmax's results are rounded, their exponentials need not add up to 1."""
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(g.shape))
+    return g - z.apply("exp") * g.as_rows(axes).apply("sum").apply("reshape", shape=kept)
+
+
 def _spread(g: Value, rows: Value) -> Value:
     """Each row's cotangent, for every element of the row."""
     column, count = _as_column(g.estimate), rows.shape[-1]
@@ -235,6 +241,7 @@ _MATMUL = (
 _WHERE = (lambda g, z, *_: g.lift(np.zeros(g.shape)), partial(_branch, True), partial(_branch, False))
 _ERF = (lambda g, z, a: g * (ERF_SLOPE * (-a.apply("square")).apply("exp")),)
 _TANH = (lambda g, z, a: g * (1 - z.apply("square")),)
+_LOG_SOFTMAX = (lambda g, *_, axes: g.lift(np.zeros(g.shape)), _from_logarithms)
 _MEAN = (lambda g, z, rows: _spread(g / rows.shape[-1], rows),)
 _CUMSUM = (lambda g, z, rows: g[..., ::-1].apply("cumsum")[..., ::-1],)
 _ARCTAN2 = (lambda g, z, a, b: _angle(g * b, a, b), lambda g, z, a, b: _angle(-g * a, a, b))
@@ -268,6 +275,7 @@ PRIMITIVES = {
     "logits": Primitive(rounding.masked, rounding.as_logits, (lambda g, z, a, below: g,)),
     "within": Primitive(lambda x, peak, span: x, rounding.within, (lambda g, *_, span: g,)),
     "projected": Primitive(lambda y, x, spread, count: y, summation.projected, (lambda g, *_, count: g,)),
+    "log_softmax": Primitive(lambda y, x, axes: y, lambda model, f, y, x, axes: y, _LOG_SOFTMAX),
     "shift": Primitive(np.asarray, rounding.as_shift, (lambda g, z, a: g,)),
     "start": Primitive(lambda x, terms: x, summation.as_start, (lambda g, z, a, terms: g,)),
     "detach": Primitive(np.asarray, selection.unrounded),

@@ -42,26 +42,6 @@ def _mean_over_every_label(logits: Any, labels: Any, *, reduction: str, **attrs:
     return total / labels.size if reduction == "mean" else total
 
 
-def _from_log_probabilities(
-    cotangent: Any,
-    y: Any,
-    logits: Any,
-    labels: Any,
-    *,
-    ignore_index: int,
-    reduction: str,
-    label_smoothing: Any,
-) -> Any:
-    """Once they are rounded, their exponentials need not add up to 1."""
-    axis, counted = min(labels.ndim, 1), labels != ignore_index
-    classes = logits.shape[axis]
-    is_label = np.moveaxis(labels[..., None] == np.arange(classes), -1, axis)
-    target = (1 - label_smoothing) * is_label + label_smoothing / classes if label_smoothing else is_label
-    weight = cotangent / max(int(np.count_nonzero(counted)), 1) if reduction == "mean" else cotangent
-    weight = np.expand_dims(np.where(counted, weight, 0), axis)
-    return (np.exp(reference.log_softmax(logits, axis=axis)) - target) * weight
-
-
 def _against_target(name: str, pick: Picker) -> dict[str, Any]:
     shape = pick.shape("x", ranks=ANY_RANK)
     return {name: shape, "target": shape, "reduction": pick.one_of("reduction", *_REDUCTIONS)}
@@ -113,11 +93,6 @@ def _range_of_losses(x: Any, weight: Any, labels: Any, *, reduction: str, **attr
     return -high / 64, high, reach.max(initial=0) * 2**10
 
 
-def _through_log_probabilities(x: Any, weight: Any, labels: Any, **attrs: Any) -> Any:
-    """They are stored, and backward starts from them."""
-    return reference.cross_entropy(reference.log_softmax(x @ weight.T), labels, **attrs)
-
-
 def _bce_as_usually_computed(logits: Any, target: Any, *, reduction: str) -> Any:
     """With one logarithm. It cancels where the loss is small beside the logit."""
     losses = (1 - target) * logits + reference.softplus(-logits)
@@ -137,7 +112,6 @@ OPS = (
         unspecified_results=_mean_of_nothing,
         # Fused kernels keep the log-sum-exp for backward, and take the loss from that.
         uncentred=("logits",),
-        backward_from_output=_from_log_probabilities,
         lookalikes={"a mean that counts ignored labels": _mean_over_every_label},
         invalid={
             "a label equal to the number of classes": {"labels": ending_in(7, 5)},
@@ -179,7 +153,6 @@ OPS = (
         unspecified=INFINITIES,
         unspecified_results=_nonfinite_factors,
         bounds=_range_of_losses,
-        also_right_if_loose=(_through_log_probabilities,),
         is_composite=True,
         invalid={"a label equal to the number of classes": {"labels": ending_in(7, 5)}},
         models={"GPT-2": {"tokens": 16, "classes": 50257, "features": 64}},

@@ -117,12 +117,7 @@ OPS = (
             cotangent, y, axis=axis
         ),
     ),
-    _of_logits(
-        reference.log_softmax,
-        backward_from_output=lambda cotangent, y, x, axis: (
-            cotangent - np.exp(y) * np.sum(cotangent, axis=axis, keepdims=True)
-        ),
-    ),
+    _of_logits(reference.log_softmax),
     _position(reference.argmin),
     _over_axes(reference.prod, unspecified_where=_where_order_matters),
     _along_an_axis(reference.cumprod, unspecified_where=_where_order_matters),

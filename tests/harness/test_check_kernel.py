@@ -119,6 +119,11 @@ class TestValues:
             *[lambda x, keep: x.masked_fill(~keep, -math.inf).logsumexp(-1)] * 2, (matrix(6, 6), keep)
         )
 
+    @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+    def test_a_backward_from_rounded_log_probabilities_is_no_false_alarm(self, dtype):
+        example = (matrix(2, 2051).to(dtype).requires_grad_(), torch.tensor([3, 5]))
+        assert check_kernel(F.cross_entropy, F.cross_entropy, example).passed
+
     def test_padding_in_a_table_of_indices_stays_padding(self):
         def reference(table, ids):
             return (table[ids.clamp_min(0)] * (ids >= 0)[..., None]).sum(1)

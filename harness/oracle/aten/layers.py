@@ -90,7 +90,7 @@ def _log_total(shifted: Any, peak: Any, axes: Any) -> Any:
 
 def _log_softmax(x: Any, dim: int, half_to_float: bool = False) -> Any:
     shifted, peak = _shifted(x, _axes(x, dim), is_masked=False)
-    return shifted - _log_total(shifted, peak, _axes(x, dim))
+    return (shifted - _log_total(shifted, peak, _axes(x, dim))).as_log_softmax(x, _axes(x, dim))
 
 
 def _logsumexp(x: Any, dim: Any, keepdim: bool = False) -> Any:
