@@ -40,4 +40,4 @@ def as_start(x: Array, terms: int) -> Array:
 
 def as_log_softmax(y: Array, x: Array, axis: int) -> Array:
     """y, the log_softmax of x, from which a kernel may take the gradient."""
-    return y.as_log_softmax(x, axis) if hasattr(y, "as_log_softmax") else y
+    return y.as_result_of("log_softmax", x, axis) if hasattr(y, "as_result_of") else y

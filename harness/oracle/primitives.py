@@ -149,8 +149,21 @@ def _logarithm(g: Value, z: Value, a: Value) -> Value:
 
 def _from_logarithms(g: Value, z: Value, y: Value, x: Value, axes: Sequence[int]) -> Value:
     """Once log_softmax's results are rounded, their exponentials need not add up to 1."""
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(g.shape))
-    return g - z.apply("exp") * g.as_rows(axes).apply("sum").apply("reshape", shape=kept)
+    return g - z.apply("exp") * _total(g, axes)
+
+
+def _from_weights(g: Value, z: Value, y: Value, x: Value, axes: Sequence[int]) -> Value:
+    return z * (g - _total(g * z, axes))
+
+
+def _total(a: Value, axes: Sequence[int]) -> Value:
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(a.shape))
+    return a.as_rows(axes).apply("sum").apply("reshape", shape=kept)
+
+
+def _of_result(derivative: Callable[..., Value]) -> Primitive:
+    """Of a detached y and x: y as it is, with the gradient of x that a backward kernel takes from y."""
+    return Primitive(lambda y, x, axes: y, lambda model, f, y, x, axes: y, (derivative, derivative))
 
 
 def _spread(g: Value, rows: Value) -> Value:
@@ -241,7 +254,6 @@ _MATMUL = (
 _WHERE = (lambda g, z, *_: g.lift(np.zeros(g.shape)), partial(_branch, True), partial(_branch, False))
 _ERF = (lambda g, z, a: g * (ERF_SLOPE * (-a.apply("square")).apply("exp")),)
 _TANH = (lambda g, z, a: g * (1 - z.apply("square")),)
-_LOG_SOFTMAX = (lambda g, *_, axes: g.lift(np.zeros(g.shape)), _from_logarithms)
 _MEAN = (lambda g, z, rows: _spread(g / rows.shape[-1], rows),)
 _CUMSUM = (lambda g, z, rows: g[..., ::-1].apply("cumsum")[..., ::-1],)
 _ARCTAN2 = (lambda g, z, a, b: _angle(g * b, a, b), lambda g, z, a, b: _angle(-g * a, a, b))
@@ -275,7 +287,8 @@ PRIMITIVES = {
     "logits": Primitive(rounding.masked, rounding.as_logits, (lambda g, z, a, below: g,)),
     "within": Primitive(lambda x, peak, span: x, rounding.within, (lambda g, *_, span: g,)),
     "projected": Primitive(lambda y, x, spread, count: y, summation.projected, (lambda g, *_, count: g,)),
-    "log_softmax": Primitive(lambda y, x, axes: y, lambda model, f, y, x, axes: y, _LOG_SOFTMAX),
+    "log_softmax": _of_result(_from_logarithms),
+    "softmax": _of_result(_from_weights),
     "shift": Primitive(np.asarray, rounding.as_shift, (lambda g, z, a: g,)),
     "start": Primitive(lambda x, terms: x, summation.as_start, (lambda g, z, a, terms: g,)),
     "detach": Primitive(np.asarray, selection.unrounded),

@@ -143,7 +143,9 @@ def _in_full(error: float, first: float, second: float) -> float:
 
 def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[Step, _Flow]]:
     primitive, held = PRIMITIVES[step.primitive], [step.result, *step.operands]
-    held[primitive.factors] = [_unjudged_near_overflow(model, factor) for factor in held[primitive.factors]]
+    # Kernels square no constant divisor, such as the count of a mean.
+    stored = step.primitive != "divide" or step.sources[1] is not None
+    held[primitive.factors] = [_unjudged_near_overflow(model, a, stored) for a in held[primitive.factors]]
     result, *operands = [Value(model, estimate) for estimate in held]
     rounds = isinstance(primitive.error, Rule)
     is_elementwise = rounds or step.primitive in ("where", "negative", "cast", "start", "logits")
@@ -165,8 +167,8 @@ def _through_rule(model: ErrorModel, step: Step, flow: _Flow) -> Iterator[tuple[
         yield source, _Flow(gradient, cut) if gradient.shape == shape else _Flow(_sum_to(gradient, shape))
 
 
-def _unjudged_near_overflow(model: ErrorModel, a: Estimate) -> Estimate:
-    is_large = a.size > model.near_overflow(stored=a.stored)
+def _unjudged_near_overflow(model: ErrorModel, a: Estimate, may_be_stored: bool) -> Estimate:
+    is_large = a.size > model.near_overflow(stored=a.stored and may_be_stored)
     return a.unjudged_where(is_large & np.isfinite(a.value)) if np.count_nonzero(is_large) else a
 
 

@@ -18,7 +18,7 @@ Runs: TypeAlias = Callable[[int], Array]  # the values of a noisy run, by its nu
 
 _MEDIAN_SAMPLE = 512
 _EXPONENT_BITS = 0x7FF << 52
-_VAGUE = 0.25  # of an element, or of the array's mean magnitude
+VAGUE = 0.25  # of an element, or of the array's mean magnitude
 _FLOORS_AROUND_ZERO = 32  # the slack of an exact zero is a few times what the format loses to underflow
 _NO_SLACK = 1e-30
 
@@ -155,7 +155,7 @@ def _sharpness(grid: Grid, around_zero: float, values: Row, slacks: Row) -> tupl
         size, slack = abs(values[i]), slacks[i]
         is_zero = (slack <= around_zero) & ((size == 0) | (size + slack < grid.smallest_normal))
         zeros += is_zero
-        sharp += is_zero | ((slack < math.inf) & (not slack > _VAGUE * larger(size, usual)))
+        sharp += is_zero | ((slack < math.inf) & (not slack > VAGUE * larger(size, usual)))
     return sharp, zeros
 
 

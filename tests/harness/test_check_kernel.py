@@ -119,11 +119,6 @@ class TestValues:
             *[lambda x, keep: x.masked_fill(~keep, -math.inf).logsumexp(-1)] * 2, (matrix(6, 6), keep)
         )
 
-    @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-    def test_a_backward_from_rounded_log_probabilities_is_no_false_alarm(self, dtype):
-        example = (matrix(2, 2051).to(dtype).requires_grad_(), torch.tensor([3, 5]))
-        assert check_kernel(F.cross_entropy, F.cross_entropy, example).passed
-
     def test_padding_in_a_table_of_indices_stays_padding(self):
         def reference(table, ids):
             return (table[ids.clamp_min(0)] * (ids >= 0)[..., None]).sum(1)
@@ -410,6 +405,62 @@ class TestGradients:
             return torch.where(x > 0, x.sqrt(), 0)
 
         check_kernel(root, root, (matrix().requires_grad_(),))
+
+
+class TenPercentSteeper(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+    backward = staticmethod(lambda context, cotangent: cotangent * 1.1)
+
+
+def loss_over_labels(logits):
+    return F.cross_entropy(logits, torch.arange(len(logits)) % logits.shape[1])
+
+
+class TestHalfPrecisionBackward:
+    @pytest.mark.parametrize(
+        ("reference", "shape", "dtype"),
+        [
+            (loss_over_labels, (2, 2051), torch.bfloat16),
+            (loss_over_labels, (512, 5), torch.float16),
+            (lambda x: x.softmax(-1), (2, 8000), torch.float16),
+        ],
+        ids=["many classes", "a mean over many", "a large total"],
+    )
+    def test_it_is_judged_by_the_formula_that_kernels_use(self, reference, shape, dtype):
+        example = (matrix(*shape).to(dtype).requires_grad_(),)
+        status, text = outcome(reference, reference, example)
+        assert status == "passed", text
+        assert "the reference's own" not in text
+        failure(reference, lambda x: reference(TenPercentSteeper.apply(x)), example)
+
+    def test_it_may_be_as_inexact_as_the_references_own_and_no_more(self):
+        def reference(x):
+            return x.logcumsumexp(-1)
+
+        example = (matrix(4, 1000).half().requires_grad_(),)
+        status, text = outcome(reference, reference, example)
+        assert status == "passed", text
+        assert "no further than the reference's own" in text
+        failure(reference, lambda x: reference(TenPercentSteeper.apply(x)), example)
+
+    def test_it_may_overflow_where_the_references_own_does(self):
+        def scaled_loss(x, target):
+            return F.binary_cross_entropy_with_logits(x, target) * 100 * 100
+
+        x, target = matrix(16, 200).half(), torch.rand(16, 200).half().requires_grad_()
+        x[0, :4] = 250  # autograd multiplies by the cotangent before it divides by the count
+        assert check_kernel(
+            scaled_loss, scaled_loss, (x, target), values={"x": "fixed", "target": (0, 1)}
+        ).passed
+
+    def test_a_reference_that_autograd_refuses_excuses_nothing(self):
+        def reference(x):
+            return x.exp().mul_(2)
+
+        def kernel(x):
+            return TenPercentSteeper.apply(x).exp() * 2
+
+        assert "gradient of x is wrong" in failure(reference, kernel, (matrix().requires_grad_(),))
 
 
 class Block(nn.Module):

@@ -15,6 +15,7 @@ from ...oracle.verdict import Expected
 from ..call.judge import judge_replies
 from ..call.subject import KernelSubject
 from .expectations import KernelExpectations
+from .own_backward import OwnBackward
 from .reference import Reading, Reference
 from .ties import Ties
 
@@ -64,15 +65,11 @@ class Judge:
             outcome = judged(expectations := ties.followed())
         if _has_wrong_gradients(outcome) and ties and ties.gradients_differ():
             outcome = judged(expectations := expectations.unjudged(gradients=True))
-        if _has_wrong_gradients(outcome) and not all(np.isfinite(f.severity) for f in outcome.findings):
-            # As in where(x > 0, sqrt(x), 0): the reference's own backward gives NaN.
-            arrays, cotangents = [x.values() for x in sample.inputs if x], sample.cotangents
-            own = self.reference.plain_gradients(
-                arrays, sample.wanted, [g.values() if g else None for g in cotangents]
-            )
-            outcome = judged(
-                expectations := expectations.unjudged((), {i: np.isnan(x) for i, x in own.items()})
-            )
+        if _has_wrong_gradients(outcome):
+            own = OwnBackward(self.reference, sample, replies[0])
+            if not all(np.isfinite(finding.severity) for finding in outcome.findings):
+                outcome = judged(expectations := expectations.unjudged((), own.lost()))
+            outcome = own.excusing(outcome, subject, expectations)
         if _has_wrong_numbers(outcome) and expectations.is_unsettled:
             return Outcome(declined=UNDECIDED)
         if outcome.findings or outcome.declined:

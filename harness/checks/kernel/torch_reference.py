@@ -132,7 +132,10 @@ class TorchReference(Reference):
                 (y, self._tensor(g).to(y.dtype)) for y, g in results if g is not None and y.requires_grad
             ]
             roots, seeds = [y for y, _ in pairs], [g for _, g in pairs]
-            found = torch.autograd.grad(roots, [tensors[i] for i in wanted], seeds, allow_unused=True)
+            try:
+                found = torch.autograd.grad(roots, [tensors[i] for i in wanted], seeds, allow_unused=True)
+            except RuntimeError:  # the trace follows some that autograd cannot, as after a step in place
+                return {}
         return {
             i: values_of(gradient) for i, gradient in zip(wanted, found, strict=True) if gradient is not None
         }

@@ -67,7 +67,9 @@ def _softmax(x: Any, dim: int, half_to_float: Any = False) -> Any:
     shifted, peak = _shifted(x, _axes(x, dim))
     weights = np.exp(shifted)
     weights = weights / np.sum(weights, axis=_axes(x, dim), keepdims=True)
-    return weights.apply("within", peak.apply("detach"), span=1.0)
+    y = weights.apply("within", peak.apply("detach"), span=1.0)
+    # In a half type, backward starts from the rounded weights, and never meets their large total.
+    return y.as_result_of("softmax", x, _axes(x, dim)) if x.model.is_loose and x.estimate.stored else y
 
 
 def _unless_empty(x: Any, axes: Any) -> tuple[Any, Any]:
@@ -90,7 +92,8 @@ def _log_total(shifted: Any, peak: Any, axes: Any) -> Any:
 
 def _log_softmax(x: Any, dim: int, half_to_float: bool = False) -> Any:
     shifted, peak = _shifted(x, _axes(x, dim), is_masked=False)
-    return (shifted - _log_total(shifted, peak, _axes(x, dim))).as_log_softmax(x, _axes(x, dim))
+    y = shifted - _log_total(shifted, peak, _axes(x, dim))
+    return y.as_result_of("log_softmax", x, _axes(x, dim))
 
 
 def _logsumexp(x: Any, dim: Any, keepdim: bool = False) -> Any:

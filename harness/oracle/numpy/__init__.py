@@ -73,12 +73,12 @@ class Tracked(Node, NDArrayOperatorsMixin):
         storage = self.model.storage.name
         return self.apply("cast", dtype=dtype or storage, source="" if dtype else storage)
 
-    def as_log_softmax(self, x: "Tracked", axis: int | tuple[int, ...] | None) -> "Tracked":
-        """It is that of x, so a backward kernel may start from it."""
+    def as_result_of(self, name: str, x: "Tracked", axis: int | tuple[int, ...] | None) -> "Tracked":
+        """It is the softmax or log_softmax of x, so a backward kernel may start from it."""
         if not self.step.needs_gradient:
             return self
         axes = range(self.ndim) if axis is None else sorted(normalize_axis_tuple(axis, self.ndim))
-        return self.apply("detach").apply("log_softmax", x, axes=tuple(axes))
+        return self.apply("detach").apply(name, x, axes=tuple(axes))
 
     def untracked(self) -> Array:
         """Its values alone, for a choice that rounding has no part in."""
