@@ -86,14 +86,14 @@ def gate(model: ErrorModel, g: Estimate, is_open: Array, doubtful: Array) -> Est
     """`g` where open and exactly zero elsewhere. Where doubtful, anything between: every subgradient."""
     if (sides := model.sides(doubtful.shape)) is not None:
         is_open, doubtful = np.where(doubtful, sides, is_open), np.asarray(False)
-    value, error = _gated(model.constants, g, is_open, doubtful)
+    value, error = _gated(model.constants, g, is_open, doubtful, JUMP_MARGIN if model.is_loose else 1.0)
     return Estimate(value, error, g.stored)
 
 
 @fused
-def _gated(m: Constants, g: Element, is_open: bool, doubtful: bool) -> tuple[float, float]:
+def _gated(m: Constants, g: Element, is_open: bool, doubtful: bool, margin: float) -> tuple[float, float]:
     if doubtful:
-        return g.value / 2, _unjudged_if_nan(g.error + abs(g.value) / (2 * m.k))
+        return g.value / 2, _unjudged_if_nan(g.error + margin * abs(g.value) / (2 * m.k))
     return (g.value, g.error) if is_open else (0.0, 0.0)
 
 

@@ -84,6 +84,10 @@ def skew_of(actual: Array, expected: Expected) -> Skew | None:
         # It may have a factor that is nearly constant, such as exp(x) + 1 near 0, and so rounds alike.
         one_rounding = ROUNDING_RMS * FORMATS[name_of(actual.dtype)].unit_roundoff
         allowed[:, 2] += np.nan_to_num(one_rounding * sizes[:, 2] / np.abs(found.slopes), posinf=0)
+    if not (sizes <= allowed).all():
+        # Right rounding has a slope of its own, as after a factor just under a power of two.
+        nearest = statistics(actual, expected, _rounded(expected.value, actual, 0))
+        allowed = np.maximum(allowed, margins * np.abs(nearest.values))
     floors, seen = allowed, []
     for count in range(1, max(_HOPELESS) + 1):
         if (sizes <= allowed).all():

@@ -112,7 +112,7 @@ class Trace:
             return {
                 at: self._expected_gradient(
                     at,
-                    hull(self.model, [found[at] for found in formulas]),
+                    self._scaled_last(hull(self.model, [found[at] for found in formulas]), seeds),
                     partial(lambda at, run: noisy(run)[at], at),
                 )
                 for at in self._wanted
@@ -150,6 +150,16 @@ class Trace:
             elif model.run // len(self._formulas) % 2:
                 estimates[0] = other
         return estimates
+
+    def _scaled_last(self, gradient: Estimate, seeds: Sequence[Estimate | None]) -> Estimate:
+        """A loose kernel may store a loss's gradient, which can underflow, and then apply the cotangent."""
+        sizes = [g.size for g in seeds if g is not None]
+        if not (
+            self.model.is_loose and len(sizes) == 1 and sizes[0].size == 1 and 1 < sizes[0].item() < np.inf
+        ):
+            return gradient
+        lost = ROUNDING_SLACK * self.model.storage.floor * sizes[0].item() / self.model.k
+        return gradient.with_error(np.where(gradient.error == 0, 0, gradient.error + lost))
 
     def _noisy_gradients(self, seeds: Sequence[Estimate | None], run: int) -> dict[int, Array]:
         model, formula = (

@@ -151,12 +151,45 @@ def test_an_mx_scale_just_past_a_power_of_two_may_be_that_power(peak, is_honest)
 
 @pytest.mark.parametrize(("factor", "is_honest"), [(1.0, True), (1.1, False)])
 def test_a_loose_cross_entropy_may_take_its_gradient_from_rounded_log_probabilities(factor, is_honest):
-    op, labels = find_op("cross_entropy"), np.array([3, 5])
-    logits = np.random.default_rng(0).integers(-3, 4, (2, 2051)).astype(FORMATS["bfloat16"].dtype)
+    labels, dtype = np.array([3, 5]), FORMATS["bfloat16"].dtype
+    logits = np.random.default_rng(0).integers(-3, 4, (2, 2051)).astype(dtype)
     tensor = as_tensor(logits).requires_grad_()
     torch.nn.functional.cross_entropy(tensor, torch.tensor(labels)).backward()
-    model = ErrorModel(FORMATS["bfloat16"], "loose")
-    expected = Trace(op, model, [logits, labels], op.complete_attrs({}), [0]).gradients(
-        [np.ones((), logits.dtype)]
+    gradient = as_array(tensor.grad * factor)
+    assert (
+        passes_as_loose_gradient("cross_entropy", [logits, labels], np.ones((), dtype), gradient) == is_honest
     )
-    assert judged(as_array(tensor.grad * factor), expected[0]).passes == is_honest
+
+
+def passes_as_loose_gradient(name, inputs, cotangent, gradient, **attrs):
+    op, model = find_op(name), ErrorModel(FORMATS[cotangent.dtype.name], "loose")
+    expected = Trace(op, model, inputs, op.complete_attrs(attrs), [0]).gradients([cotangent])
+    return judged(gradient, expected[0]).passes
+
+
+@pytest.mark.parametrize(("shift", "is_honest"), [(0.0, True), (2e-6, False)])
+def test_a_loose_loss_may_store_its_gradient_before_the_cotangent_scales_it(shift, is_honest):
+    x, cotangent = np.linspace(-1e-4, 1e-4, 2047).astype("float16"), np.array(16, "float16")
+    gradient = x * np.float16(2 / x.size) * cotangent + np.float16(shift)
+    assert passes_as_loose_gradient("mse_loss", [x, 0 * x], cotangent, gradient) == is_honest
+
+
+@pytest.mark.parametrize(("factor", "is_honest"), [(1.0, True), (1.1, False)])
+def test_a_tie_that_wins_several_windows_may_round_their_loose_sum(factor, is_honest):
+    x = np.zeros((4000, 1, 9), "float16")
+    cotangent = np.random.default_rng(0).uniform(0.2, 1.2, (4000, 1, 5)).astype("float16")
+    gradient = np.zeros_like(x)
+    gradient[..., 4] = sum(np.moveaxis(cotangent, -1, 0)) * np.float16(factor)
+    assert (
+        passes_as_loose_gradient("max_pool1d", [x], cotangent, gradient, kernel_size=(5,), stride=(1,))
+        == is_honest
+    )
+
+
+@pytest.mark.parametrize(("factor", "is_honest"), [(1.0, True), (1.005, False)])
+def test_a_correctly_rounded_result_passes_whatever_its_slope(factor, is_honest):
+    x, cotangent = np.random.default_rng(0).normal(size=(2, 1022, 1)).astype("float16")
+    weight = np.float16([[1 - 2**-11]])
+    trace = Trace(find_op("linear"), ErrorModel(FORMATS["float16"], "loose"), [x, weight, None], {}, [0, 1])
+    gradient = cotangent * weight * np.float16(factor)
+    assert judged(gradient, trace.gradients([cotangent])[0]).passes == is_honest
