@@ -15,7 +15,7 @@ from ..core.formats import SMALL_FLOATS, Array
 from . import elementwise, products, rounding, selection, summation
 from .elementwise import ERF_SLOPE
 from .fusion import fused
-from .model import ErrorModel, Estimate, Function, larger
+from .model import ROUNDING_SLACK, ErrorModel, Estimate, Function, larger
 from .verdict import Grid, grid_of
 
 _OPERANDS, _RESULT_AND_OPERANDS = slice(1, None), slice(None)
@@ -124,13 +124,15 @@ def _divisor(g: Value, z: Value, a: Value, b: Value) -> Value:
     """Kernels also compute −g·a/b², in any grouping, and a part of that may leave the range on its own."""
     gradient, form = (-g * (z / b)).estimate, grid_of(g.model.accumulator.dtype)
     values = (x.estimate.value for x in (g, a, b))
-    return Value(g.model, gradient.with_error(_regrouped_quotient(form, gradient.error, *values)))
+    lost = ROUNDING_SLACK * g.model.storage.floor / g.model.k * g.model.is_loose  # in a stored g/b²
+    return Value(g.model, gradient.with_error(_regrouped_quotient(form, gradient.error, *values, lost)))
 
 
 @fused
-def _regrouped_quotient(form: Grid, error: float, g: float, a: float, b: float) -> float:
+def _regrouped_quotient(form: Grid, error: float, g: float, a: float, b: float, lost: float) -> float:
     tiny, square = form.smallest_normal, b * b
     flushed = tiny * abs(a) * larger(abs(g), 1.0) if min(abs(g), 1.0) < tiny * square else 0.0
+    flushed += lost * abs(a) if (lost > 0) & (abs(a) < math.inf) else 0.0
     widened = 0.0 if error == 0 else error + tiny / square + (min(flushed, _FINITE) if flushed > 0 else 0.0)
     return math.inf if (abs(b) < math.inf) & ((square > form.largest) | (square < tiny)) else widened
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.formats import Array
 from .fusion import Element, Row, fused, helper
-from .model import Constants, ErrorModel, Estimate, Function, larger
+from .model import ROUNDING_SLACK, Constants, ErrorModel, Estimate, Function, larger
 
 _SURELY_PAST = 1 + 2.0**-12
 # A kernel may go the whole of a jump, beside which a root sum of squares would lose the later roundings.
@@ -86,14 +86,16 @@ def gate(model: ErrorModel, g: Estimate, is_open: Array, doubtful: Array) -> Est
     """`g` where open and exactly zero elsewhere. Where doubtful, anything between: every subgradient."""
     if (sides := model.sides(doubtful.shape)) is not None:
         is_open, doubtful = np.where(doubtful, sides, is_open), np.asarray(False)
-    value, error = _gated(model.constants, g, is_open, doubtful, JUMP_MARGIN if model.is_loose else 1.0)
+    # Beside a whole share, a root sum of squares would lose the rounding of a loose sum of shares.
+    reach = 0.5 + ROUNDING_SLACK * model.storage.unit_roundoff * model.is_loose
+    value, error = _gated(model.constants, g, is_open, doubtful, reach)
     return Estimate(value, error, g.stored)
 
 
 @fused
-def _gated(m: Constants, g: Element, is_open: bool, doubtful: bool, margin: float) -> tuple[float, float]:
+def _gated(m: Constants, g: Element, is_open: bool, doubtful: bool, reach: float) -> tuple[float, float]:
     if doubtful:
-        return g.value / 2, _unjudged_if_nan(g.error + margin * abs(g.value) / (2 * m.k))
+        return g.value / 2, _unjudged_if_nan(g.error + reach * abs(g.value) / m.k)
     return (g.value, g.error) if is_open else (0.0, 0.0)
 
 

@@ -193,3 +193,11 @@ def test_a_correctly_rounded_result_passes_whatever_its_slope(factor, is_honest)
     trace = Trace(find_op("linear"), ErrorModel(FORMATS["float16"], "loose"), [x, weight, None], {}, [0, 1])
     gradient = cotangent * weight * np.float16(factor)
     assert judged(gradient, trace.gradients([cotangent])[0]).passes == is_honest
+
+
+@pytest.mark.parametrize(("shift", "is_honest"), [(0.0, True), (2e-6, False)])
+def test_a_loose_quotient_may_underflow_before_it_meets_the_numerator(shift, is_honest):
+    a, b, cotangent = (np.float16([each]) for each in (-7.203, 6.797, 6.557e-6))
+    trace = Trace(find_op("divide"), ErrorModel(FORMATS["float16"], "loose"), [a, b], {}, [1])
+    gradient = -(cotangent * b**-2) * a + np.float16(shift)
+    assert judged(gradient, trace.gradients([cotangent])[1]).passes == is_honest
