@@ -52,6 +52,7 @@ class ExamplePlan:
             self._values(peers, "values through ±8"),
         )
         sizes = [{d.name: size for d in self._of(Kind.SIZE)} for size in (_SIZES[1], 1)]
+        has_loss_scale = self._space.dtype == "float16" and bool(self._space.gradients)
         variations = (
             {},
             fresh,
@@ -59,6 +60,7 @@ class ExamplePlan:
             *(self._near | each | _FORWARD for each in hard),
             self._near | self._values(peers, _TIES) | self._entries(REPEATS),
             *[self._near | self._values(lead, AT_TIES) | _FORWARD] * self._space.op.rounds,
+            *[self._near | self._values([COTANGENT], "values through ±256")] * has_loss_scale,
             self._near | self._layouts("transposed", "strided") | _FORWARD,
             *(self._near | each for each in (*sizes, *self._each_listed()) if each),
         )

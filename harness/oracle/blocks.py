@@ -72,11 +72,16 @@ def in_runs(name: str, rows: _Node) -> _Node:
     count = rows.shape[-1]
     if not rows.model.is_recording or count <= 16 * _LONGEST_ROW or name == "argmax":
         return rows.apply(name)
-    inner, end = "sum" if name == "mean" else name, count - count % _LONGEST_ROW
-    runs = rows[..., :end].apply("reshape", shape=(*rows.shape[:-1], -1, _LONGEST_ROW)).apply(inner)
-    if end < count:
-        runs = runs.apply("concatenate", rows[..., end:].apply(inner)[..., None], axis=-1)
-    return runs.apply(inner) / count if name == "mean" else runs.apply(inner)
+    end = count - count % _LONGEST_ROW
+    runs = rows[..., :end].apply("reshape", shape=(*rows.shape[:-1], -1, _LONGEST_ROW)).apply(name)
+    if end == count:
+        return runs.apply(name)
+    rest = rows[..., end:].apply(name)[..., None]
+    if name != "mean":
+        return runs.apply("concatenate", rest, axis=-1).apply(name)
+    # Means of means, since a total may be too large for a half type.
+    runs = runs.apply("concatenate", rest * ((count - end) / _LONGEST_ROW), axis=-1)
+    return runs.apply(name).apply("multiply", (end + _LONGEST_ROW) / count)
 
 
 def evaluated(model: ErrorModel, graph: Sequence[Step]) -> list[Node]:

@@ -57,7 +57,6 @@ class Constants(NamedTuple):
     intrinsic: float  # a library function's relative error
     tanh: float  # a further one, of tanh alone
     floor: float  # the accumulator's
-    largest_sum: float
     # Of the result at hand: its relative rounding, its underflow floor and its largest value.
     rounding: float
     underflow: float
@@ -69,6 +68,7 @@ class ErrorModel:
     meter: Meter | None = None
     # These are facts of the op, and of the call.
     rounds = settles = has_fp8 = False
+    stores_totals = True  # a loose mean may store its total before it divides
     ranking: Array | None = None  # the order that the kernel found, if it shows one
 
     def __init__(
@@ -226,7 +226,7 @@ def _constants(
     accumulator = compute.accumulator
     form = compute if stored else accumulator
     ua, ulps = accumulator.unit_roundoff, intrinsic_ulps if library and form is accumulator else 1.0
-    shared = (k, ua, intrinsic_ulps * ua, 2 * tanh_error / k, accumulator.floor, compute.largest)
+    shared = (k, ua, intrinsic_ulps * ua, 2 * tanh_error / k, accumulator.floor)
     return np.array(Constants(*shared, ulps * form.unit_roundoff, form.floor, form.largest))
 
 

@@ -221,7 +221,7 @@ def _product_error(
     own: float,
     partial: float,
 ) -> float:
-    if not never_overflows(m, magnitude, z, 0.0):
+    if not never_overflows(m.largest, magnitude, z, 0.0):
         return math.inf
     # Each product may underflow on its own.
     underflow = depth * m.floor if magnitude > 0 else 0.0

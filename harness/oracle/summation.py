@@ -112,7 +112,11 @@ def total(model: ErrorModel, function: Function, rows: Estimate, *, average: boo
         addends = np.where(np.isfinite(values), values, 0)
         z, unfused = model.with_partial_sums(z, np.sqrt(np.einsum("...i,...i", addends, addends)) / divisor)
     m = model.rounding(stored=rows.stored)
-    return Estimate(z, _total_error(m, z, values, rows.error, unfused, divisor, model.is_chain), rows.stored)
+    largest = min(
+        float(Constants(*m).largest) * (1 if model.stores_totals else divisor), model.accumulator.largest
+    )
+    error = _total_error(m, z, values, rows.error, unfused, divisor, largest, model.is_chain)
+    return Estimate(z, error, rows.stored)
 
 
 mean = partial(total, average=True)
@@ -120,7 +124,14 @@ mean = partial(total, average=True)
 
 @fused
 def _total_error(
-    m: Constants, z: float, values: Row, errors: Row, unfused: float, divisor: float, is_chain: bool
+    m: Constants,
+    z: float,
+    values: Row,
+    errors: Row,
+    unfused: float,
+    divisor: float,
+    largest: float,
+    is_chain: bool,
 ) -> float:
     inherited, squares, magnitude, net, has_special, has_exact_nan = 0.0, 0.0, 0.0, 0.0, False, False
     for i in range(len(values)):
@@ -130,7 +141,7 @@ def _total_error(
         magnitude, net = plus(magnitude, abs(_finite(values[i]))), plus(net, _finite(values[i]))
     if has_exact_nan:
         return 0.0
-    if not never_overflows(m, magnitude, net, inherited):
+    if not never_overflows(largest, magnitude, net, m.k * inherited):
         return math.inf
     if has_special or (magnitude == 0 and inherited == 0):
         return 0.0
@@ -163,7 +174,7 @@ def running_total(model: ErrorModel, function: Function, rows: Estimate) -> Esti
 def _prefix_error(
     m: Constants, z: float, accumulated: float, inherited: float, magnitude: float, net: float, special: bool
 ) -> float:
-    if not never_overflows(m, magnitude, net, inherited):
+    if not never_overflows(m.largest, magnitude, net, m.k * inherited):
         return math.inf
     return 0.0 if special or (magnitude == 0 and inherited == 0) else rounded(m, z, (inherited, accumulated))
 
@@ -223,6 +234,6 @@ def scattered(model: ErrorModel, add: Function, addends: Estimate, targets: Arra
 
 
 @helper
-def never_overflows(m: Constants, magnitude: float, net: float, inherited: float) -> bool:
+def never_overflows(largest: float, magnitude: float, net: float, slack: float) -> bool:
     """No partial sum overflows, even in the worst order, where all the addends of one sign meet first."""
-    return magnitude / 2 + abs(net) / 2 + m.k * inherited <= m.largest_sum
+    return magnitude / 2 + abs(net) / 2 + slack <= largest

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,6 +40,13 @@ class Expected:
     @property
     def shape(self) -> Shape:
         return self.value.shape
+
+    @np.errstate(all="ignore")
+    def around(self, values: Array) -> "Expected":
+        """The same tolerance about other values, where both are finite."""
+        runs, gap = self.runs, values.astype(np.float64) - self.value
+        shift = np.where(np.isfinite(gap), gap, 0)
+        return replace(self, value=np.asarray(self.value + shift), runs=runs and (lambda i: runs(i) + shift))
 
 
 class Grid(NamedTuple):

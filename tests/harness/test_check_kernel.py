@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import warnings
 from functools import partial
 
 import numpy as np
@@ -440,8 +441,49 @@ class TestHalfPrecisionBackward:
         example = (matrix(4, 1000).half().requires_grad_(),)
         status, text = outcome(reference, reference, example)
         assert status == "passed", text
-        assert "no further than the reference's own" in text
+        assert "in the same way as the reference's own" in text
         failure(reference, lambda x: reference(TenPercentSteeper.apply(x)), example)
+
+    @pytest.mark.parametrize("fault", ["none", "steeper", "last row dropped"])
+    def test_the_references_half_sums_excuse_no_other_fault(self, fault):
+        def reference(x, gain, bias):
+            return F.layer_norm(x, gain.shape, gain, bias)
+
+        def kernel(x, gain, bias):
+            x, gain, bias = x.float(), gain.float(), bias.float()
+            gain = TenPercentSteeper.apply(gain) if fault == "steeper" else gain
+            last = gain.detach() if fault == "last row dropped" else gain
+            return torch.cat([reference(x[:-1], gain, bias), reference(x[-1:], last, bias)]).bfloat16()
+
+        example = tuple(matrix(*shape).bfloat16().requires_grad_() for shape in [(4096, 32), (32,), (32,)])
+        status, text = outcome(reference, kernel, example)
+        assert status == ("passed" if fault == "none" else "failed"), text
+
+    def test_a_loss_may_not_let_its_gradient_underflow_before_the_loss_scale(self):
+        class StoredGradient(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.gradient = (2 * x.float() / x.numel()).half()
+                return reference(x)
+
+            backward = staticmethod(lambda context, cotangent: (context.gradient.float() * cotangent).half())
+
+        def reference(x):
+            return x.float().square().mean()
+
+        example = (matrix(256, 512).half().requires_grad_(),)
+        assert "gradient of x is wrong" in failure(reference, StoredGradient.apply, example)
+
+    @pytest.mark.filterwarnings("error")
+    def test_a_reference_may_warn(self):
+        def reference(x):
+            warnings.warn("this is deprecated", stacklevel=1)
+            return x.tanh()
+
+        def kernel(x):
+            return TenPercentSteeper.apply(x).tanh()
+
+        assert "gradient of x is wrong" in failure(reference, kernel, (matrix().requires_grad_(),))
 
     def test_it_may_overflow_where_the_references_own_does(self):
         def scaled_loss(x, target):
@@ -461,6 +503,35 @@ class TestHalfPrecisionBackward:
             return TenPercentSteeper.apply(x).exp() * 2
 
         assert "gradient of x is wrong" in failure(reference, kernel, (matrix().requires_grad_(),))
+
+
+class TestTotalsPastFloat16:
+    @pytest.mark.parametrize(
+        "reference",
+        [
+            F.mse_loss,
+            lambda x, y: (x - y).square().mean(),
+            lambda x, y: (x - y).float().square().sum() / x.numel(),
+        ],
+        ids=["decomposed", "a mean", "widened"],
+    )
+    def test_they_are_judged_where_the_reference_holds_them_in_float32(self, reference):
+        example = (matrix(256, 512).half(), matrix(256, 512).half())
+        dtype = reference(*example).dtype
+
+        def squares(x, y):
+            return (x.float() - y.float()).square()
+
+        status, text = outcome(reference, lambda x, y: squares(x, y).mean().to(dtype), example)
+        assert status == "passed", text
+        text = failure(reference, lambda x, y: (squares(x, y).sum().half() / x.numel()).to(dtype), example)
+        assert "the example" in text
+        assert "is inf" in text
+
+    def test_a_norm_may_not_overflow_before_its_root(self):
+        example = (matrix(256, 512).half(),)
+        assert check_kernel(torch.norm, lambda x: x.float().norm().half(), example).passed
+        assert "is inf" in failure(torch.norm, lambda x: x.square().sum().sqrt(), example)
 
 
 class Block(nn.Module):

@@ -74,11 +74,20 @@ class KernelExpectations(Expectations):
             }
         return other
 
+    def around(self, gradients: Mapping[int, Array]) -> "KernelExpectations":
+        """With these values for the gradients of some inputs."""
+        other = copy.copy(self)
+        other._gradients = {
+            count: {i: g.around(gradients[i]) if i in gradients else g for i, g in found.items()}
+            for count, found in self._gradients.items()
+        }
+        return other
+
     def _trace(self, precision: str) -> Trace:
         if precision not in self._traces:
             subject, sample = self._subject, self._sample
             model, reading = self._model(precision), self._reading
-            model.meter = self._meter
+            model.meter, model.stores_totals = self._meter, not reading.widens
             if precision != subject.forward_precision:
                 # Its wider errors could make other choices valid, but must not make another the first.
                 chosen = {i: pick.chosen for i, pick in enumerate(self.picks)}

@@ -20,6 +20,7 @@ from .reference import Reading, Reference
 from .ties import Ties
 
 UNDECIDED = "rounding may change an index, a shape or a branch of the reference"
+_FOLLOWED = "in some cases {} is past its allowed error, in the same way as the reference's own"
 _OF_NUMBERS = (Wrong.VALUE, Wrong.SHAPE)
 _TELLING_SLOPE = 0.25
 _NOISE = 1e-5  # of the allowed error: all that the float64 run leaves of a gradient that cancels
@@ -67,9 +68,12 @@ class Judge:
             outcome = judged(expectations := expectations.unjudged(gradients=True))
         if _has_wrong_gradients(outcome):
             own = OwnBackward(self.reference, sample, replies[0])
-            if not all(np.isfinite(finding.severity) for finding in outcome.findings):
-                outcome = judged(expectations := expectations.unjudged((), own.lost()))
-            outcome = own.excusing(outcome, subject, expectations)
+            if lost := own.lost(expectations):
+                outcome = judged(expectations := expectations.unjudged((), lost))
+            if followed := own.followed(expectations):
+                outcome = judged(expectations := expectations.around(followed))
+                notes = (_FOLLOWED.format(array_name(GRADIENT, subject.op.inputs[i])) for i in followed)
+                outcome = replace(outcome, notes=(*outcome.notes, *notes))
         if _has_wrong_numbers(outcome) and expectations.is_unsettled:
             return Outcome(declined=UNDECIDED)
         if outcome.findings or outcome.declined:

@@ -20,7 +20,7 @@ from ...oracle.aten import Recording
 from ...oracle.aten.memory import dtype_name, values_of
 from ...oracle.aten.survey import Survey, own_backwards
 from ...oracle.choices import Choices
-from ...oracle.model import ErrorModel
+from ...oracle.model import ErrorModel, Estimate
 from ...oracle.trace import Trace
 from ...places.backend import Kernel
 from ...places.binding import Binding
@@ -47,6 +47,10 @@ class _Trace(Trace):
     def _evaluate(self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Sequence[Any]:
         results: Sequence[Any] = op.reference(self.model, inputs)
         return results
+
+    def _scaled_last(self, gradient: Estimate, seeds: Sequence[Estimate | None]) -> Estimate:
+        """Autograd starts from the cotangent, so a loss scale must save what would underflow."""
+        return gradient
 
 
 class TorchReference(Reference):
@@ -125,7 +129,7 @@ class TorchReference(Reference):
     def plain_gradients(
         self, arrays: Sequence[Array], wanted: Sequence[int], cotangents: Sequence[Array | None]
     ) -> dict[int, Array]:
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
             tensors = self._tensors(arrays, wanted)
             results = zip(self._called(tensors).values(), cotangents, strict=False)
             pairs = [

@@ -174,7 +174,8 @@ class Recording:
         }
         # Backward kernels start from what forward has stored, and so round more often than it does.
         needs_gradient = any(each.value.step.needs_gradient for each in held.values())
-        widens = self._widens and not self._within
+        is_norm = bool(self._within) and name_of(self._within[0]) == "linalg_vector_norm"
+        widens = self._widens and (not self._within or (is_norm and not needs_gradient))
         is_fused = kind is Kind.FUSED and widens and not needs_gradient
         has_stored = has_unrounded = False
 
@@ -214,7 +215,7 @@ class Recording:
         return {place: x if callable(x) else Held(self._lift(x), is_unrounded) for place, x in values.items()}
 
     def _decomposed(self, op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Held]:
-        """By PyTorch's own decomposition. Its casts to a wider type do not count: kernels differ on those."""
+        """By PyTorch's own decomposition. Kernels differ on its casts to a wider type, except in a norm."""
         plain = plain_form(op)
         formula = getattr(op, "impl_aten", None) or (decomposition_table.get(op) if plain is op else plain)
         if formula is None or op in self._within:
