@@ -39,13 +39,16 @@ def measure(name: str) -> None:
         abs(array) if each in op.domains else array for each, array in zip(op.inputs, inputs, strict=True)
     ]
     wide = [array.astype(np.float64) for array in inputs]
-    tracked, plain = fastest(
+    results = tuple(y.astype(np.float32) for y in op.evaluate(wide, attrs))
+    checked, tracked, plain = fastest(
         [
+            lambda: check_result(name, results, *inputs, **attrs),
             lambda: Trace(op, ErrorModel(FORMATS["float32"]), inputs, attrs, records=False).outputs(),
             lambda: op.evaluate(wide, attrs),
         ]
     )
     show(f"forward oracle, {name} {shapes[0]}", tracked, "the plain reference", plain)
+    show("check_result", checked, "the plain reference", plain)
 
 
 def real_call(name: str, dtype: torch.dtype) -> tuple[torch.Tensor, list[torch.Tensor]]:
