@@ -48,16 +48,19 @@ def seconds(reference, args):
     return min(timeit.repeat(partial(reference, *args), number=1, repeat=7))
 
 
+def largest_example(reference, dtype):
+    """The last one within the target. Time jumps where arrays outgrow a cache, so the steps are small."""
+    rows = 1
+    while seconds(reference, example(reference, dtype, more := rows + rows // 8 + 1)) <= TARGET:
+        rows = more
+    return example(reference, dtype, rows)
+
+
 def main():
     print("| | reference, ms | forward, s | cases | with gradients, s | cases |\n|---|---|---|---|---|---|")
     for reference in SHAPES:
         for dtype in (torch.float32, torch.bfloat16):
-            rows = 256
-            for _ in range(3):
-                rows = max(
-                    round(rows * min(TARGET / seconds(reference, example(reference, dtype, rows)), 4)), 1
-                )
-            args = example(reference, dtype, rows)
+            args = largest_example(reference, dtype)
             # Numba compiles the rules that this size needs, and caches them.
             check_kernel(reference, reference, args, gradients=True, effort="quick")
             cells = [
