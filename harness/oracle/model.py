@@ -194,7 +194,7 @@ class ErrorModel:
         """Only a noisy run really rounds."""
         return a
 
-    def sides(self, shape: Shape) -> Array | None:
+    def sides(self, shape: Shape, branch: int) -> Array | None:
         """Only a noisy run takes a side at a tie or a kink."""
         return None
 

@@ -22,6 +22,8 @@ _GAIN, _GAIN_IN_FLOAT32 = 3.0, 0.5
 _COMMON = 0.5  # the share of it that is alike for a whole array, as a library function's bias is
 _OF_A_CONSTANT = 0.7
 _ARITHMETIC = ("add", "subtract", "multiply", "divide")
+# By run. A kernel takes one branch throughout, but may pair the sides of different kinks as it likes.
+_OPEN_BRANCHES = {0: (0, 1), 2: (1,), 8: (), 10: (0,)}
 _GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 
@@ -91,10 +93,10 @@ class NoisyModel(ErrorModel):
         alike, salt = self._random.normal(size=2) * (_COMMON * (self.is_loose and not self.is_chain), 1)
         return _perturbed(z, sizes, gain, 0.0, alike, salt), 0.0
 
-    def sides(self, shape: Shape) -> Array:
-        """The side taken at each tie or kink: all alike in two runs of eight, and else at random."""
-        is_alike = self.run % 8 in (0, 2)
-        return np.full(shape, self.run % 8 == 0) if is_alike else self._random.random(shape) < 0.5
+    def sides(self, shape: Shape, branch: int) -> Array:
+        """Whether a branch gets the gradient at each tie or kink: all alike in a quarter of the runs."""
+        alike = _OPEN_BRANCHES.get(self.run % 16)
+        return np.full(shape, branch in alike) if alike is not None else self._random.random(shape) < 0.5
 
     def rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:
         """Mostly at a random scale, since a kernel that groups its factors otherwise rounds other values."""

@@ -97,7 +97,7 @@ def _larger(position: int, g: Value, z: Value, *operands: Value) -> Value:
     wins = selection.compare(
         g.model, np.greater, operands[position].estimate, operands[1 - position].estimate
     )
-    shares = selection.gate(g.model, g.estimate, wins.value, wins.error > 0)
+    shares = selection.gate(g.model, g.estimate, wins.value, wins.error > 0, position)
     return Value(g.model, shares.unjudged_where(_is_lost(g.model, z.estimate)))
 
 
@@ -178,7 +178,8 @@ def _spread(g: Value, rows: Value) -> Value:
 def _branch(taken_when: bool, g: Value, z: Value, mask: Value, a: Value, b: Value) -> Value:
     test = mask.estimate
     doubtful = selection.is_unsure(g.model, test) | selection.at_kink(test, a.estimate, b.estimate)
-    gradient = selection.gate(g.model, g.estimate, test.value.astype(bool) == taken_when, doubtful)
+    is_taken = test.value.astype(bool) == taken_when
+    gradient = selection.gate(g.model, g.estimate, is_taken, doubtful, 0 if taken_when else 1)
     # A NaN takes one branch of x > 0 and the other of x <= 0.
     return Value(g.model, gradient.unjudged_where((test.error > 0) & _is_lost(g.model, z.estimate)))
 

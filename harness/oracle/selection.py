@@ -82,9 +82,9 @@ def _chosen_error(m: Constants, mask: Element, a: Element, b: Element) -> float:
     return a.error if mask.value != 0 else b.error
 
 
-def gate(model: ErrorModel, g: Estimate, is_open: Array, doubtful: Array) -> Estimate:
+def gate(model: ErrorModel, g: Estimate, is_open: Array, doubtful: Array, branch: int = 0) -> Estimate:
     """`g` where open and exactly zero elsewhere. Where doubtful, anything between: every subgradient."""
-    if (sides := model.sides(doubtful.shape)) is not None:
+    if (sides := model.sides(doubtful.shape, branch)) is not None:
         is_open, doubtful = np.where(doubtful, sides, is_open), np.asarray(False)
     # Beside a whole share, a root sum of squares would lose the rounding of a loose sum of shares.
     reach = 0.5 + ROUNDING_SLACK * model.storage.unit_roundoff * model.is_loose
