@@ -31,6 +31,12 @@ def _clip_with_a_guard(*grads: Any, max_norm: Any) -> tuple[Any, ...]:
     return norm, *(grad * factor for grad in grads)
 
 
+def _clip_by_dividing_first(*grads: Any, max_norm: Any) -> tuple[Any, ...]:
+    """As optax does. The quotient may underflow before the limit scales it."""
+    norm = reference.clip_by_global_norm(*grads, max_norm=max_norm)[0]
+    return norm, *(np.where(norm <= max_norm, grad, grad / norm * max_norm) for grad in grads)
+
+
 def _unscale(pick: Picker) -> dict[str, Any]:
     return _grads(pick) | {"scale": np.array([pick.one_of("scale", 3.3, 1.0, 65536.0, 2.0**24)])}
 
@@ -76,6 +82,7 @@ OPS = (
         outputs=("norm", *_GRADS),
         roles={"norm": "accumulator"},
         also_right=(_clip_with_a_guard,),
+        also_right_if_loose=(_clip_by_dividing_first,),
     ),
     _of_a_list(
         reference.check_finite_and_unscale,
