@@ -65,6 +65,7 @@ class Constants(NamedTuple):
 
 class ErrorModel:
     is_noisy = is_recording = False
+    rounds_on_grid = False  # a noisy run whose roundings are at their true scale
     meter: Meter | None = None
     # These are facts of the op, and of the call.
     rounds = settles = has_fp8 = False

@@ -37,6 +37,7 @@ class NoisyModel(ErrorModel):
         self._is_for_backward, self._peak = is_for_backward, np.zeros(0)
         # The rules then give the accumulator's error alone, and narrower roundings really take place.
         self.compute, self.run, self._random = self.accumulator, run, np.random.default_rng(run)
+        self.rounds_on_grid = run % 4 == 3
         is_float32 = self.storage.name == "float32" and not model.rounds_narrow
         self._gain = _GAIN_IN_FLOAT32 if is_float32 else _GAIN
 
@@ -100,7 +101,7 @@ class NoisyModel(ErrorModel):
 
     def rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:
         """Mostly at a random scale, since a kernel that groups its factors otherwise rounds other values."""
-        scale = 1.0 if self.run % 4 == 3 else self._random.uniform(0.5, 1)
+        scale = 1.0 if self.rounds_on_grid else self._random.uniform(0.5, 1)
         return np.asarray(_rounded(grid_of(dtype), values, scale))
 
     def _recomputed(self, name: str, z: Estimate) -> Estimate:
@@ -137,6 +138,11 @@ class NoisyModel(ErrorModel):
                 fractions == 0, 0, 1 / (1 / fractions).astype(self.storage.dtype).astype(np.float64)
             )
         return np.asarray(np.ldexp(held, exponents))
+
+
+def turn_of(run: int) -> int:
+    """Picks a run's formula. Every fourth run rounds on the true grid, and each formula needs such runs."""
+    return run + run // 4
 
 
 def _one_signed(a: Estimate) -> float:

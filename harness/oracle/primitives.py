@@ -184,6 +184,15 @@ def _branch(taken_when: bool, g: Value, z: Value, mask: Value, a: Value, b: Valu
     return Value(g.model, gradient.unjudged_where((test.error > 0) & _is_lost(g.model, z.estimate)))
 
 
+def _share(g: Value, z: Value, a: Value, b: Value) -> Value:
+    """Of logaddexp. A loose kernel may take it from the stored result, as JAX does."""
+    # Rounded at another scale, the result would not equal a large operand.
+    is_stored = g.model.is_loose and g.model.rounds_on_grid and a.estimate.stored
+    if is_stored and np.isfinite(z.estimate.value).all():
+        return g * (a - z).apply("exp")
+    return g * (a - b).apply("sigmoid")
+
+
 def _regrouped(g: Value) -> Value:
     """A kernel may round a computed cotangent before it scales it, and overflow sooner."""
     if g.estimate.exact or not g.model.is_half:
@@ -249,7 +258,7 @@ _SUBTRACT = (lambda g, z, a, b: g, lambda g, z, a, b: -g)
 _MULTIPLY = (lambda g, z, a, b: g * b, lambda g, z, a, b: g * a)
 _DIVIDE = (lambda g, z, a, b: g / b, _divisor)
 _POWER = (lambda g, z, a, b: g * (b * a.apply("power", b - 1)), lambda g, z, a, b: g * (z * a.apply("log")))
-_SHARES = (lambda g, z, a, b: g * (a - b).apply("sigmoid"), lambda g, z, a, b: g * (b - a).apply("sigmoid"))
+_SHARES = (_share, lambda g, z, a, b: _share(g, z, b, a))
 _MATMUL = (
     lambda g, z, a, b: _regrouped(g).apply("matmul", _transposed(b)),
     lambda g, z, a, b: _transposed(a).apply("matmul", _regrouped(g)),

@@ -25,7 +25,7 @@ from ..core.op import Op
 from . import tape
 from .graph import Node, Step, replayed, steps_to
 from .model import ROUNDING_SLACK, ErrorModel, Estimate
-from .noise import NoisyModel
+from .noise import NoisyModel, turn_of
 from .numpy import Tracked
 from .recording import Recorder
 from .screening import LargeResult
@@ -147,7 +147,7 @@ class Trace:
             other = self.op.backward_from_output(g, y, *formula.inputs, **formula.attrs).estimate
             if not isinstance(model, NoisyModel):
                 estimates[0] = estimates[0].with_error(np.maximum(estimates[0].error, other.error))
-            elif model.run // len(self._formulas) % 2:
+            elif turn_of(model.run) // len(self._formulas) % 2:
                 estimates[0] = other
         return estimates
 
@@ -164,7 +164,7 @@ class Trace:
     def _noisy_gradients(self, seeds: Sequence[Estimate | None], run: int) -> dict[int, Array]:
         model, formula = (
             NoisyModel(self.model, run, is_for_backward=True),
-            self._formulas[run % len(self._formulas)],
+            self._formulas[turn_of(run) % len(self._formulas)],
         )
         held = [*formula.inputs, *formula.attrs.values(), *formula.outputs]
         with np.errstate(all="ignore"):

@@ -175,6 +175,27 @@ def test_a_loose_loss_may_store_its_gradient_before_the_cotangent_scales_it(shif
 
 
 @pytest.mark.parametrize(("factor", "is_honest"), [(1.0, True), (1.1, False)])
+def test_a_loose_softplus_may_round_alike_along_a_row_before_its_gradient(factor, is_honest):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(4.05, 4.14, (4, 4096)).astype("bfloat16")
+    target, cotangent = (each.astype("bfloat16") for each in (rng.random(x.shape), rng.normal(size=x.shape)))
+    up, down = (np.exp(a - np.logaddexp(a.astype("f4"), 0).astype("bfloat16")) for a in (x, -x))
+    gradient = (((1 - target) * up - target * down) * cotangent * factor).astype("bfloat16")
+    assert (
+        passes_as_loose_gradient("bce_with_logits", [x, target], cotangent, gradient, reduction="none")
+        == is_honest
+    )
+
+
+def test_a_loose_clip_may_divide_by_the_norm_first():
+    x = np.random.default_rng(0).random(20_000).astype("float16")
+    norm = np.linalg.norm(x.astype("float32"))
+    result = norm, x / np.float16(norm) * np.float16(50)
+    assert check_result("clip_by_global_norm", result, x, max_norm=50.0, precision="loose").passed
+    assert "is wrong" in complaint("clip_by_global_norm", result, x, max_norm=50.0)
+
+
+@pytest.mark.parametrize(("factor", "is_honest"), [(1.0, True), (1.1, False)])
 def test_a_tie_that_wins_several_windows_may_round_their_loose_sum(factor, is_honest):
     x = np.zeros((4000, 1, 9), "float16")
     cotangent = np.random.default_rng(0).uniform(0.2, 1.2, (4000, 1, 5)).astype("float16")
