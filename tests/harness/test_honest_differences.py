@@ -7,7 +7,7 @@ from kernels.trials import as_array, as_tensor
 from quick_checks import complaint, failures, lacking, quick
 
 from opproof import reference
-from opproof.harness import check_result
+from opproof.harness import Op, check_result
 from opproof.harness.core.catalogue import find_op
 from opproof.harness.core.formats import FORMATS
 from opproof.harness.oracle.model import ErrorModel
@@ -185,6 +185,27 @@ def test_a_loose_softplus_may_round_alike_along_a_row_before_its_gradient(factor
         passes_as_loose_gradient("bce_with_logits", [x, target], cotangent, gradient, reduction="none")
         == is_honest
     )
+
+
+@pytest.mark.parametrize(
+    ("formula", "slopes"),
+    [
+        (lambda x: np.where(x > 0, x, -0.5 * x), (-0.5, 1)),
+        (lambda x: np.where(x < 0, -x, x) * 1.5, (-1.5, 1.5)),
+        (lambda x: np.maximum(x, -x) * 1.5, (-1.5, 1.5)),
+        (lambda x: np.maximum(0, x) * 1.5, (0, 1.5)),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_whole_tensor_of_kinks_may_take_one_side(formula, slopes, dtype):
+    cotangent = np.random.default_rng(0).normal(size=(259, 261)).astype(dtype)
+    passes = [
+        passes_as_loose_gradient(
+            Op(formula, dict), [0 * cotangent], cotangent, (cotangent * slope).astype(dtype)
+        )
+        for slope in (*slopes, 1.1 * slopes[1])
+    ]
+    assert passes == [True, True, False]
 
 
 def test_a_loose_clip_may_divide_by_the_norm_first():

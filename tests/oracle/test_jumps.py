@@ -5,10 +5,6 @@ import pytest
 from quick_checks import complaint, quick
 
 from opproof.harness import Op, check_result
-from opproof.harness.core.formats import FORMATS
-from opproof.harness.oracle.model import ErrorModel
-from opproof.harness.oracle.screening import judged
-from opproof.harness.oracle.trace import Trace
 
 rng = np.random.default_rng(0)
 WEIGHTS = rng.normal(size=20_000).astype(np.float32)
@@ -53,28 +49,6 @@ def test_either_slope_at_a_kink(rectified, is_open):
 
     op = Op(reference, lambda pick: {"x": (pick.size("length", 1000),)})
     assert quick(op, reference, vjp=vjp).passed
-
-
-@pytest.mark.parametrize(
-    ("formula", "slopes"),
-    [
-        (lambda x: np.where(x > 0, x, -0.5 * x), (-0.5, 1)),
-        (lambda x: np.where(x < 0, -x, x) * 1.5, (-1.5, 1.5)),
-        (lambda x: np.maximum(x, -x) * 1.5, (-1.5, 1.5)),
-        (lambda x: np.maximum(0, x) * 1.5, (0, 1.5)),
-    ],
-)
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_a_whole_tensor_of_kinks_may_take_one_side(formula, slopes, dtype):
-    cotangent = np.random.default_rng(0).normal(size=(259, 261)).astype(dtype)
-    trace = Trace(Op(formula, dict), ErrorModel(FORMATS[dtype], "loose"), [0 * cotangent], {}, [0])
-    expected = trace.gradients([cotangent])[0]
-    tried = (*slopes, 1.1 * slopes[1])
-    assert [judged((cotangent * each).astype(dtype), expected).passes for each in tried] == [
-        True,
-        True,
-        False,
-    ]
 
 
 @pytest.mark.parametrize(("whole", "is_right"), [(1, False), (2, True), (3, True), (4, False)])
